@@ -2757,7 +2757,7 @@ spec:
           operator: Exists
       containers:
         - name: speaker
-          image: lodestone:0.1.0
+          image: lodestone:0.2.0
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
@@ -2854,7 +2854,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller
-          image: lodestone:0.1.0
+          image: lodestone:0.2.0
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
