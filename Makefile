@@ -1,5 +1,5 @@
 # Every target installs what it lacks; see docs/contributing.md.
-PREPARED := tests/prepare
+PREPARED := tools/prepare
 
 .PHONY: help demo test image manifests bench chaos fuzz
 
@@ -7,13 +7,13 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-10s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Show Lodestone on a throwaway cluster, as root; KEEP=1 leaves the cluster up
-	@$(PREPARED) tests/demo $(if $(filter 1,$(KEEP)),--keep)
+	@$(PREPARED) tools/demo $(if $(filter 1,$(KEEP)),--keep)
 
 test: ## Run every test, as root; ONLY="layer2 bgp" picks end-to-end suites
 	@$(PREPARED) --debian pip3=python3-pip tests/run $(ONLY)
 
 image: ## Build the image into target/lodestone-image.tar
-	@$(PREPARED) tests/image
+	@$(PREPARED) tools/image
 
 manifests: ## Regenerate the CRDs and manifests/lodestone.yaml
 	@$(PREPARED) --need helm manifests/generate

@@ -21,7 +21,7 @@ pub fn binary() -> &'static str {
     static PATH: LazyLock<String> = LazyLock::new(|| {
         env::var("LODESTONE_BINARY").unwrap_or_else(|_| {
             let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
-            Output::of(Command::new(repository().join("tests/lab/build")).arg(profile), "")
+            Output::of(Command::new(repository().join("tools/build")).arg(profile), "")
                 .unwrap()
                 .trim()
                 .to_owned()
