@@ -2748,6 +2748,11 @@ spec:
         runAsUser: 0
         seccompProfile:
           type: RuntimeDefault
+      volumes:
+        - emptyDir:
+            medium: Memory
+            sizeLimit: 16Mi
+          name: state
       tolerations:
         - effect: NoSchedule
           key: node-role.kubernetes.io/control-plane
@@ -2780,6 +2785,9 @@ spec:
             failureThreshold: 3
             periodSeconds: 2
             timeoutSeconds: 5
+          volumeMounts:
+            - mountPath: /run/lodestone
+              name: state
           args:
             - speaker
             - --log-level=info
@@ -2797,6 +2805,8 @@ spec:
             - name: METALLB_NODE_NAME
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}
+            - name: LODESTONE_STATE_DIR
+              value: /run/lodestone
             - name: METALLB_ML_SECRET_NAME
               value: "memberlist"
             - name: METALLB_ML_BIND_PORT

@@ -37,11 +37,17 @@ nodeSelector:
 imagePullSecrets:
   {{- toYaml . | nindent 2 }}
 {{- end }}
+{{- $volumes := list }}
+{{- if eq (last .) "speaker" }}
+{{- /* It outlives a container, so a speaker that restarts resumes with no API server. */}}
+{{- $volumes = append $volumes (dict "name" "state" "emptyDir" (dict "medium" "Memory" "sizeLimit" "16Mi")) }}
+{{- end }}
 {{- with include "lodestone.metricsSecret" . }}
+{{- $volumes = append $volumes (dict "name" "metrics-tls" "secret" (dict "secretName" .)) }}
+{{- end }}
+{{- with $volumes }}
 volumes:
-  - name: metrics-tls
-    secret:
-      secretName: {{ . | quote }}
+  {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
@@ -79,11 +85,16 @@ resources:
   {{- omit $settings "enabled" "port" | toYaml | nindent 2 }}
 {{- end }}
 {{- end }}
+{{- $mounts := list }}
+{{- if eq $component "speaker" }}
+{{- $mounts = append $mounts (dict "name" "state" "mountPath" "/run/lodestone") }}
+{{- end }}
 {{- if include "lodestone.metricsSecret" . }}
+{{- $mounts = append $mounts (dict "name" "metrics-tls" "mountPath" "/etc/lodestone/metrics-tls" "readOnly" true) }}
+{{- end }}
+{{- with $mounts }}
 volumeMounts:
-  - name: metrics-tls
-    mountPath: /etc/lodestone/metrics-tls
-    readOnly: true
+  {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 

@@ -46,6 +46,8 @@ spec:
             {{- include "lodestone.args" $component | nindent 12 }}
           env:
             {{- include "lodestone.env" $component | nindent 12 }}
+            - name: LODESTONE_STATE_DIR
+              value: /run/lodestone
             - name: METALLB_ML_SECRET_NAME
               value: {{ include "lodestone.keySecretName" . | quote }}
             - name: METALLB_ML_BIND_PORT
