@@ -63,15 +63,33 @@ boot_node() { # NODE
   nft flush ruleset
   mount_node "$DIR/$1"
   configure_node "$i"
+  know_registry
   containerd --config /run/containerd.toml &
   await 120 ctr version
   for image in "$DIR"/images/*.tar; do ctr --namespace k8s.io images import "$image"; done
   touch /run/booted
-  kubelet --config=/run/kubelet.yaml --kubeconfig="$KUBECONFIG" --housekeeping-interval=1m \
+  "$(component kubelet)" --config=/run/kubelet.yaml --kubeconfig="$KUBECONFIG" --housekeeping-interval=1m \
     --node-ip="198.18.0.$((10 + i)),2001:db8::$((10 + i))" &
-  ((PROXY == 0)) || kube-proxy --kubeconfig="$KUBECONFIG" --proxy-mode=nftables --oom-score-adj=0 \
-    --cluster-cidr=198.18.64.0/18,2001:db8:a::/48 --conntrack-max-per-core=0 &
+  ((PROXY == 0)) || run_kube_proxy &
   wait
+}
+
+run_kube_proxy() {
+  [[ $PROXY_MODE == nftables ]] || provide_iptables
+  exec "$(component kube-proxy)" --kubeconfig="$KUBECONFIG" --proxy-mode="$PROXY_MODE" --oom-score-adj=0 \
+    --cluster-cidr=198.18.64.0/18,2001:db8:a::/48 --conntrack-max-per-core=0
+}
+
+# The commands and the extensions that installing Debian's package would put in place.
+provide_iptables() {
+  local name
+  mkdir /run/bin
+  for name in ip{,6}tables{,-save,-restore}; do
+    printf '#!/bin/sh\nexec xtables-nft-multi %s "$@"\n' "$name" >"/run/bin/$name"
+  done
+  chmod +x /run/bin/*
+  XTABLES_LIBDIR=$(echo "$TOOLS"/debian/iptables/usr/lib/*/xtables)
+  export XTABLES_LIBDIR PATH=/run/bin:$PATH
 }
 
 mount_node() { # HOME
@@ -133,8 +151,12 @@ evictionHard: {nodefs.available: 0%, imagefs.available: 0%}
 localStorageCapacityIsolation: false
 makeIPTablesUtilChains: false
 volumePluginDir: /run/volume-plugins
-# Tests kill containers again and again, and should not wait minutes for each restart.
+featureGates:
+  KubeletInUserNamespace: true
+END
+  # Tests kill containers again and again, and should not wait minutes for each restart.
+  [[ $KUBERNETES == 1.30 ]] || cat >>/run/kubelet.yaml <<END
+  KubeletCrashLoopBackOffMax: true
 crashLoopBackOff: {maxContainerRestartPeriod: 2s}
-featureGates: {KubeletInUserNamespace: true, KubeletCrashLoopBackOffMax: true}
 END
 }

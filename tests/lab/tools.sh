@@ -2,7 +2,8 @@
 # Fetches the programs that the lab runs into a folder of its own. Debian's packages are unpacked,
 # not installed, because installing one starts its service.
 
-declare -r KUBERNETES_VERSION=1.34.3
+# The versions of Kubernetes that LAB_KUBERNETES picks from.
+declare -rA KUBERNETES_RELEASES=([1.30]=1.30.3 [1.34]=1.34.3)
 declare -ra KUBERNETES_PROGRAMS=(kubectl kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy)
 
 # Program, and the Debian package that has it.
@@ -13,7 +14,8 @@ declare -rA DEBIAN=(
   [zebra]=frr [bgpd]=frr [bfdd]=frr [vtysh]=frr [gobgp]=gobgpd [gobgpd]=gobgpd
   [haproxy]=haproxy [keepalived]=keepalived [ip]=iproute2 [bridge]=iproute2 [ss]=iproute2 [tc]=iproute2
   [ipvsadm]=ipvsadm [ndisc6]=ndisc6 [nft]=nftables [pgrep]=procps [sysctl]=procps [ping]=iputils-ping
-  [shellcheck]=shellcheck [tcpdump]=tcpdump
+  [shellcheck]=shellcheck [tcpdump]=tcpdump [docker-registry]=docker-registry [etcdctl]=etcd-client
+  [xtables-nft-multi]=iptables [podman]=podman [conmon]=conmon [crun]=crun
 )
 # Program, and the conda-forge package that has it.
 declare -rA CONDA=(
@@ -29,6 +31,8 @@ need_basics() {
   done
   need etcd kubectl
   ((NODES == 0)) || need containerd containerd-shim-runc-v2 ctr runc ptp busybox
+  [[ $KUBERNETES == "$USUAL_KUBERNETES" ]] || need "kubernetes-$KUBERNETES"
+  [[ $PROXY_MODE == nftables ]] || need xtables-nft-multi
 }
 
 # Puts each program in $TOOLS/bin. It appears there last, so one that is there is complete.
@@ -42,6 +46,7 @@ need() { # PROGRAM...
       elif [[ -v DEBIAN[$program] ]]; then from_debian "$program" "${DEBIAN[$program]}"
       elif [[ -v CONDA[$program] ]]; then from_conda "$program" "${CONDA[$program]}"
       elif [[ $program == kubectl ]]; then fetch_kubernetes
+      elif [[ $program == kubernetes-* ]]; then fetch_other_kubernetes "${program#*-}"
       else die "no known package has '$program': add it to tests/lab/tools.sh"
       fi
     ) 8>"$TOOLS/lock"
@@ -118,14 +123,10 @@ download() { # URL FILE
 fetch_kubernetes() {
   local program folder='' missing=''
   for program in "${KUBERNETES_PROGRAMS[@]}"; do command -v "$program" >/dev/null || missing=yes; done
-  if [[ ! $missing ]]; then
-    say "using the Kubernetes programs on PATH"
-  elif command -v micromamba >/dev/null; then
-    create_conda kubernetes kubernetes-{server,node,client}=$KUBERNETES_VERSION
-    folder=$TOOLS/conda/kubernetes/bin/
+  if [[ $missing ]]; then
+    folder=$(install_kubernetes kubernetes "${KUBERNETES_RELEASES[$USUAL_KUBERNETES]}")/
   else
-    folder=$TOOLS/kubernetes/
-    download_kubernetes "$folder"
+    say "using the Kubernetes programs on PATH"
   fi
   # kubectl stands for all of them, so it comes last.
   for program in "${KUBERNETES_PROGRAMS[@]:1}" kubectl; do
@@ -135,10 +136,29 @@ fetch_kubernetes() {
   done
 }
 
-download_kubernetes() { # FOLDER
+# Links the folder of that version's programs as $TOOLS/bin/kubernetes-VERSION.
+fetch_other_kubernetes() { # VERSION
+  local folder
+  [[ -v KUBERNETES_RELEASES[$1] ]] || die "the lab has no Kubernetes '$1': use one of ${!KUBERNETES_RELEASES[*]}"
+  folder=$(install_kubernetes "kubernetes-$1" "${KUBERNETES_RELEASES[$1]}")
+  ln -s "$folder" "$TOOLS/bin/kubernetes-$1"
+}
+
+install_kubernetes() { # NAME RELEASE; prints the folder of its programs
   local program release
-  release=https://dl.k8s.io/release/v$KUBERNETES_VERSION/bin/linux/$(dpkg --print-architecture)
-  say "downloading Kubernetes $KUBERNETES_VERSION from $release into $TOOLS"
-  mkdir -p "$1"
-  for program in "${KUBERNETES_PROGRAMS[@]}"; do download "$release/$program" "$1$program"; done
+  if command -v micromamba >/dev/null; then
+    create_conda "$1" kubernetes-{server,node,client}="$2"
+    echo "$TOOLS/conda/$1/bin"
+    return
+  fi
+  release=https://dl.k8s.io/release/v$2/bin/linux/$(dpkg --print-architecture)
+  say "downloading Kubernetes $2 from $release into $TOOLS"
+  mkdir -p "$TOOLS/$1"
+  for program in "${KUBERNETES_PROGRAMS[@]}"; do download "$release/$program" "$TOOLS/$1/$program"; done
+  echo "$TOOLS/$1"
+}
+
+# Prints the path of a Kubernetes component in the lab's version. kubectl is always the usual one.
+component() { # PROGRAM
+  if [[ $KUBERNETES == "$USUAL_KUBERNETES" ]]; then echo "$TOOLS/bin/$1"; else echo "$TOOLS/bin/kubernetes-$KUBERNETES/$1"; fi
 }

@@ -10,6 +10,9 @@ use std::{env, fs, thread};
 use crate::api::Connection;
 use crate::host::Output;
 
+/// The name of the registry that [`Lab::start_registry`] starts. It resolves only in the lab.
+pub const REGISTRY: &str = "registry.lab.invalid";
+
 /// What a lab is made of.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -17,6 +20,12 @@ pub struct Options {
     pub nodes: u8,
     /// Whether nodes run kube-proxy, without which Pods cannot reach the API's cluster address.
     pub kube_proxy: bool,
+    /// kube-proxy's `--proxy-mode`.
+    pub proxy_mode: &'static str,
+    /// The version of Kubernetes, one of those in `tests/lab/tools.sh`.
+    pub kubernetes: &'static str,
+    /// Whether the API server's certificate is its own authority.
+    pub self_signed: bool,
     /// Tells this lab from another one that the same program has up.
     pub suffix: &'static str,
 }
@@ -24,7 +33,25 @@ pub struct Options {
 impl Options {
     /// A lab of this many nodes, with kube-proxy.
     pub fn nodes(nodes: u8) -> Self {
-        Self { nodes, kube_proxy: true, suffix: "" }
+        Self {
+            nodes,
+            kube_proxy: true,
+            proxy_mode: "nftables",
+            kubernetes: "1.34",
+            self_signed: false,
+            suffix: "",
+        }
+    }
+
+    /// The script's `LAB_` variables, in the order of a lab's `settings` file.
+    fn settings(&self) -> [(&'static str, String); 5] {
+        [
+            ("NODES", self.nodes.to_string()),
+            ("PROXY", u8::from(self.kube_proxy).to_string()),
+            ("PROXY_MODE", self.proxy_mode.to_owned()),
+            ("KUBERNETES", self.kubernetes.to_owned()),
+            ("SELF_SIGNED", u8::from(self.self_signed).to_string()),
+        ]
     }
 }
 
@@ -65,19 +92,16 @@ impl Lab {
     }
 
     fn is_up(&self) -> bool {
-        let wanted =
-            format!("NODES={} PROXY={}\n", self.options.nodes, u8::from(self.options.kube_proxy));
+        let wanted = self.options.settings().map(|(name, value)| format!("{name}={value}"));
         self.folder().join("ready").exists()
             && self.namespace_path("cp").exists()
             && fs::read_to_string(self.folder().join("settings"))
-                .is_ok_and(|settings| settings == wanted)
+                .is_ok_and(|settings| settings.split_whitespace().eq(&wanted))
     }
 
     fn with_settings(&self, mut command: Command) -> Command {
-        command
-            .env("LAB", &self.name)
-            .env("LAB_NODES", self.options.nodes.to_string())
-            .env("LAB_PROXY", u8::from(self.options.kube_proxy).to_string());
+        let settings = self.options.settings().map(|(name, value)| (format!("LAB_{name}"), value));
+        command.env("LAB", &self.name).envs(settings);
         command
     }
 
@@ -182,9 +206,37 @@ impl Lab {
         self.script(&["start", name]);
     }
 
-    /// Replugs every host, and starts the nodes and the API server if they are stopped.
+    /// Replugs every host, unblocks the registry, and starts what [`Self::stop`] stopped but `frr`.
     pub fn heal(&self) {
         self.script(&["heal"]);
+    }
+
+    /// Takes a snapshot of etcd.
+    pub fn save_etcd(&self) {
+        self.script(&["save-etcd"]);
+    }
+
+    /// Goes back to the snapshot and its revision. Only the control plane restarts.
+    pub fn restore_etcd(&self) {
+        self.script(&["restore-etcd"]);
+    }
+
+    /// Starts the image registry [`REGISTRY`], which every node can pull from. Its port 5001 has
+    /// images of its own, and wants the login `lab:open-sesame`.
+    pub fn start_registry(&self) {
+        self.script(&["registry"]);
+    }
+
+    /// Makes a node's pulls fail with "no route to host", until [`Self::heal`].
+    pub fn block_registry(&self, node: &str) {
+        self.script(&["block-registry", node]);
+    }
+
+    /// A command on `client` that has the admin's `KUBECONFIG` and can push to [`REGISTRY`].
+    pub fn workstation(&self, program: &str) -> Command {
+        let mut command = self.script_command();
+        command.args(["workstation", "client", program]);
+        command
     }
 
     /// Starts FRR on the router afresh, with this configuration or else `tests/lab/frr.conf`.

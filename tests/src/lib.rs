@@ -20,6 +20,7 @@
 //! A method that returns no `Result` panics when it fails, as a test should.
 
 #![cfg(target_os = "linux")]
+#![allow(clippy::disallowed_methods, reason = "the harness runs on real time")]
 
 mod api;
 pub mod bench;
@@ -36,7 +37,7 @@ mod workload;
 
 pub use host::{Daemon, Output};
 pub use install::{Install, NAMESPACE, binary};
-pub use lab::{Lab, Options, need, repository};
+pub use lab::{Lab, Options, REGISTRY, need, repository};
 pub use nix::sys::signal::Signal;
 pub use process::Process;
 pub use shared::{Shared, Turn};
