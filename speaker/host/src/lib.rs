@@ -1,0 +1,32 @@
+//! This host's links, addresses and routes, and the sockets that reach them.
+//!
+//! [`Link`], [`Network`] and [`Exclusions`] are plain data on any platform. On Linux,
+//! `Network::watch` follows the kernel through rtnetlink, and `bpf` builds socket filters.
+
+#[cfg(target_os = "linux")]
+pub mod bpf;
+#[cfg(target_os = "linux")]
+mod echo;
+mod exclusions;
+mod link;
+#[cfg(target_os = "linux")]
+mod netlink;
+mod network;
+#[cfg(target_os = "linux")]
+mod outlet;
+#[cfg(target_os = "linux")]
+mod sys;
+
+pub use exclusions::{Exclusions, InvalidExclusions};
+pub use link::{Link, Mac, links_for};
+pub use network::{Gateway, Network};
+#[cfg(target_os = "linux")]
+pub use {
+    echo::Echo,
+    netlink::{Address, AddressWatch, addresses},
+    outlet::Outlet,
+    sys::{AsyncSocket, interface_index, link_address, set_tcp_md5_key},
+};
+
+/// The longest TCP MD5 key that Linux takes, in bytes.
+pub const MAX_TCP_MD5_KEY: usize = 80;

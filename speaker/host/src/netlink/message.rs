@@ -1,0 +1,215 @@
+//! The messages of rtnetlink(7).
+//!
+//! Only the attributes that are needed are read. A decoder of them all fails on the first that is
+//! new or odd, such as an alias that is not UTF-8, and the interface is lost with it.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+use netlink_packet_core::NlasIterator;
+
+use crate::Mac;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Message {
+    NewInterface(Interface),
+    DeleteInterface(u32),
+    NewAddress(Address),
+    DeleteAddress(Address),
+    /// Whether it came or went.
+    Route(Route),
+}
+
+/// Any network device.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Interface {
+    pub index: u32,
+    pub name: String,
+    /// Its driver, if it is virtual: `veth`, `bridge` and so on.
+    pub kind: String,
+    pub mac: Option<Mac>,
+    /// It is Ethernet, is up with a carrier, and is not NOARP.
+    pub does_arp: bool,
+    pub broadcast: bool,
+    /// The bridge, bond or VRF that it is enslaved to.
+    pub controller: Option<u32>,
+}
+
+/// An address on one of this host's interfaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// The index of the interface.
+    pub link: u32,
+    /// The address, with its prefix length.
+    pub net: IpNet,
+    /// Duplicate address detection has not ended, or has failed.
+    pub tentative: bool,
+}
+
+/// A route of the main table: a default one, or one to a subnet that is on a link.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Route {
+    pub destination: IpNet,
+    pub metric: u32,
+    pub link: u32,
+    pub gateway: Option<IpAddr>,
+}
+
+/// Reads the payload of a message of type `kind`. Those of no interest are `None`.
+pub(super) fn parse(kind: u16, payload: &[u8]) -> Option<Message> {
+    match kind {
+        libc::RTM_NEWLINK => interface(payload).map(Message::NewInterface),
+        libc::RTM_DELLINK => interface(payload).map(|gone| Message::DeleteInterface(gone.index)),
+        libc::RTM_NEWADDR => address(payload).map(Message::NewAddress),
+        libc::RTM_DELADDR => address(payload).map(Message::DeleteAddress),
+        libc::RTM_NEWROUTE | libc::RTM_DELROUTE => route(payload).map(Message::Route),
+        _ => None,
+    }
+}
+
+fn interface(payload: &[u8]) -> Option<Interface> {
+    let (header, attributes) = payload.split_at_checked(INTERFACE_HEADER)?;
+    // A bridge reports on its ports with the same types of message, in a family of its own.
+    if i32::from(header[0]) != libc::AF_UNSPEC {
+        return None;
+    }
+    let find = |kind| attribute(attributes, kind);
+    let flags = word(&header[8..])?.cast_signed();
+    let running = libc::IFF_UP | libc::IFF_RUNNING;
+    let kind = find(libc::IFLA_LINKINFO).and_then(|info| attribute(info, libc::IFLA_INFO_KIND));
+    Some(Interface {
+        index: word(&header[4..])?,
+        name: text(find(libc::IFLA_IFNAME)?),
+        kind: kind.map(text).unwrap_or_default(),
+        mac: find(libc::IFLA_ADDRESS).and_then(|bytes| bytes.try_into().ok()).map(Mac),
+        does_arp: header[2..4] == libc::ARPHRD_ETHER.to_ne_bytes()
+            && flags & (running | libc::IFF_NOARP) == running,
+        broadcast: flags & libc::IFF_BROADCAST != 0,
+        controller: find(libc::IFLA_MASTER).and_then(word),
+    })
+}
+
+fn address(payload: &[u8]) -> Option<Address> {
+    let (header, attributes) = payload.split_at_checked(ADDRESS_HEADER)?;
+    let find = |kind| attribute(attributes, kind);
+    // Where there are both, the second is the far end of a point-to-point link.
+    let own = find(libc::IFA_LOCAL).or_else(|| find(libc::IFA_ADDRESS))?;
+    Some(Address {
+        link: word(&header[4..])?,
+        net: IpNet::new(ip(own)?, header[1]).ok()?,
+        tentative: u32::from(header[2]) & libc::IFA_F_TENTATIVE != 0,
+    })
+}
+
+fn route(payload: &[u8]) -> Option<Route> {
+    let (header, attributes) = payload.split_at_checked(ROUTE_HEADER)?;
+    let find = |kind| attribute(attributes, kind);
+    let anywhere = match i32::from(header[0]) {
+        libc::AF_INET => IpAddr::from(Ipv4Addr::UNSPECIFIED),
+        libc::AF_INET6 => Ipv6Addr::UNSPECIFIED.into(),
+        _ => return None,
+    };
+    let destination = find(libc::RTA_DST).and_then(ip).unwrap_or(anywhere);
+    let destination = IpNet::new(destination, header[1]).ok()?;
+    let (link, hop) = match find(libc::RTA_MULTIPATH) {
+        // The first `struct rtnexthop`: its length, its interface, and then its attributes.
+        Some(hops) => {
+            let length = u16::from_ne_bytes(*hops.first_chunk()?);
+            (word(hops.get(4..)?)?, hops.get(8..length.into())?)
+        }
+        None => (word(find(libc::RTA_OIF)?)?, attributes),
+    };
+    let gateway = attribute(hop, libc::RTA_GATEWAY).and_then(ip);
+    // Every Pod brings a host route and a link-local one.
+    let is_subnet = gateway.is_none()
+        && destination.prefix_len() < destination.max_prefix_len()
+        && !matches!(destination, IpNet::V6(net) if net.addr().is_unicast_link_local());
+    let is_wanted = (header[4], header[7]) == (libc::RT_TABLE_MAIN, libc::RTN_UNICAST)
+        && (destination.prefix_len() == 0 || is_subnet);
+    let metric = find(libc::RTA_PRIORITY).and_then(word).unwrap_or(0);
+    is_wanted.then_some(Route { destination, metric, link, gateway })
+}
+
+fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
+    let found = NlasIterator::new(attributes).flatten().find(|found| found.kind() == kind)?;
+    let length = usize::from(found.length());
+    found.into_inner().get(netlink_packet_core::NLA_HEADER_SIZE..length)
+}
+
+fn word(bytes: &[u8]) -> Option<u32> {
+    bytes.first_chunk().copied().map(u32::from_ne_bytes)
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()
+}
+
+fn ip(bytes: &[u8]) -> Option<IpAddr> {
+    netlink_packet_core::parse_ip(bytes).ok()
+}
+
+/// The sizes of `struct ifinfomsg`, `struct ifaddrmsg` and `struct rtmsg`.
+pub(super) const INTERFACE_HEADER: usize = 16;
+pub(super) const ADDRESS_HEADER: usize = 8;
+pub(super) const ROUTE_HEADER: usize = 12;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_attributes(header: &[u8], attributes: &[(u16, &[u8])]) -> Vec<u8> {
+        let mut bytes = header.to_vec();
+        for (kind, value) in attributes {
+            bytes.extend([4 + value.len() as u16, *kind].map(u16::to_ne_bytes).concat());
+            bytes.extend(*value);
+            bytes.resize(bytes.len().next_multiple_of(4), 0);
+        }
+        bytes
+    }
+
+    fn ethernet(family: i32) -> Vec<u8> {
+        let flags = libc::IFF_UP | libc::IFF_RUNNING;
+        let header = [
+            &[family as u8, 0][..],
+            &libc::ARPHRD_ETHER.to_ne_bytes(),
+            &[7, flags, 0].map(i32::to_ne_bytes).concat(),
+        ];
+        with_attributes(
+            &header.concat(),
+            &[
+                (libc::IFLA_IFALIAS, b"caf\xe9\0"),
+                (libc::IFLA_MTU, &[1]),
+                (999, &[1, 2, 3]),
+                (libc::IFLA_IFNAME, b"eth0\0"),
+                (libc::IFLA_ADDRESS, &[2, 0, 0, 0, 0, 1]),
+            ],
+        )
+    }
+
+    #[test]
+    fn odd_attributes_do_not_hide_an_interface() {
+        let read = interface(&ethernet(libc::AF_UNSPEC)).unwrap();
+        assert_eq!((read.index, read.name.as_str(), read.does_arp), (7, "eth0", true));
+        assert_eq!(read.mac, Some(Mac([2, 0, 0, 0, 0, 1])));
+    }
+
+    #[test]
+    fn an_interface_that_leaves_a_bridge_is_not_deleted() {
+        assert_eq!(parse(libc::RTM_DELLINK, &ethernet(libc::AF_BRIDGE)), None);
+    }
+
+    #[test]
+    fn a_multipath_default_route_gives_its_first_hop() {
+        let hop = |link: u32| {
+            let header = [&16_u16.to_ne_bytes()[..], &[0, 0], &link.to_ne_bytes()].concat();
+            with_attributes(&header, &[(libc::RTA_GATEWAY, &[192, 0, 2, link as u8])])
+        };
+        let mut header = [0; ROUTE_HEADER];
+        (header[0], header[4], header[7]) =
+            (libc::AF_INET as u8, libc::RT_TABLE_MAIN, libc::RTN_UNICAST);
+        let bytes = with_attributes(&header, &[(libc::RTA_MULTIPATH, &[hop(3), hop(4)].concat())]);
+        let read = route(&bytes).unwrap();
+        assert_eq!((read.link, read.gateway), (3, Some([192, 0, 2, 3].into())));
+        assert!((0..bytes.len()).all(|length| route(&bytes[..length]).is_none()));
+    }
+}

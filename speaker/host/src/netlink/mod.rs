@@ -1,0 +1,196 @@
+//! Dumps and notifications of rtnetlink(7).
+
+mod message;
+
+use std::collections::HashSet;
+use std::io::{self, Read};
+
+use netlink_packet_core::{
+    NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
+};
+use socket2::{Domain, Protocol, Socket, Type};
+
+pub use self::message::Address;
+pub(crate) use self::message::{Interface, Message, Route};
+use crate::AsyncSocket;
+use crate::sys::netlink_address;
+
+/// Every address on this host's interfaces, in the kernel's order.
+pub fn addresses() -> io::Result<Vec<Address>> {
+    let mut seen = HashSet::new();
+    let addresses = dump(Table::Addresses)?.into_iter().filter_map(|message| match message {
+        Message::NewAddress(address) => seen.insert((address.link, address.net)).then_some(address),
+        _ => None,
+    });
+    Ok(addresses.collect())
+}
+
+/// Tells when addresses come or go.
+#[derive(Debug)]
+pub struct AddressWatch(Subscription);
+
+impl AddressWatch {
+    /// Must be called inside a tokio runtime, and before the addresses are read.
+    pub fn open() -> io::Result<Self> {
+        Subscription::open(libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR).map(Self)
+    }
+
+    /// Waits until the addresses of an interface may have changed. Cancel safe.
+    pub async fn changed(&mut self, link: u32) {
+        let is_about_it = |message: &Message| match message {
+            Message::NewAddress(address) | Message::DeleteAddress(address) => address.link == link,
+            _ => false,
+        };
+        while self.0.next().await.is_ok_and(|messages| !messages.iter().any(is_about_it)) {
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Table {
+    Interfaces,
+    Addresses,
+    Routes,
+}
+
+/// Reads one of the kernel's tables.
+///
+/// A change in mid-dump can hide an entry that has nothing to do with it, so such a dump is made
+/// again. If the table never rests, all that the attempts saw is returned, with repetitions.
+pub(crate) fn dump(table: Table) -> io::Result<Vec<Message>> {
+    let mut seen = Vec::new();
+    for _ in 0..DUMP_ATTEMPTS {
+        let reply = request(table)?;
+        if !reply.interrupted {
+            return Ok(reply.messages);
+        }
+        seen.extend(reply.messages);
+    }
+    Ok(seen)
+}
+
+fn request(table: Table) -> io::Result<Reply> {
+    let (kind, header_length) = match table {
+        Table::Interfaces => (libc::RTM_GETLINK, message::INTERFACE_HEADER),
+        Table::Addresses => (libc::RTM_GETADDR, message::ADDRESS_HEADER),
+        Table::Routes => (libc::RTM_GETROUTE, message::ROUTE_HEADER),
+    };
+    let length = size_of::<libc::nlmsghdr>() + header_length;
+    let mut request = NetlinkBuffer::new(vec![0; length]);
+    request.set_length(length as u32);
+    request.set_message_type(kind);
+    request.set_flags(NLM_F_REQUEST | NLM_F_DUMP);
+    let mut socket = socket()?;
+    socket.send(&request.into_inner())?;
+
+    let (mut reply, mut buffer) = (Reply::default(), vec![0; LONGEST_DATAGRAM]);
+    while !reply.done {
+        let length = socket.read(&mut buffer)?;
+        reply.extend(&buffer[..length])?;
+    }
+    Ok(reply)
+}
+
+/// The notifications of some multicast groups.
+#[derive(Debug)]
+pub(crate) struct Subscription {
+    socket: AsyncSocket,
+    buffer: Vec<u8>,
+}
+
+impl Subscription {
+    /// Must be called inside a tokio runtime.
+    pub(crate) fn open(groups: i32) -> io::Result<Self> {
+        let socket = socket()?;
+        socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
+        socket.bind(&netlink_address(groups.cast_unsigned()))?;
+        Ok(Self { socket: AsyncSocket::new(socket)?, buffer: vec![0; LONGEST_DATAGRAM] })
+    }
+
+    /// Waits for notifications, and takes all that there are. An error means that some were lost.
+    /// Cancel safe.
+    pub(crate) async fn next(&mut self) -> io::Result<Vec<Message>> {
+        let first = self.socket.recv(&mut self.buffer).await;
+        self.drain(first)
+    }
+
+    /// The same, without waiting.
+    pub(crate) fn take(&mut self) -> io::Result<Vec<Message>> {
+        self.drain(Ok(0))
+    }
+
+    /// Reads on after a loss too: what is queued is older than the dump that must follow.
+    fn drain(&mut self, mut received: io::Result<usize>) -> io::Result<Vec<Message>> {
+        let (mut reply, mut outcome) = (Reply::default(), Ok(()));
+        loop {
+            match received {
+                Ok(length) => outcome = outcome.and(reply.extend(&self.buffer[..length])),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    return outcome.map(|()| reply.messages);
+                }
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => outcome = Err(error),
+                Err(error) => return Err(error),
+            }
+            received = self.socket.socket().read(&mut self.buffer);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Reply {
+    messages: Vec<Message>,
+    interrupted: bool,
+    done: bool,
+}
+
+impl Reply {
+    fn extend(&mut self, mut datagram: &[u8]) -> io::Result<()> {
+        while !datagram.is_empty() {
+            let header = NetlinkBuffer::new_checked(datagram).map_err(io::Error::other)?;
+            self.interrupted |= header.flags() & NLM_F_DUMP_INTR != 0;
+            match header.message_type() {
+                NLMSG_DONE | NLMSG_ERROR => {
+                    self.done = true;
+                    let code = header.payload().first_chunk().copied().map(i32::from_ne_bytes);
+                    if let Some(code @ ..0) = code {
+                        return Err(io::Error::from_raw_os_error(-code));
+                    }
+                }
+                kind => self.messages.extend(message::parse(kind, header.payload())),
+            }
+            let length = (header.length() as usize).next_multiple_of(4);
+            datagram = datagram.get(length..).unwrap_or_default();
+        }
+        Ok(())
+    }
+}
+
+fn socket() -> io::Result<Socket> {
+    let protocol = Protocol::from(libc::NETLINK_ROUTE);
+    Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(protocol))
+}
+
+const DUMP_ATTEMPTS: usize = 3;
+/// An interface's alternative names alone may take 64 KiB.
+const LONGEST_DATAGRAM: usize = 128 << 10;
+/// The kernel lowers this to `net.core.rmem_max`.
+const RECEIVE_BUFFER: usize = 1 << 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kernel_lists_the_loopback_interface() {
+        let index = crate::interface_index("lo").unwrap();
+        let is_loopback = |message: &Message| match message {
+            Message::NewInterface(it) => it.index == index && it.name == "lo" && !it.does_arp,
+            _ => false,
+        };
+        assert!(dump(Table::Interfaces).unwrap().iter().any(is_loopback));
+        let loopback =
+            Address { link: index, net: "127.0.0.1/8".parse().unwrap(), tentative: false };
+        assert!(addresses().unwrap().contains(&loopback));
+    }
+}

@@ -1,0 +1,33 @@
+//! This host's network at one moment.
+
+#[cfg(target_os = "linux")]
+mod inventory;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
+#[cfg(target_os = "linux")]
+mod watch;
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use crate::Link;
+
+/// This host's network at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Network {
+    /// The interfaces to answer on. Of those that share a subnet, the kernel's choice comes first.
+    pub links: Vec<Link>,
+    /// The best default gateway of each family.
+    pub gateways: Vec<Gateway>,
+    /// The addresses on all interfaces, be they excluded or down, and of any prefix length.
+    pub local_addresses: Arc<BTreeSet<IpAddr>>,
+}
+
+/// The next hop of a default route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Gateway {
+    pub address: IpAddr,
+    /// The index of its interface, which need not be one of the network's links.
+    pub link: u32,
+}

@@ -1,0 +1,147 @@
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::inventory::Inventory;
+use super::{Gateway, Network};
+use crate::netlink::{Address, Interface, Message, Route};
+use crate::{Exclusions, Mac};
+
+#[derive(Default)]
+struct Host {
+    inventory: Inventory,
+    routes: Vec<Message>,
+    last_index: u32,
+}
+
+impl Host {
+    fn add(&mut self, name: &str, kind: &str, controller: Option<u32>, addresses: &[&str]) -> u32 {
+        self.last_index += 1;
+        let index = self.last_index;
+        self.inventory.handle_message(Message::NewInterface(Interface {
+            index,
+            name: name.into(),
+            kind: kind.into(),
+            mac: Some(Mac([2, 0, 0, 0, 0, index as u8])),
+            does_arp: true,
+            broadcast: true,
+            controller,
+        }));
+        for net in addresses {
+            self.inventory.handle_message(Message::NewAddress(address(index, net)));
+        }
+        index
+    }
+
+    fn route(&mut self, destination: &str, gateway: Option<&str>, link: u32, metric: u32) {
+        let (destination, gateway) = (destination.parse().unwrap(), gateway.map(ip));
+        self.routes.push(Message::Route(Route { destination, metric, link, gateway }));
+        self.inventory.set_routes(self.routes.clone());
+    }
+
+    fn network(&self) -> Network {
+        self.inventory.network(&Exclusions::default()).0
+    }
+
+    fn names(&self, exclusions: &Exclusions) -> Vec<String> {
+        self.inventory.network(exclusions).0.links.into_iter().map(|link| link.name).collect()
+    }
+}
+
+fn address(link: u32, net: &str) -> Address {
+    Address { link, net: net.parse().unwrap(), tentative: false }
+}
+
+fn ip(text: &str) -> IpAddr {
+    text.parse().unwrap()
+}
+
+fn no_patterns() -> Exclusions {
+    Exclusions::parse("").unwrap()
+}
+
+#[test]
+fn links_on_one_subnet_come_in_the_order_of_their_routes() {
+    let mut host = Host::default();
+    for (name, metric) in [("eno1", 300), ("eno2", 100), ("eno3", 200)] {
+        let own = format!("192.0.2.{}/24", metric / 100);
+        let link = host.add(name, "", None, &[&own, &format!("2001:db8::{metric}/64")]);
+        host.route("192.0.2.0/24", None, link, metric);
+        host.route("2001:db8::/64", None, link, 256);
+        host.route("0.0.0.0/0", Some("192.0.2.254"), link, metric);
+    }
+    assert_eq!(host.names(&Exclusions::default()), ["eno2", "eno3", "eno1"]);
+    assert_eq!(host.network().gateways, [Gateway { address: ip("192.0.2.254"), link: 2 }]);
+}
+
+#[test]
+fn links_to_containers_are_left_out_whatever_the_patterns() {
+    let mut host = Host::default();
+    let uplink = host.add("br-lan", "bridge", None, &["192.0.2.1/24"]);
+    host.add("eno1", "", Some(uplink), &[]);
+    host.add("vnet0", "tun", Some(uplink), &[]);
+    host.add("eno2.7", "vlan", None, &[]);
+    host.add("eth1", "veth", None, &["fe80::1/64"]);
+    let compose = host.add("br-0a1b2c3d4e5f", "bridge", None, &["172.18.0.1/16"]);
+    host.add("if7", "veth", Some(compose), &[]);
+    host.add("eni1a2b", "veth", None, &["fe80::2/64", "10.0.0.1/32"]);
+    host.add("lxc1a2b", "veth", None, &["fe80::3/64"]);
+    host.add("vxlan.calico", "vxlan", None, &[]);
+    host.add("ovn-k8s-mp0", "openvswitch", None, &["10.244.0.2/24"]);
+    for exclusions in [Exclusions::default(), no_patterns()] {
+        assert_eq!(host.names(&exclusions), ["br-lan", "eno2.7", "eth1"]);
+    }
+}
+
+#[test]
+fn such_a_link_is_used_if_it_is_listed_has_a_pool_or_has_the_default_route() {
+    let mut host = Host::default();
+    host.add("veth-listed", "veth", None, &[]);
+    host.add("virbr0", "bridge", None, &["192.168.122.1/24"]);
+    host.add("virbr1", "bridge", None, &["192.168.123.1/24"]);
+    let uplink = host.add("cni-uplink", "bridge", None, &["192.0.2.1/24"]);
+    host.route("0.0.0.0/0", Some("192.0.2.254"), uplink, 0);
+    let ask = |exclusions: Exclusions| {
+        exclusions.asking_for(["veth-listed".into()], [ip("192.168.122.8")..=ip("192.168.122.9")])
+    };
+    assert_eq!(host.names(&ask(no_patterns())), ["veth-listed", "virbr0", "cni-uplink"]);
+    assert_eq!(host.names(&ask(Exclusions::default())), [""; 0], "patterns override");
+}
+
+#[test]
+fn the_links_are_bounded_and_those_asked_for_are_kept() {
+    let mut host = Host::default();
+    let vlans = Vec::from_iter((0..100).map(|vlan| format!("bond0.{vlan}")));
+    for name in &vlans {
+        host.add(name, "vlan", None, &[]);
+    }
+    host.add("eno9", "", None, &["192.0.2.1/24"]);
+    let names = host.names(&no_patterns().asking_for([vlans[99].clone()], []));
+    assert_eq!(names.len(), 24);
+    assert_eq!(names[22..], ["bond0.99", "eno9"]);
+    assert_eq!(host.names(&no_patterns().asking_for(vlans.clone(), [])), vlans);
+}
+
+#[test]
+fn an_address_is_local_while_any_interface_has_it() {
+    let mut host = Host::default();
+    let first = host.add("docker0", "bridge", None, &["172.17.0.1/16"]);
+    let second = host.add("kube-ipvs0", "dummy", None, &["172.17.0.1/32", "10.96.0.1/32"]);
+    let before = host.network().local_addresses;
+    assert_eq!(*before, [ip("10.96.0.1"), ip("172.17.0.1")].into());
+    host.inventory.handle_message(Message::DeleteAddress(address(first, "172.17.0.1/16")));
+    assert!(Arc::ptr_eq(&before, &host.network().local_addresses), "nothing is copied");
+    host.inventory.handle_message(Message::DeleteAddress(address(second, "172.17.0.1/32")));
+    assert_eq!(*host.network().local_addresses, [ip("10.96.0.1")].into());
+}
+
+#[test]
+fn routes_are_read_again_only_for_a_link_that_has_some() {
+    let mut host = Host::default();
+    let uplink = host.add("eno1", "", None, &["192.0.2.1/24"]);
+    host.route("0.0.0.0/0", Some("192.0.2.254"), uplink, 0);
+    let pod = host.add("cali1", "veth", None, &["fe80::1/64"]);
+    host.inventory.handle_message(Message::DeleteInterface(pod));
+    assert!(!host.inventory.routes_are_stale());
+    host.inventory.handle_message(Message::DeleteAddress(address(uplink, "192.0.2.1/24")));
+    assert!(host.inventory.routes_are_stale());
+}
