@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lodestone_tests::{Lab, NAMESPACE, eventually, eventually_within};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::CLUSTER;
 use crate::support::*;
@@ -43,20 +43,23 @@ fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>) {
     for (address, node) in addresses.into_iter().flat_map(|a| [(a, "n1"), (a, "n2")]) {
         eventually("the node serves", || equal(&*lab.fetch("far", address)?.node, node));
     }
-    let statuses = || {
-        let statuses = lab.list("ServiceBGPStatus", NAMESPACE, "").unwrap();
-        Vec::from_iter(statuses.iter().map(|status| status["metadata"]["uid"].clone()))
+    let statuses = || lab.list("ServiceBGPStatus", NAMESPACE, "").unwrap();
+    let versions = |statuses: &[Value]| {
+        Vec::from_iter(statuses.iter().map(|status| status["metadata"]["resourceVersion"].clone()))
     };
     let monitor = lab.spawn("monitor", "router", &["ip", "monitor", "route"]);
     let connections = addresses.map(|address| lab.hold_connections("far", address, 10));
     let before = eventually("each node has said that it announces", || {
-        equal((statuses().len(), assignments(lab, "steady")?.len()), (2, 2)).map(|()| statuses())
+        let statuses = statuses();
+        let peers = Vec::from_iter(statuses.iter().map(|status| &status["status"]["peers"]));
+        equal(peers, vec![&json!(["four", "six"]); 2])?;
+        equal(assignments(lab, "steady")?.len(), 2).map(|()| versions(&statuses))
     });
     roll_speakers(lab);
     all_is_up();
     assert_eq!(connections.map(|connections| connections.finish()), [0, 0]);
     assert_eq!(monitor.log(), "", "the router's routes changed");
-    assert_eq!(statuses(), before, "the status objects were replaced");
+    assert_eq!(versions(&statuses()), before, "the status objects were rewritten");
     assert_eq!(assignments(lab, "steady").unwrap().len(), 2, "the events were repeated");
 
     // The hold and restart times are far beyond the wait, so only the resumed BFD can do this.
