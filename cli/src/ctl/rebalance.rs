@@ -14,7 +14,7 @@ use lodestone_crds::ServiceL2Status;
 use lodestone_crds::reports::layer2::{self, REBALANCE_ANNOTATION};
 use lodestone_runtime::{Key, bounded};
 use lodestone_speaker::cluster::Service;
-use lodestone_speaker::layer2::assess;
+use lodestone_speaker::layer2::{assess, tie_break};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -110,9 +110,16 @@ fn moves(site: &Site, is_wanted: impl Fn(&Key) -> bool) -> Vec<Move> {
     moves
 }
 
-fn first_in_rank<'a>(site: &'a Site, service: &Service) -> Option<&'a str> {
-    let candidates = assess(&site.cluster, service).ok()?.candidates.into_iter();
+fn first_in_rank<'a>(site: &'a Site, service: &'a Service) -> Option<&'a str> {
+    let assessment = assess(&site.cluster, service).ok()?;
+    let mut candidates: Vec<_> =
+        assessment.nodes().filter_map(|(node, terms)| Some((node, terms.ok()?))).collect();
+    candidates.sort_by_cached_key(|(node, terms)| {
+        let uncordoned = !site.cluster.nodes()[*node].cordoned;
+        Reverse((uncordoned, terms.score, tie_break(node, service.addresses[0])))
+    });
     let able = candidates
+        .into_iter()
         .map(|(node, terms)| (node, site.links(node, &terms)))
         .filter(|(_, links)| !links.is_empty());
     let best = able.min_by_key(|(_, links)| {

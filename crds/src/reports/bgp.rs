@@ -1,5 +1,7 @@
 //! What speakers publish about BGP.
 
+use std::fmt;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +40,8 @@ pub struct Session {
     /// The name of the BGPPeer.
     pub peer: String,
     /// Established, or Connect while the speaker is trying.
-    pub state: String,
+    #[schemars(with = "String")]
+    pub state: SessionState,
     /// Why the session last failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
@@ -47,10 +50,52 @@ pub struct Session {
     pub fault: Option<String>,
     /// The state of its BFD session: Up, Init or Down.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub bfd: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub bfd: Option<BfdState>,
     /// What the BGPPeer asks for but the session does not have.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+}
+
+/// The state of a BGP session.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SessionState {
+    /// Any state between attempts. They are not told apart, or each retry would be a write.
+    #[default]
+    Connect,
+    /// Routes flow.
+    Established,
+    /// One that a later release wrote.
+    #[serde(other)]
+    Unknown,
+}
+
+/// The state of a BFD session (RFC 5880, section 6.2).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BfdState {
+    /// Turned off on purpose.
+    AdminDown,
+    /// The router is not heard.
+    Down,
+    /// The router is heard, but may not hear the node.
+    Init,
+    /// Both hear each other.
+    Up,
+    /// One that a later release wrote.
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for SessionState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for BfdState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl NodeReport {
@@ -75,10 +120,29 @@ impl NodeReport {
 impl Session {
     /// Whether routes flow.
     pub fn is_established(&self) -> bool {
-        self.state == "Established"
+        self.state == SessionState::Established
     }
 }
 
 impl Body for Announcement {
     const KIND: Kind = Kind::ServiceBGPStatus;
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn states_keep_their_spelling_and_an_unknown_one_is_read() {
+        let stored = json!({"peer": "tor", "state": "Established", "bfd": "Init"});
+        let session: Session = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!((session.state, session.bfd), (SessionState::Established, Some(BfdState::Init)));
+        assert_eq!(json!(session), stored);
+
+        let later: Session =
+            serde_json::from_value(json!({"state": "Idle", "bfd": "Up2"})).unwrap();
+        assert_eq!((later.state, later.bfd), (SessionState::Unknown, Some(BfdState::Unknown)));
+    }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -42,8 +43,9 @@ pub struct Announcement {
     #[schemars(with = "Vec<String>")]
     pub addresses: Vec<IpAddr>,
     /// The MAC address that the node answers with; the first, if it uses several interfaces.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub mac: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub mac: Option<Mac>,
     /// The node that held the addresses before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_node: Option<String>,
@@ -56,7 +58,7 @@ pub struct Announcement {
 }
 
 /// Why addresses came to a node.
-// Speakers exchange these by position: add new ones at the end.
+// Speakers of 0.1 cannot read a status with any other cause.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -78,6 +80,10 @@ pub enum Cause {
     Rebalanced,
     /// This node overrode a takeover that had no witness.
     PartitionHealed,
+    /// One that a later release wrote. It is only ever read.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
 }
 
 impl fmt::Display for Cause {
@@ -91,6 +97,7 @@ impl fmt::Display for Cause {
             Self::Preferred => "this node is preferred",
             Self::Rebalanced => "a rebalance was requested",
             Self::PartitionHealed => "a partition healed",
+            Self::Unknown => "a cause that this version does not know",
         })
     }
 }
@@ -122,12 +129,77 @@ pub struct Link {
     /// The name of the interface.
     pub name: String,
     /// Its MAC address.
-    pub mac: String,
+    #[schemars(with = "String")]
+    pub mac: Mac,
     /// The subnets that it is on.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub subnets: Vec<String>,
+    #[schemars(with = "Vec<String>")]
+    pub subnets: Vec<IpNet>,
+}
+
+/// An Ethernet address, written as `02:00:5e:10:00:01`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Mac(pub [u8; 6]);
+
+impl fmt::Display for Mac {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0.map(|octet| format!("{octet:02x}")).join(":"))
+    }
+}
+
+impl From<Mac> for String {
+    fn from(mac: Mac) -> Self {
+        mac.to_string()
+    }
+}
+
+impl TryFrom<String> for Mac {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let octets: Option<Vec<u8>> =
+            text.split(':').map(|octet| u8::from_str_radix(octet, 16).ok()).collect();
+        let octets = octets.and_then(|octets| octets.try_into().ok());
+        octets.map(Self).ok_or("a MAC address has six hexadecimal octets, joined by colons")
+    }
 }
 
 impl Body for Announcement {
     const KIND: Kind = Kind::ServiceL2Status;
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_the_first_release_wrote_is_written_back_the_same() {
+        let status = json!({
+            "node": "b", "serviceName": "web", "serviceNamespace": "shop", "term": 2,
+            "addresses": ["192.0.2.1"], "mac": "02:00:5e:10:00:0a", "previousNode": "a",
+            "cause": "NodeDown", "since": "2026-01-01T00:00:00Z",
+        });
+        assert_eq!(json!(Announcement::deserialize(&status).unwrap()), status);
+        let link = json!({"name": "eth0", "mac": "02:00:5e:10:00:0a", "subnets": ["192.0.2.0/24"]});
+        let report = json!({"interfaces": [link], "unheard": ["a"]});
+        assert_eq!(json!(NodeReport::deserialize(&report).unwrap()), report);
+    }
+
+    #[test]
+    fn an_unknown_cause_does_not_hide_the_claim() {
+        let status = json!({"node": "b", "term": 7, "cause": "Balanced"});
+        let Announcement { term, cause, .. } = Announcement::deserialize(status).unwrap();
+        assert_eq!((term, cause), (7, Cause::Unknown));
+    }
+
+    #[test]
+    fn a_mac_has_six_octets() {
+        for text in ["", "02:00", "02:00:5e:10:00:0a:0b", "02:00:5e:10:00:100", "02-00-5e-10-00-0a"]
+        {
+            assert!(Mac::try_from(text.to_owned()).is_err(), "{text}");
+        }
+    }
 }

@@ -1,24 +1,24 @@
 //! The running speaker: it keeps a [`Cluster`] current and drives the two announcers by it.
 
-mod announced;
 mod departure;
 mod feed;
-mod state;
 
+use std::io;
 use std::time::Duration;
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use futures::FutureExt;
+use futures::future::{Fuse, FusedFuture, LocalBoxFuture};
 use lodestone_crds::Verdict;
 use lodestone_runtime::{Component, Daemon, DaemonOptions, StartError};
 use tracing::{error, info, warn};
 
-pub(crate) use self::announced::{Announced, Protocol};
-pub(crate) use self::departure::Departure;
 use self::feed::Feed;
-pub(crate) use self::state::State;
+use crate::announcer::{Announcer, Assignments, Context, Departure, State};
 use crate::cluster::{Cluster, NodeName};
-use crate::{layer2, routing};
+use crate::layer2::{self, Layer2};
+use crate::routing::Bgp;
 
 /// The flags of `lodestone speaker`.
 #[derive(Args, Clone, Debug)]
@@ -50,22 +50,9 @@ pub enum Error {
         "the speaker lacks the NET_RAW capability; add it to the container's securityContext, or run as root"
     )]
     NoNetRaw,
-    /// The layer-2 announcer cannot start.
-    #[error("cannot announce by ARP and NDP: {0}")]
-    Layer2(Box<dyn std::error::Error + Send + Sync>),
-    /// The BGP announcer cannot start.
-    #[error("cannot announce by BGP: {0}")]
-    Routing(Box<dyn std::error::Error + Send + Sync>),
-}
-
-/// What an announcer is given to work with.
-#[derive(Clone)]
-pub(crate) struct Context {
-    pub(crate) daemon: Daemon,
-    /// This node.
-    pub(crate) node: NodeName,
-    pub(crate) announced: Announced,
-    pub(crate) state: State,
+    /// An announcer cannot start, or cannot go on.
+    #[error("cannot announce: {0}")]
+    Announce(#[from] io::Error),
 }
 
 /// Runs a speaker until SIGTERM or SIGINT.
@@ -73,42 +60,30 @@ pub async fn run(options: Options) -> Result<(), Error> {
     let node = NodeName::from(options.node_name);
     let daemon = Daemon::start(options.daemon, Component::Speaker(&node)).await?;
     require_net_raw()?;
-    let feed = Feed::start(&daemon);
-    let start = async {
-        let state = State::resume(&daemon, &node, options.ignore_exclude_lb).await;
-        let context = Context {
-            daemon: daemon.clone(),
-            announced: Announced::register(&daemon, &node),
-            node,
-            state,
-        };
-        Ok::<_, Error>(Speaker {
-            layer2: layer2::Announcer::start(&context, options.layer2)
-                .await
-                .map_err(|error| Error::Layer2(error.into()))?,
-            routing: routing::Announcer::start(&context)
-                .await
-                .map_err(|error| Error::Routing(error.into()))?,
-            cluster: Cluster::new(options.ignore_exclude_lb),
-            verdicts: None,
-            context,
-            feed,
-        })
+    // Nothing waits for the API server: layer 2 can resume without it.
+    let context = Context {
+        daemon: daemon.clone(),
+        node: node.clone(),
+        assignments: Assignments::register(&daemon, &node),
+        state: State::start(&daemon, &node, options.ignore_exclude_lb),
     };
-    let mut speaker = tokio::select! {
-        speaker = start => speaker?,
-        () = daemon.shutdown.requested() => return Ok(()),
+    let mut speaker = Speaker {
+        announcers: (Layer2::start(&context, options.layer2)?, Bgp::start(&context)?),
+        feed: Feed::start(&daemon),
+        resuming: context.state.clone().resume(daemon.clone()).boxed_local().fuse(),
+        cluster: Cluster::new(options.ignore_exclude_lb),
+        verdicts: None,
+        context,
     };
-    speaker.serve_until(daemon.shutdown.requested()).await;
-    let node = speaker.context.node.clone();
-    let departure = speaker.serve_until(departure::decide(&daemon, &node)).await;
+    speaker.serve_until(daemon.shutdown.requested()).await?;
+    let departure = speaker.serve_until(departure::decide(&daemon, &node)).await?;
     speaker.stop(departure).await;
     Ok(())
 }
 
 fn require_net_raw() -> Result<(), Error> {
     match socket2::Socket::new(socket2::Domain::PACKET, socket2::Type::RAW, None) {
-        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Err(Error::NoNetRaw),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Error::NoNetRaw),
         _ => Ok(()),
     }
 }
@@ -117,37 +92,33 @@ struct Speaker {
     context: Context,
     feed: Feed,
     cluster: Cluster,
-    layer2: layer2::Announcer,
-    routing: routing::Announcer,
+    announcers: (Layer2, Bgp),
+    /// The reading of the previous speaker's ConfigurationState.
+    resuming: Fuse<LocalBoxFuture<'static, ()>>,
     /// Those last reported, or `None` until the caches have synced.
     verdicts: Option<Vec<Verdict>>,
 }
 
 impl Speaker {
-    async fn serve_until<T>(&mut self, end: impl Future<Output = T>) -> T {
+    async fn serve_until<T>(&mut self, end: impl Future<Output = T>) -> io::Result<T> {
         let mut end = std::pin::pin!(end);
         loop {
-            let synced = self.verdicts.is_some();
             tokio::select! {
-                () = self.feed.pump(&mut self.cluster) => {
-                    if self.feed.is_synced() {
-                        self.update();
-                    }
-                }
-                feedback = self.layer2.next(), if synced => self.layer2.handle(&self.cluster, feedback),
-                feedback = self.routing.next(), if synced => self.routing.handle(&self.cluster, feedback),
-                outcome = &mut end => return outcome,
+                () = self.feed.pump(&mut self.cluster) => self.update(),
+                () = &mut self.resuming => self.update(),
+                event = self.announcers.next() => self.announcers.handle(&self.cluster, event?),
+                outcome = &mut end => return Ok(outcome),
             }
-            let known =
-                self.verdicts.is_some() && self.cluster.nodes().contains_key(&self.context.node);
-            self.context
-                .daemon
-                .health
-                .set_ready(known && self.layer2.is_ready() && self.routing.is_ready());
+            let Context { daemon, node, .. } = &self.context;
+            let is_known = self.verdicts.is_some() && self.cluster.nodes().contains_key(node);
+            daemon.health.set_ready(is_known && self.announcers.is_ready());
         }
     }
 
     fn update(&mut self) {
+        if !self.feed.is_synced() || !self.resuming.is_terminated() {
+            return;
+        }
         let mut changes = self.cluster.commit();
         let (first, node) = (self.verdicts.is_none(), &self.context.node);
         if first {
@@ -161,8 +132,7 @@ impl Speaker {
         }
         self.report_config();
         if !changes.is_empty() {
-            self.layer2.update(&self.cluster, &changes);
-            self.routing.update(&self.cluster, &changes);
+            self.announcers.update(&self.cluster, &changes);
         }
     }
 
@@ -181,13 +151,10 @@ impl Speaker {
     async fn stop(self, departure: Departure) {
         let Context { daemon, state, .. } = &self.context;
         daemon.health.set_ready(false);
-        tokio::join!(
-            self.layer2.stop(&self.cluster, departure),
-            self.routing.stop(&self.cluster, departure)
-        );
-        tokio::join!(state.flush(FLUSH_PATIENCE), daemon.events.flush(FLUSH_PATIENCE));
+        self.announcers.stop(departure).await;
+        tokio::join!(state.flush(LONGEST_FLUSH), daemon.events.flush(LONGEST_FLUSH));
         info!("stopped");
     }
 }
 
-const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
+const LONGEST_FLUSH: Duration = Duration::from_millis(500);

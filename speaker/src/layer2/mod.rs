@@ -6,8 +6,8 @@
 
 #[cfg(target_os = "linux")]
 mod announcer;
+mod assessment;
 mod election;
-mod eligibility;
 mod exclusions;
 mod frame;
 mod link;
@@ -20,9 +20,9 @@ mod seal;
 mod wire;
 
 #[cfg(target_os = "linux")]
-pub(crate) use announcer::Announcer;
-pub use election::Terms;
-pub use eligibility::{Assessment, Ineligible, Silence, assess};
+pub(crate) use announcer::Layer2;
+pub use assessment::{Assessment, Silence, assess};
+pub use election::{Stranded, Terms, tie_break};
 pub(crate) use options::Options;
 
 /// The parsers, for fuzzing.

@@ -6,7 +6,12 @@ use ipnet::IpNet;
 use lodestone_bgp::{Attributes, Community, MAX_COMMUNITIES};
 use lodestone_crds::{BgpAdvert, CommunityValue, Family, Peer, Pool};
 
-use crate::cluster::{Barred, Cluster, Node, Placement, Service};
+use crate::cluster::{Cluster, Node, NodeName, Service};
+use crate::eligibility::{Coverage, NodeGap, ServiceGap, closest};
+
+/// A Service that is to be announced by BGP.
+#[derive(Clone, Debug)]
+pub struct Assessment<'a>(Coverage<'a, BgpAdvert>);
 
 /// One route for one peer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,32 +25,13 @@ pub struct Route<'a> {
 }
 
 /// Why a node sends no route for a Service.
+///
+/// These are in the order in which they are tested, so a greater reason is closer to none.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Withheld {
-    /// Its addresses are in no pool, or in several.
-    #[error("no one IPAddressPool holds the Service's addresses; restore the pool")]
-    NoPool,
-    /// No advertisement covers this pool.
-    #[error("no BGPAdvertisement covers the pool {0}; create one, or add the pool to one")]
-    PoolNotAdvertised(String),
-    /// Those that cover the pool select other Services.
-    #[error("the Service's labels match the serviceSelectors of no BGPAdvertisement of its pool")]
-    ServiceNotSelected,
-    /// There is nothing to send the traffic to.
-    #[error("the Service has no ready endpoint; check its selector and its Pods")]
-    NoEndpoint,
-    /// The speaker's node name is wrong.
-    #[error("there is no such Node; check the speaker's --node-name")]
-    UnknownNode,
-    /// The node announces nothing.
+    /// The node may not announce it.
     #[error("the node {0}")]
-    Barred(Barred),
-    /// Those that apply select other nodes.
-    #[error("the node's labels match the nodeSelectors of no BGPAdvertisement of the Service")]
-    NodeNotSelected,
-    /// The traffic policy rules the node out.
-    #[error("externalTrafficPolicy is Local, and the node runs no ready endpoint")]
-    NoLocalEndpoint,
+    Node(#[from] NodeGap),
     /// These two advertisements disagree.
     #[error(
         "the BGPAdvertisements {0} and {1} both select the Service but differ in localPref; make \
@@ -72,63 +58,111 @@ pub enum Withheld {
     TooManyCommunities,
 }
 
-/// The routes that a node sends for a Service, sorted by peer and prefix and never empty.
+/// Why no node sends a route for a Service.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Silence {
+    /// No node may announce it.
+    #[error(transparent)]
+    Gap(#[from] ServiceGap),
+    /// Some may, but have no route to send.
+    #[error("on {node}, for example, {why}")]
+    Withheld {
+        /// The node that came closest.
+        node: NodeName,
+        /// What it lacks.
+        why: Withheld,
+    },
+}
+
+/// Fails for a reason that is not about any node.
 pub fn assess<'a>(
     cluster: &'a Cluster,
-    service: &Service,
-    node_name: &str,
-) -> Result<Vec<Route<'a>>, Withheld> {
-    let Placement { pool, config } = cluster.placement(&service.key).ok_or(Withheld::NoPool)?;
-    let mut adverts: Vec<&BgpAdvert> = config.bgp_advertisements.iter().collect();
-    keep(&mut adverts, |advert| advert.covers(pool))
-        .ok_or_else(|| Withheld::PoolNotAdvertised(pool.name.clone()))?;
-    keep(&mut adverts, |advert| advert.service_selectors.matches(&service.labels))
-        .ok_or(Withheld::ServiceNotSelected)?;
-    let endpoints = cluster.endpoints(&service.key);
-    if !endpoints.any() {
-        return Err(Withheld::NoEndpoint);
-    }
+    service: &'a Service,
+) -> Result<Assessment<'a>, ServiceGap> {
+    Coverage::of(cluster, service).map(Assessment)
+}
 
-    let node = cluster.nodes().get(node_name).ok_or(Withheld::UnknownNode)?;
-    if let Some(barred) = cluster.barred(node) {
-        return Err(Withheld::Barred(barred));
-    }
-    keep(&mut adverts, |advert| advert.node_selectors.matches(&node.labels))
-        .ok_or(Withheld::NodeNotSelected)?;
-    if service.local && !endpoints.on(node_name) {
-        return Err(Withheld::NoLocalEndpoint);
-    }
-    // Other contradictions come of a label on a pool or a node, and must not silence a whole pool.
-    // The higher preference wins those.
-    for first in adverts.iter().filter(|advert| !advert.service_selectors.is_empty()) {
-        if let Some(second) = adverts.iter().find(|other| first.contradicts(other, pool)) {
-            return Err(Withheld::Conflict(first.name.clone(), second.name.clone()));
+impl<'a> Assessment<'a> {
+    /// The routes that a node sends, sorted by peer and prefix and never empty.
+    pub fn routes(&self, name: &str, node: &Node) -> Result<Vec<Route<'a>>, Withheld> {
+        let Coverage { cluster, service, pool, .. } = self.0;
+        let adverts = self.0.on(name, node)?;
+        // Other contradictions come of a label on a pool or a node, and must not silence a whole
+        // pool. The higher preference wins those.
+        for first in adverts.iter().filter(|advert| !advert.service_selectors.is_empty()) {
+            if let Some(second) = adverts.iter().find(|other| first.contradicts(other, pool)) {
+                return Err(Withheld::Conflict(first.name.clone(), second.name.clone()));
+            }
+        }
+
+        let peers = cluster.config().peers.iter();
+        let mut peers: Vec<&Peer> = peers.filter(|peer| connects(peer, node)).collect();
+        if peers.is_empty() {
+            return Err(Withheld::NoPeer);
+        }
+        peers.retain(|peer| adverts.iter().any(|advert| advert.targets(&peer.name)));
+        if peers.is_empty() {
+            return Err(Withheld::PeerNotListed);
+        }
+        let routes = routes(service, pool, &adverts, &peers);
+        if routes.is_empty() {
+            Err(Withheld::WrongFamily)
+        } else if routes.iter().any(|route| route.attributes.communities.len() > MAX_COMMUNITIES) {
+            Err(Withheld::TooManyCommunities)
+        } else {
+            Ok(routes)
         }
     }
 
-    let mut peers: Vec<&Peer> = cluster.config().peers.iter().collect();
-    keep(&mut peers, |peer| connects(peer, node)).ok_or(Withheld::NoPeer)?;
-    keep(&mut peers, |peer| adverts.iter().any(|advert| advert.targets(&peer.name)))
-        .ok_or(Withheld::PeerNotListed)?;
-    let routes = routes(service, pool, &adverts, &peers);
-    if routes.is_empty() {
-        Err(Withheld::WrongFamily)
-    } else if routes.iter().any(|route| route.attributes.communities.len() > MAX_COMMUNITIES) {
-        Err(Withheld::TooManyCommunities)
-    } else {
-        Ok(routes)
+    /// The first node that sends a route, or why none does. `None` in a cluster with no Node.
+    pub fn first_sender(&self) -> Option<Result<&'a NodeName, Silence>> {
+        let mut refused = Vec::new();
+        for (name, node) in self.0.cluster.nodes() {
+            match self.routes(name, node) {
+                Ok(_) => return Some(Ok(name)),
+                Err(why) => refused.push((name, why)),
+            }
+        }
+        Some(Err(match closest(refused)? {
+            (node, Withheld::Node(why)) => ServiceGap::NoEligibleNode { node, why }.into(),
+            (node, why) => Silence::Withheld { node, why },
+        }))
+    }
+}
+
+impl Silence {
+    /// The reason of the Service's condition.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Gap(gap) => gap.reason(),
+            Self::Withheld { why, .. } => match why {
+                Withheld::Node(_) => "NoEligibleNode",
+                Withheld::Conflict(..) => "LocalPrefConflict",
+                Withheld::NoPeer => "NoPeer",
+                Withheld::PeerNotListed => "PeerNotListed",
+                Withheld::WrongFamily => "WrongFamily",
+                Withheld::TooManyCommunities => "TooManyCommunities",
+            },
+        }
+    }
+}
+
+/// The routes that a node sends for a Service, which may be none.
+#[cfg(any(test, target_os = "linux"))]
+pub(super) fn routes_from<'a>(
+    cluster: &'a Cluster,
+    service: &'a Service,
+    name: &str,
+) -> Vec<Route<'a>> {
+    match (assess(cluster, service), cluster.nodes().get(name)) {
+        (Ok(assessment), Some(node)) => assessment.routes(name, node).unwrap_or_default(),
+        _ => Vec::new(),
     }
 }
 
 /// Whether a node holds a session with a peer. It does even when it is barred.
 pub(super) fn connects(peer: &Peer, node: &Node) -> bool {
     peer.node_selectors.matches(&node.labels)
-}
-
-/// Narrows a list, and returns none if nothing is left.
-fn keep<T>(items: &mut Vec<T>, wanted: impl FnMut(&T) -> bool) -> Option<()> {
-    items.retain(wanted);
-    (!items.is_empty()).then_some(())
 }
 
 fn routes<'a>(

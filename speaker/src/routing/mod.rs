@@ -13,5 +13,5 @@ mod table;
 mod tests;
 
 #[cfg(target_os = "linux")]
-pub(crate) use announcer::Announcer;
-pub use decision::{Route, Withheld, assess};
+pub(crate) use announcer::Bgp;
+pub use decision::{Assessment, Route, Silence, Withheld, assess};

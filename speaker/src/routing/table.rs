@@ -96,8 +96,12 @@ impl Table {
     fn count(&mut self, claim: &Claim, change: i32) {
         let demand = self.demand.entry(claim.peer.clone()).or_default();
         match demand.entry((claim.prefix, claim.attributes.clone())) {
-            Entry::Vacant(first) => drop(first.insert(1)),
-            Entry::Occupied(last) if *last.get() == 1 && change < 0 => drop(last.remove()),
+            Entry::Vacant(first) => {
+                first.insert(1);
+            }
+            Entry::Occupied(last) if *last.get() == 1 && change < 0 => {
+                last.remove();
+            }
             Entry::Occupied(mut count) => {
                 count.insert(count.get().saturating_add_signed(change));
                 return;

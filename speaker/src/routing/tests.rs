@@ -1,23 +1,15 @@
 use std::collections::BTreeMap;
 
-use lodestone_crds::Objects;
 use lodestone_runtime::Key;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use super::decision::routes_from;
 use super::table::Table;
 use super::*;
 use crate::cluster::{Barred, Cluster, Node, Service, SliceReader};
-
-type Object = (&'static str, &'static str, Value);
-
-fn advert(name: &'static str, spec: Value) -> Object {
-    ("BGPAdvertisement", name, spec)
-}
-
-fn peer(name: &'static str, address: &str) -> Object {
-    ("BGPPeer", name, json!({"myASN": 64512, "peerASN": 64500, "peerAddress": address}))
-}
+use crate::eligibility::{NodeGap, ServiceGap};
+use crate::testing::{self, Object, bgp as advert, peer};
 
 fn matching(key: &str) -> Value {
     json!([{"matchLabels": {key: "yes"}}])
@@ -25,13 +17,7 @@ fn matching(key: &str) -> Value {
 
 /// A pool, these objects, and the node `a`, which has the label `edge`.
 fn cluster(more: &[Object]) -> Cluster {
-    let pool = ("IPAddressPool", "pool", json!({"addresses": ["192.0.2.0/24", "2001:db8::/64"]}));
-    let mut objects = Objects::default();
-    for (kind, name, spec) in [pool].iter().chain(more) {
-        objects.apply(json!({"kind": kind, "metadata": {"name": name}, "spec": spec})).unwrap();
-    }
-    let mut cluster = Cluster::default();
-    cluster.set_objects(objects);
+    let mut cluster = testing::cluster(more);
     let labels = [("edge".into(), "yes".into())].into();
     cluster.set_node("a", Some(Node { labels, ..Node::default() }));
     cluster.commit();
@@ -60,13 +46,18 @@ fn add(cluster: &mut Cluster, name: &str, label: &str, addresses: &[&str], host:
     service
 }
 
+/// What node `a` sends.
+fn sent<'a>(cluster: &'a Cluster, service: &'a Service) -> Result<Vec<Route<'a>>, Withheld> {
+    assess(cluster, service).unwrap().routes("a", &cluster.nodes()["a"])
+}
+
 fn verdict(objects: &[Object], addresses: &[&str]) -> Result<Vec<String>, Withheld> {
     let mut cluster = cluster(objects);
     let service = add(&mut cluster, "web", "public", addresses, "b");
     let show = |Route { peer, prefix, attributes }| {
         format!("{peer} {prefix} {:?} {:?}", attributes.local_pref, attributes.communities)
     };
-    Ok(assess(&cluster, &service, "a")?.into_iter().map(show).collect())
+    Ok(sent(&cluster, &service)?.into_iter().map(show).collect())
 }
 
 #[test]
@@ -105,9 +96,7 @@ fn each_gap_in_the_configuration_has_its_reason() {
         )
     });
     for (objects, reason) in [
-        (with(json!({"ipAddressPools": ["other"]})), Withheld::PoolNotAdvertised("pool".into())),
-        (with(json!({"serviceSelectors": matching("private")})), Withheld::ServiceNotSelected),
-        (with(json!({"nodeSelectors": matching("spine")})), Withheld::NodeNotSelected),
+        (with(json!({"nodeSelectors": matching("spine")})), NodeGap::NotSelected.into()),
         (with(json!({"peers": ["other"]})), Withheld::PeerNotListed),
         (vec![elsewhere, advert("a", json!({}))], Withheld::NoPeer),
         (vec![peer("six", "2001:db8:1::1"), advert("a", json!({}))], Withheld::WrongFamily),
@@ -119,7 +108,17 @@ fn each_gap_in_the_configuration_has_its_reason() {
     ] {
         assert_eq!(verdict(&objects, &["192.0.2.9"]), Err(reason));
     }
-    assert_eq!(verdict(&with(json!({})), &["203.0.113.1"]), Err(Withheld::NoPool));
+    let uncovered = || ServiceGap::NoAdvertisement { pool: "pool".into() };
+    for (spec, address, host, gap) in [
+        (json!({"ipAddressPools": ["other"]}), "192.0.2.9", "a", uncovered()),
+        (json!({"serviceSelectors": matching("private")}), "192.0.2.9", "a", uncovered()),
+        (json!({}), "203.0.113.1", "a", ServiceGap::OutsidePools),
+        (json!({}), "192.0.2.9", "", ServiceGap::NoEndpoints),
+    ] {
+        let mut cluster = cluster(&with(spec));
+        let service = add(&mut cluster, "web", "public", &[address], host);
+        assert_eq!(assess(&cluster, &service).err(), Some(gap));
+    }
 }
 
 #[test]
@@ -130,7 +129,7 @@ fn a_node_label_that_joins_two_preferences_withholds_nothing() {
     let labels = ["edge", "spine"].map(|key| (key.into(), "yes".into())).into();
     cluster.set_node("a", Some(Node { labels, ..Node::default() }));
     cluster.commit();
-    assert_eq!(assess(&cluster, &service, "a").map(|routes| routes.len()), Ok(1));
+    assert_eq!(sent(&cluster, &service).map(|routes| routes.len()), Ok(1));
 }
 
 #[test]
@@ -138,15 +137,14 @@ fn endpoints_and_the_state_of_the_node_decide_too() {
     let mut cluster = cluster(&[peer("tor", "198.51.100.1"), advert("a", json!({}))]);
     let mut judge = |host, local| {
         let service = Service { local, ..add(&mut cluster, "web", "x", &["192.0.2.9"], host) };
-        assess(&cluster, &service, "a").err()
+        sent(&cluster, &service).err()
     };
-    assert_eq!(judge("", false), Some(Withheld::NoEndpoint));
-    assert_eq!(judge("b", true), Some(Withheld::NoLocalEndpoint));
+    assert_eq!(judge("b", true), Some(NodeGap::NoLocalEndpoint.into()));
     assert_eq!((judge("b", false), judge("a", true)), (None, None));
 
     cluster.set_node("a", Some(Node { network_unavailable: true, ..Node::default() }));
     let service = add(&mut cluster, "web", "x", &["192.0.2.9"], "a");
-    assert_eq!(assess(&cluster, &service, "a"), Err(Withheld::Barred(Barred::NetworkUnavailable)));
+    assert_eq!(sent(&cluster, &service), Err(NodeGap::Barred(Barred::NetworkUnavailable).into()));
 }
 
 proptest! {
@@ -168,7 +166,7 @@ proptest! {
             let (label, host) = (if red { "red" } else { "blue" }, if ready { "a" } else { "" });
             let service = add(&mut cluster, &format!("s{name}"), label, &[&format!("192.0.2.{octet}")], host);
             for repeated in [false, true] {
-                table.set(&service.key, assess(&cluster, &service, "a").unwrap_or_default());
+                table.set(&service.key, routes_from(&cluster, &service, "a"));
                 for (_, changes) in table.take_changes() {
                     prop_assert!(!repeated);
                     router.extend(changes);
@@ -177,7 +175,7 @@ proptest! {
             router.retain(|_, attributes| attributes.is_some());
 
             let mut expected: BTreeMap<_, lodestone_bgp::Attributes> = BTreeMap::new();
-            for route in cluster.services().flat_map(|s| assess(&cluster, s, "a")).flatten() {
+            for route in cluster.services().flat_map(|s| routes_from(&cluster, s, "a")) {
                 expected.entry(route.prefix).or_default().merge(&route.attributes);
             }
             let expected: Vec<_> = expected.into_iter().map(|(p, a)| (p, Some(a.into()))).collect();

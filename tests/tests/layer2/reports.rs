@@ -1,7 +1,7 @@
 //! Conditions, statuses, events and metrics.
 
 use anyhow::ensure;
-use lodestone_tests::{NAMESPACE, eventually};
+use lodestone_tests::{Lab, NAMESPACE, eventually};
 use serde_json::json;
 
 use crate::speakers::{
@@ -40,7 +40,21 @@ fn a_service_that_nobody_announces_says_why_until_somebody_does() {
     });
     set_endpoint(&lab, "site", false);
     await_condition(&lab, "site", Some("NoEndpoints"));
-    lab.patch("Service", "default", "site", json!({"spec": {"type": "ClusterIP", "allocateLoadBalancerNodePorts": null, "externalTrafficPolicy": null}}));
+    make_cluster_ip(&lab, "site");
+    await_condition(&lab, "site", None);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_service_that_bgp_has_no_route_for_says_why() {
+    let lab = cluster_of(&["h1"]);
+    let _h1 = speakers::start(&lab, ["h1"], &[]);
+    lab.apply_configuration("BGPAdvertisement", "all", json!({}));
+    serve(&lab, "site", "198.18.16.1");
+    assert!(await_condition(&lab, "site", Some("NoPeer")).contains("no BGPPeer selects"));
+    apply_peer(&lab, "2001:db8::1");
+    await_condition(&lab, "site", Some("WrongFamily"));
+    apply_peer(&lab, "198.18.0.1");
     await_condition(&lab, "site", None);
 }
 
@@ -51,6 +65,7 @@ fn the_condition_of_a_service_that_only_bgp_announces_follows_the_nodes() {
     let _h1 = speakers::start(&lab, ["h1"], &[]);
     let selectors = json!({"nodeSelectors": [{"matchLabels": {"routes": "yes"}}]});
     lab.apply_configuration("BGPAdvertisement", "some", selectors);
+    apply_peer(&lab, "198.18.0.1");
     serve(&lab, "site", "198.18.16.1");
     for (label, reason) in [(None, Some("NoEligibleNode")), (Some("yes"), None)].repeat(2) {
         lab.patch("Node", "", "h1", json!({"metadata": {"labels": {"routes": label}}}));
@@ -97,4 +112,14 @@ fn an_announcement_has_a_status_one_event_and_series_that_go_with_it() {
         Ok(())
     });
     assert!(lab.answerers(address).is_empty());
+}
+
+fn apply_peer(lab: &Lab, address: &str) {
+    let spec = json!({"myASN": 64512, "peerASN": 64500, "peerAddress": address});
+    lab.apply_configuration("BGPPeer", "router", spec);
+}
+
+fn make_cluster_ip(lab: &Lab, service: &str) {
+    let spec = json!({"type": "ClusterIP", "allocateLoadBalancerNodePorts": null, "externalTrafficPolicy": null});
+    lab.patch("Service", "default", service, json!({"spec": spec}));
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use lodestone_crds::Kind;
 use lodestone_speaker::cluster::Service;
-use lodestone_speaker::routing::{self, Route, Withheld};
+use lodestone_speaker::routing::{self, Route};
 
 use super::{Chain, not_in_effect};
 use crate::ctl::output::{Level, count, some_of};
@@ -20,20 +20,20 @@ pub(super) fn follow(site: &Site, service: &Service, chain: &mut Chain) {
 /// Judges every node, and returns the routes of those that send some.
 fn nodes<'a>(
     site: &'a Site,
-    service: &Service,
+    service: &'a Service,
     chain: &mut Chain,
 ) -> BTreeMap<&'a str, Vec<Route<'a>>> {
-    let (mut senders, mut said) = (BTreeMap::new(), Vec::new());
-    // Reasons are ordered as they are tested, so the greatest is of the node that came closest.
-    let (mut closest, mut absent) = (None::<Withheld>, None);
-    for node in site.cluster.nodes().keys() {
-        let text = match (routing::assess(&site.cluster, service, node), site.daemons.speaker(node))
-        {
-            (Err(withheld), _) => {
-                let text = withheld.to_string();
-                closest = closest.max(Some(withheld));
-                text
-            }
+    let (mut senders, mut said, mut absent) = (BTreeMap::new(), Vec::new(), None);
+    let assessment = match routing::assess(&site.cluster, service) {
+        Ok(assessment) => assessment,
+        Err(gap) => {
+            chain.fail("routes", format_args!("No node sends a route: {gap}"));
+            return senders;
+        }
+    };
+    for (node, facts) in site.cluster.nodes() {
+        let text = match (assessment.routes(node, facts), site.daemons.speaker(node)) {
+            (Err(withheld), _) => withheld.to_string(),
             (Ok(_), Err(absence)) => absent.insert(format!("the speaker {absence}")).clone(),
             (Ok(routes), Ok(_)) => {
                 let prefixes: BTreeSet<_> = routes.iter().map(|route| route.prefix).collect();
@@ -45,7 +45,7 @@ fn nodes<'a>(
         said.push((text, &**node));
     }
     let step = if senders.is_empty() {
-        let why = absent.or(closest.map(|withheld| withheld.to_string()));
+        let why = absent.or_else(|| Some(assessment.first_sender()?.err()?.to_string()));
         let step = chain.fail(
             "routes",
             format_args!("No node sends a route: {}", why.as_deref().unwrap_or("there is no Node")),

@@ -1,11 +1,10 @@
 //! Which nodes may answer ARP and NDP, and which does.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use lodestone_crds::reports::layer2::{Announcement, Link};
 use lodestone_speaker::cluster::Service;
-use lodestone_speaker::layer2::{self, Assessment, Silence};
+use lodestone_speaker::layer2::{self, Assessment, Stranded};
 
 use super::Chain;
 use crate::ctl::output::{count, some_of};
@@ -46,10 +45,15 @@ fn nodes<'a>(
     assessment: &Assessment<'a>,
     chain: &mut Chain,
 ) -> Vec<(&'a str, Vec<&'a Link>)> {
-    let mut said: Vec<_> =
-        assessment.refused.iter().map(|(node, why)| (why.to_string(), &***node)).collect();
-    let (mut able, mut any_speaker) = (Vec::new(), false);
-    for &(node, ref terms) in &assessment.candidates {
+    let (mut said, mut able, mut any_speaker) = (Vec::new(), Vec::new(), false);
+    for (node, terms) in assessment.nodes() {
+        let terms = &match terms {
+            Ok(terms) => terms,
+            Err(gap) => {
+                said.push((gap.to_string(), &**node));
+                continue;
+            }
+        };
         let (speaker, links) = (site.daemons.speaker(node), site.links(node, terms));
         any_speaker |= speaker.is_ok();
         let text = match speaker {
@@ -69,11 +73,10 @@ fn nodes<'a>(
         said.push((text, node));
     }
     let step = if able.is_empty() {
-        let named: BTreeSet<_> =
-            assessment.candidates.iter().flat_map(|(_, terms)| &terms.interfaces).collect();
-        let silence = assessment.silence().unwrap_or(match any_speaker {
-            true => Silence::NoInterface { names: named.into_iter().cloned().collect() },
-            false => Silence::NoSpeaker,
+        let silence = assessment.silence(if any_speaker {
+            Stranded::NoInterface
+        } else {
+            Stranded::NoSpeaker
         });
         chain.fail("nodes", format_args!("No node announces it: {silence}"))
     } else {
@@ -92,6 +95,7 @@ fn announcer(
     chain: &mut Chain,
 ) {
     let Announcement { node, mac, cause, .. } = claim;
+    let with = mac.map(|mac| format!(", with MAC {mac}")).unwrap_or_default();
     let from = claim
         .previous_node
         .as_ref()
@@ -99,7 +103,7 @@ fn announcer(
         .unwrap_or_default();
     let when = claim.since.map(|time| format!(" at {time}")).unwrap_or_default();
     chain
-        .ok(LINK, format_args!("{node} answers, with MAC {mac}"))
+        .ok(LINK, format_args!("{node} answers{with}"))
         .details([format!("Last move: to {node}{from}{when} ({cause})")]);
     if let Some(report) = site.daemons.layer2(node).filter(|report| !report.unheard.is_empty()) {
         chain.warn(LINK, format_args!("{node} {}", unheard(&report.unheard)));

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1 as core;
 use lodestone_crds::{Kind, names};
 use lodestone_runtime::Key;
 use lodestone_speaker::cluster::{Placement, Service};
-use lodestone_speaker::layer2::Silence;
+use lodestone_speaker::eligibility::ServiceGap;
 
 use super::{Chain, not_in_effect};
 use crate::ctl::output::{Level, count, nearest, some_of};
@@ -69,7 +69,7 @@ pub(super) fn advertisements(
     } else if let Some(other) = &pool.announced_by {
         chain.ok(LINK, format_args!("None: the pool is marked as announced by {other}"));
     } else {
-        let silence = Silence::NoAdvertisement { pool: pool.name.clone() };
+        let silence = ServiceGap::NoAdvertisement { pool: pool.name.clone() };
         // Those that come closest to applying go first.
         others.sort();
         chain

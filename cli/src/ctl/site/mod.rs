@@ -8,7 +8,6 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Result;
-use ipnet::IpNet;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -111,7 +110,7 @@ async fn read_conflicts(connection: &Connection) -> Result<BTreeMap<String, Stri
 }
 
 pub(super) fn is_on_subnet(link: &layer2::Link, address: IpAddr) -> bool {
-    link.subnets.iter().flat_map(|text| text.parse::<IpNet>()).any(|net| net.contains(&address))
+    link.subnets.iter().any(|net| net.contains(&address))
 }
 
 /// A condition of a Service.

@@ -201,8 +201,8 @@ fn sessions(site: &Site) -> Vec<SessionRow> {
         site.daemons.sessions(node).iter().map(|session| SessionRow {
             node: node.to_string(),
             peer: session.peer.clone(),
-            state: session.state.clone(),
-            bfd: session.bfd.clone(),
+            state: session.state.to_string(),
+            bfd: session.bfd.map(|state| state.to_string()),
             problem: session_trouble(session).or_else(|| session.warnings.first().cloned()),
         })
     });

@@ -13,16 +13,8 @@ use serde::Deserialize;
 use tracing::info;
 
 use self::scheduling::{Placement, Taint};
+use crate::announcer::Departure;
 use crate::cluster::NodeStatus;
-
-/// What becomes of this node's traffic when the speaker stops.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Departure {
-    /// A new speaker is on its way: addresses are held and routes are kept.
-    Restart,
-    /// The node or its speaker is going: addresses are handed over and routes are withdrawn.
-    Leave,
-}
 
 /// Reads the facts afresh. Any doubt means leaving, which costs connections but never black-holes.
 pub(crate) async fn decide(daemon: &Daemon, node: &str) -> Departure {

@@ -26,10 +26,10 @@ use super::exclusions::Exclusions;
 use super::metrics::{self, Totals};
 use super::plan::Plan;
 use super::wire::{self, Order, Report};
+use crate::announcer::{Announcer, Context, Departure};
 use crate::cluster::{Changes, Cluster, NodeName};
-use crate::daemon::{Context, Departure};
 
-pub(crate) struct Announcer {
+pub(crate) struct Layer2 {
     context: Context,
     options: Options,
     me: NodeId,
@@ -82,8 +82,8 @@ enum KeyState {
     Known,
 }
 
-impl Announcer {
-    pub(crate) async fn start(context: &Context, options: Options) -> std::io::Result<Self> {
+impl Layer2 {
+    pub(crate) fn start(context: &Context, options: Options) -> std::io::Result<Self> {
         let me = NodeId::of(&context.node);
         let (traffic, totals) = metrics::register(&context.daemon.metrics);
         Ok(Self {
@@ -111,8 +111,12 @@ impl Announcer {
             totals,
         })
     }
+}
 
-    pub(crate) fn update(&mut self, cluster: &Cluster, changes: &Changes) {
+impl Announcer for Layer2 {
+    type Event = Feedback;
+
+    fn update(&mut self, cluster: &Cluster, changes: &Changes) {
         if self.start == Start::AwaitingCluster {
             self.start = Start::AwaitingInputs(Instant::now() + LONGEST_START);
         }
@@ -133,23 +137,25 @@ impl Announcer {
         }
     }
 
-    /// Cancel safe.
-    pub(crate) async fn next(&mut self) -> Feedback {
+    async fn next(&mut self) -> std::io::Result<Feedback> {
+        if self.start == Start::AwaitingCluster {
+            return std::future::pending().await;
+        }
         let overdue = async {
             match self.start {
                 Start::AwaitingInputs(deadline) => sleep_until(deadline).await,
                 _ => std::future::pending().await,
             }
         };
-        tokio::select! {
+        Ok(tokio::select! {
             input = self.inputs.next() => Feedback::Input(input),
             report = self.wire.reports.recv() => Feedback::Report(report.expect("the wire thread ends only when told to")),
             service = self.chores.next() => Feedback::Chore(service),
             () = overdue => Feedback::StartAnyway,
-        }
+        })
     }
 
-    pub(crate) fn handle(&mut self, cluster: &Cluster, feedback: Feedback) {
+    fn handle(&mut self, cluster: &Cluster, feedback: Feedback) {
         match feedback {
             Feedback::Input(Input::Status(change)) => self.take_status(cluster, change),
             Feedback::Input(Input::Pod(change)) => self.take_pod(cluster, change),
@@ -165,11 +171,11 @@ impl Announcer {
         self.flush_orders();
     }
 
-    pub(crate) fn is_ready(&self) -> bool {
+    fn is_ready(&self) -> bool {
         self.survey.joined
     }
 
-    pub(crate) async fn stop(mut self, _cluster: &Cluster, departure: Departure) {
+    async fn stop(mut self, departure: Departure) {
         if self.start != Start::Done {
             return;
         }
@@ -184,7 +190,9 @@ impl Announcer {
         self.flush_orders();
         while self.wire.reports.recv().await.is_some() {}
     }
+}
 
+impl Layer2 {
     fn flush_orders(&mut self) {
         if self.inputs.are_synced() && self.key != KeyState::Filling {
             self.start = Start::Done;

@@ -1,6 +1,5 @@
 //! Tells users what the election made of their Services.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -10,15 +9,15 @@ use lodestone_crds::{Condition, names};
 use lodestone_runtime::{Key, Severity};
 use tracing::{info, warn};
 
-use super::Announcer;
+use super::Layer2;
 use super::chores::Chore;
 use super::statuses::Held;
-use crate::cluster::{Cluster, Service};
-use crate::layer2::election::{Outcome, Stranded, Survey};
-use crate::layer2::eligibility::{self, Silence};
+use crate::cluster::Cluster;
+use crate::condition::{self, Silence, Verdict};
+use crate::layer2::election::{Outcome, Survey};
 use crate::layer2::link::{Link, Mac};
 
-impl Announcer {
+impl Layer2 {
     pub(super) fn set_outcome(&mut self, cluster: &Cluster, group: IpAddr, outcome: Outcome) {
         let old = match outcome {
             Outcome::Elsewhere => self.outcomes.remove(&group),
@@ -85,10 +84,17 @@ impl Announcer {
             chore.delete_status = self.statuses.exists_for(key);
             return chore;
         };
-        let silence = self.silence(cluster, service);
-        chore.delete_status = silence.is_some() && self.statuses.exists_for(key);
-        let silence =
-            silence.and_then(|silence| eligibility::silence_overall(cluster, service, silence));
+        let outcome = self.outcome(key);
+        let stranded = match outcome {
+            Some(Outcome::Stranded(stranded)) => Some(stranded),
+            _ => None,
+        };
+        chore.delete_status =
+            (outcome.is_none() || stranded.is_some()) && self.statuses.exists_for(key);
+        let silence = match condition::judge(cluster, service, stranded) {
+            Verdict::Silent(silence) => Some(silence),
+            Verdict::Announced | Verdict::Routed(_) => None,
+        };
         let stored = service.announced.as_deref().cloned();
         let wanted = silence.as_ref().map(|silence| {
             let message = format!("No node announces this Service: {silence}.");
@@ -102,7 +108,9 @@ impl Announcer {
             .since(stored.as_slice())
         });
         if wanted != stored {
-            if let Some(silence @ Silence::NoInterface { .. }) = silence {
+            if let Some(Silence::Layer2(silence @ crate::layer2::Silence::NoInterface { .. })) =
+                silence
+            {
                 self.context.daemon.events.record(
                     service.subject(),
                     Severity::Warning,
@@ -118,21 +126,6 @@ impl Announcer {
     /// `None` for a Service that layer 2 is not to announce.
     pub(super) fn outcome(&self, service: &Key) -> Option<Outcome> {
         Some(self.outcomes.get(&self.plan.group_of(service)?).copied().unwrap_or_default())
-    }
-
-    fn silence(&self, cluster: &Cluster, service: &Service) -> Option<Silence> {
-        let stranded = match self.outcome(&service.key) {
-            None => return eligibility::advertisements(cluster, service).err(),
-            Some(Outcome::Stranded(stranded)) => stranded,
-            Some(Outcome::Here(..) | Outcome::Elsewhere) => return None,
-        };
-        let assessment = eligibility::assess(cluster, service).ok()?;
-        let named = assessment.candidates.iter().flat_map(|(_, terms)| &terms.interfaces);
-        let names = named.cloned().collect::<BTreeSet<_>>().into_iter().collect();
-        Some(assessment.silence().unwrap_or(match stranded {
-            Stranded::NoSpeaker => Silence::NoSpeaker,
-            Stranded::NoInterface => Silence::NoInterface { names },
-        }))
     }
 
     pub(super) fn set_survey(&mut self, cluster: &Cluster, survey: Survey) {
@@ -164,8 +157,8 @@ impl Announcer {
     pub(super) fn set_links(&mut self, links: &[Link]) {
         let describe = |link: &Link| layer2::Link {
             name: link.name.clone(),
-            mac: link.mac.to_string(),
-            subnets: link.subnets().map(|subnet| subnet.to_string()).collect(),
+            mac: layer2::Mac(link.mac.0),
+            subnets: link.subnets().collect(),
         };
         let report = NodeReport {
             interfaces: links.iter().map(describe).collect(),

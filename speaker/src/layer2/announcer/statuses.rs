@@ -10,8 +10,8 @@ use lodestone_crds::{ServiceL2Status, names, reports};
 use lodestone_runtime::{Key, Publisher};
 use tracing::info;
 
+use crate::announcer::{Context, Protocol};
 use crate::cluster::{Cluster, Service};
-use crate::daemon::{Context, Protocol};
 use crate::layer2::election::{Claim, NodeId};
 use crate::layer2::link::Mac;
 
@@ -90,7 +90,7 @@ impl Statuses {
 
     /// Publishes the status and the gauge, and records the event if the Service has just come here.
     pub(super) fn announce(&mut self, service: &Service, held: &Held<'_>) {
-        let Context { node, announced, .. } = &self.context;
+        let Context { node, assignments, .. } = &self.context;
         let Held { claim, mac, interfaces, previous_node } = *held;
         let key = &service.key;
         let was_here = self.published.contains_key(key);
@@ -102,9 +102,9 @@ impl Statuses {
         );
         if !was_here && resumed.is_none() {
             info!(service = %key, addresses = ?service.addresses, previous_node, "announcing by layer 2: {}", claim.cause);
-            announced.record_assignment(service, Protocol::Layer2);
+            assignments.record(service, Protocol::Layer2);
         }
-        announced.set(key, Protocol::Layer2, &service.addresses);
+        assignments.set(key, Protocol::Layer2, &service.addresses);
         self.published.insert(key.clone(), Move { holder: claim.holder, term: claim.term, since });
 
         let labels = reports::service_labels(node, key.namespace(), key.name());
@@ -116,7 +116,7 @@ impl Statuses {
             term: claim.term,
             provisional: Some(claim.provisional).filter(|&count| count > 0),
             addresses: service.addresses.to_vec(),
-            mac: mac.to_string(),
+            mac: Some(reports::layer2::Mac(mac.0)),
             previous_node: previous_node.map(Into::into),
             cause: claim.cause,
             since: Some(since),
@@ -130,7 +130,7 @@ impl Statuses {
             return;
         }
         info!(%service, "no longer announcing by layer 2");
-        self.context.announced.set(service, Protocol::Layer2, &[]);
+        self.context.assignments.set(service, Protocol::Layer2, &[]);
         match expects_successor {
             true => self.publisher.forget(&name_for(service)),
             false => self.publisher.retract(&name_for(service)),

@@ -25,10 +25,11 @@ pub(super) use message::{Health, Message, NodeId, Phase};
 use ownership::Ownership;
 #[cfg(test)]
 pub(super) use ownership::Post;
-pub(super) use ownership::{Duty, Outcome, Stranded};
+pub use ownership::Stranded;
+pub(super) use ownership::{Duty, Outcome};
 pub(super) use peers::{Member, Pod};
-pub use rank::Terms;
-pub(super) use rank::{Group, Placement, tie_break};
+pub(super) use rank::{Group, Placement};
+pub use rank::{Terms, tie_break};
 
 use super::link::{Link, Mac};
 

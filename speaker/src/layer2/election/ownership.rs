@@ -60,7 +60,7 @@ pub(crate) enum Outcome {
 
 /// Why none of the nodes that the API allows can announce a group.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Stranded {
+pub enum Stranded {
     NoSpeaker,
     NoInterface,
 }

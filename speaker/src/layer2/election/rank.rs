@@ -113,7 +113,7 @@ impl Group {
 }
 
 /// Greater is better. This is MetalLB's order, so both choose the same node among equals.
-pub(crate) fn tie_break(node: &str, address: IpAddr) -> impl Ord + use<> {
+pub fn tie_break(node: &str, address: IpAddr) -> impl Ord + use<> {
     let mut hash = [0; 32];
     hash.copy_from_slice(digest(&SHA256, format!("{node}#{address}").as_bytes()).as_ref());
     Reverse(hash)

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use lodestone_crds::L2Advert;
 use lodestone_runtime::Key;
 
+use super::assessment::{assess, terms};
 use super::election::{Group, NodeId, Placement};
-use super::eligibility::{advertisements, terms};
 use crate::cluster::{Changes, Cluster};
+use crate::eligibility::selecting;
 
 /// The Services that layer 2 is to announce, joined by the addresses that they share.
 #[derive(Default)]
@@ -135,14 +136,16 @@ impl Plan {
 
     fn insert(&mut self, cluster: &Cluster, key: &Key) -> Option<&[IpAddr]> {
         let service = cluster.service(key)?;
-        let adverts = advertisements(cluster, service).ok()?;
+        let assessment = assess(cluster, service).ok()?;
+        let adverts = assessment.advertisements();
         // Not by name: a Service whose pool is gone goes by an older configuration.
         let mut known = self.placements.iter();
         let placement = match known.find(|(cached, _)| cached.iter().eq(adverts.iter().copied())) {
             Some((_, placement)) => placement.clone(),
             None => {
-                let placement = Arc::new(place(cluster, &adverts));
-                self.placements.push((adverts.into_iter().cloned().collect(), placement.clone()));
+                let placement = Arc::new(place(cluster, adverts));
+                self.placements
+                    .push((adverts.iter().copied().cloned().collect(), placement.clone()));
                 placement
             }
         };
@@ -181,10 +184,11 @@ impl Plan {
 }
 
 fn place(cluster: &Cluster, adverts: &[&L2Advert]) -> Placement {
-    let nodes = cluster.nodes().iter();
-    nodes
-        .filter_map(|(name, node)| Some((NodeId::of(name), terms(cluster, adverts, node).ok()?)))
-        .collect()
+    let eligible = cluster.nodes().iter().filter_map(|(name, node)| {
+        let selecting = selecting(cluster, adverts.iter().copied(), node).ok()?;
+        Some((NodeId::of(name), terms(&selecting, node)))
+    });
+    eligible.collect()
 }
 
 #[cfg(test)]

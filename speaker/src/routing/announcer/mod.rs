@@ -1,4 +1,5 @@
 //! Carries the decisions out.
+#![allow(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 mod metrics;
 mod monitors;
@@ -11,7 +12,8 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
-use lodestone_crds::Peer;
+use jiff::Timestamp;
+use lodestone_crds::{Labels, Peer};
 use lodestone_runtime::Key;
 use tokio::time::{Instant, sleep_until};
 
@@ -19,13 +21,12 @@ use self::metrics::Series;
 use self::secrets::Secrets;
 use self::sessions::Sessions;
 use self::statuses::Statuses;
-use super::assess;
-use super::decision::connects;
+use super::decision::{connects, routes_from};
 use super::table::Table;
-use crate::cluster::{Changes, Cluster};
-use crate::daemon::{Context, Departure};
+use crate::announcer::{Announcer, Context, Departure};
+use crate::cluster::{Barred, Changes, Cluster};
 
-pub(crate) struct Announcer {
+pub(crate) struct Bgp {
     context: Context,
     table: Table,
     secrets: Secrets,
@@ -33,10 +34,12 @@ pub(crate) struct Announcer {
     statuses: Statuses,
     series: Series,
     phase: Phase,
+    /// All that routes and sessions depend on of this Node.
+    node: Option<(Labels, Option<Barred>)>,
 }
 
 /// What has happened outside the [`Cluster`].
-pub(crate) enum Feedback {
+pub(crate) enum Event {
     Secret,
     Session,
     WaitedEnough,
@@ -44,7 +47,9 @@ pub(crate) enum Feedback {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
-    Unsynced,
+    Unsynced {
+        started: Timestamp,
+    },
     /// Until its sessions are up, a new speaker holds the rollout back, so that the next node does
     /// not go too, and leaves the status objects of its predecessor as they are.
     Connecting {
@@ -53,8 +58,8 @@ enum Phase {
     Running,
 }
 
-impl Announcer {
-    pub(crate) async fn start(context: &Context) -> io::Result<Self> {
+impl Bgp {
+    pub(crate) fn start(context: &Context) -> io::Result<Self> {
         Ok(Self {
             context: context.clone(),
             table: Table::default(),
@@ -62,65 +67,15 @@ impl Announcer {
             sessions: Sessions::start(&context.node)?,
             statuses: Statuses::start(context),
             series: Series::register(&context.daemon.metrics),
-            phase: Phase::Unsynced,
+            phase: Phase::Unsynced { started: Timestamp::now() },
+            node: None,
         })
-    }
-
-    /// First called when the caches have synced, so a session has all its routes from its start.
-    pub(crate) fn update(&mut self, cluster: &Cluster, changes: &Changes) {
-        if self.phase == Phase::Unsynced {
-            self.phase = Phase::Connecting { until: Instant::now() + CONNECT_PATIENCE };
-        }
-        if changes.config || changes.nodes.contains(&self.context.node) {
-            let present = cluster.services().map(|service| &service.key);
-            let all: BTreeSet<Key> = present.chain(&changes.services).cloned().collect();
-            self.decide(cluster, &all);
-            self.configure(cluster);
-            self.report_sessions(cluster);
-        } else {
-            self.decide(cluster, &changes.services);
-        }
-    }
-
-    /// Cancel safe.
-    pub(crate) async fn next(&mut self) -> Feedback {
-        let waited = async {
-            let Phase::Connecting { until } = self.phase else { return None };
-            sleep_until(until).await;
-            Some(())
-        };
-        tokio::select! {
-            () = self.secrets.changed() => Feedback::Secret,
-            () = self.sessions.changed() => Feedback::Session,
-            Some(()) = waited => Feedback::WaitedEnough,
-        }
-    }
-
-    pub(crate) fn handle(&mut self, cluster: &Cluster, feedback: Feedback) {
-        match feedback {
-            Feedback::Secret => self.configure(cluster),
-            Feedback::Session => {}
-            Feedback::WaitedEnough => self.phase = Phase::Running,
-        }
-        self.report_sessions(cluster);
-    }
-
-    pub(crate) fn is_ready(&self) -> bool {
-        self.phase == Phase::Running
-    }
-
-    pub(crate) async fn stop(self, _cluster: &Cluster, departure: Departure) {
-        self.sessions.stop(departure).await;
-        if departure == Departure::Leave {
-            self.context.state.set_bgp(None);
-            self.statuses.retract_all().await;
-        }
     }
 
     fn decide(&mut self, cluster: &Cluster, services: &BTreeSet<Key>) {
         for key in services {
-            let routes = cluster.service(key).map(|s| assess(cluster, s, &self.context.node));
-            self.table.set(key, routes.and_then(Result::ok).unwrap_or_default());
+            let routes = cluster.service(key).map(|s| routes_from(cluster, s, &self.context.node));
+            self.table.set(key, routes.unwrap_or_default());
         }
         for (peer, changes) in self.table.take_changes() {
             self.sessions.apply(&peer, changes);
@@ -149,5 +104,67 @@ impl Announcer {
     }
 }
 
+impl Announcer for Bgp {
+    type Event = Event;
+
+    /// Sessions begin here, so each has all its routes from its start.
+    fn update(&mut self, cluster: &Cluster, changes: &Changes) {
+        if let Phase::Unsynced { started } = self.phase {
+            self.statuses.take_over(started);
+            self.phase = Phase::Connecting { until: Instant::now() + LONGEST_CONNECT };
+        }
+        let mut node_changed = false;
+        if changes.nodes.contains(&self.context.node) {
+            let node = cluster.nodes().get(&self.context.node);
+            let node = node.map(|node| (node.labels.clone(), cluster.barred(node)));
+            node_changed = node != self.node;
+            self.node = node;
+        }
+        if changes.config || node_changed {
+            let present = cluster.services().map(|service| &service.key);
+            let all: BTreeSet<Key> = present.chain(&changes.services).cloned().collect();
+            self.decide(cluster, &all);
+            self.configure(cluster);
+            self.report_sessions(cluster);
+        } else {
+            self.decide(cluster, &changes.services);
+        }
+    }
+
+    async fn next(&mut self) -> io::Result<Event> {
+        let waited = async {
+            let Phase::Connecting { until } = self.phase else { return None };
+            sleep_until(until).await;
+            Some(())
+        };
+        Ok(tokio::select! {
+            () = self.secrets.changed() => Event::Secret,
+            () = self.sessions.changed() => Event::Session,
+            Some(()) = waited => Event::WaitedEnough,
+        })
+    }
+
+    fn handle(&mut self, cluster: &Cluster, event: Event) {
+        match event {
+            Event::Secret => self.configure(cluster),
+            Event::Session => {}
+            Event::WaitedEnough => self.phase = Phase::Running,
+        }
+        self.report_sessions(cluster);
+    }
+
+    fn is_ready(&self) -> bool {
+        self.phase == Phase::Running
+    }
+
+    async fn stop(self, departure: Departure) {
+        self.sessions.stop(departure).await;
+        if departure == Departure::Leave {
+            self.context.state.set_bgp(None);
+            self.statuses.retract_all().await;
+        }
+    }
+}
+
 /// How long a router that is down may delay a speaker's readiness.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_CONNECT: Duration = Duration::from_secs(10);

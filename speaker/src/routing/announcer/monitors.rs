@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use tracing::{info, warn};
 
 use super::settings::bfd_settings;
-use crate::daemon::Departure;
+use crate::announcer::Departure;
 
 pub(super) struct Monitors {
     runtime: Handle,

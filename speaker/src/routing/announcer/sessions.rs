@@ -9,7 +9,7 @@ use futures::future::join_all;
 use lodestone_bfd as bfd;
 use lodestone_bgp::{self as bgp, Family, Farewell, RouteChange, State};
 use lodestone_crds::Peer;
-use lodestone_crds::reports::bgp::{NodeReport, Session as SessionReport};
+use lodestone_crds::reports::bgp::{BfdState, NodeReport, Session as SessionReport, SessionState};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -20,8 +20,8 @@ use super::monitors::Monitors;
 use super::secrets::{Flaw, NoPassword, Secrets};
 use super::settings::{bfd_path, bgp_settings};
 use super::statuses::Reach;
+use crate::announcer::Departure;
 use crate::cluster::NodeName;
-use crate::daemon::Departure;
 use crate::routing::table::Table;
 
 pub(super) struct Sessions {
@@ -222,12 +222,18 @@ impl Session {
         let failure = self.status.last_failure.as_ref().map(ToString::to_string);
         SessionReport {
             peer: self.peer.name.clone(),
-            // The states between attempts are not told apart, or each retry would be a write.
-            state: if self.is_established() { State::Established } else { State::Connect }
-                .to_string(),
+            state: match self.is_established() {
+                true => SessionState::Established,
+                false => SessionState::Connect,
+            },
             last_error: failure.or_else(|| fault.clone().filter(|_| self.driver.is_none())),
             fault,
-            bfd: bfd.as_ref().map(|bfd| bfd.status.state.to_string()),
+            bfd: bfd.as_ref().map(|bfd| match bfd.status.state {
+                bfd::State::AdminDown => BfdState::AdminDown,
+                bfd::State::Down => BfdState::Down,
+                bfd::State::Init => BfdState::Init,
+                bfd::State::Up => BfdState::Up,
+            }),
             warnings: self.shortcomings().chain(bfd.and_then(|bfd| bfd.problem)).collect(),
         }
     }

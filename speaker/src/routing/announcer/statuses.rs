@@ -11,8 +11,8 @@ use lodestone_crds::reports::{label_value, service_labels};
 use lodestone_crds::{ServiceBGPStatus, names};
 use lodestone_runtime::{Key, Publisher};
 
+use crate::announcer::{Context, Protocol};
 use crate::cluster::Cluster;
-use crate::daemon::{Context, Protocol};
 use crate::routing::table::{Claim, Table};
 
 /// The peers whose sessions are established, with the families that each carries.
@@ -35,9 +35,8 @@ impl Statuses {
     pub(super) fn start(context: &Context) -> Self {
         let (daemon, node_label) = (&context.daemon, label_value(&context.node));
         let scope = format!("{}={node_label}", names::label::NODE);
-        let inherited = context.state.bgp().unwrap_or_default().sessions;
         Self {
-            took_over: inherited.iter().any(Session::is_established).then(Timestamp::now),
+            took_over: None,
             context: context.clone(),
             publisher: Publisher::start::<ServiceBGPStatus>(
                 &daemon.client,
@@ -50,6 +49,12 @@ impl Statuses {
             published: HashSet::new(),
             assigned: HashSet::new(),
         }
+    }
+
+    /// Reads the previous speaker's report, so it must come before this one's first.
+    pub(super) fn take_over(&mut self, started: Timestamp) {
+        let inherited = self.context.state.bgp().unwrap_or_default().sessions;
+        self.took_over = inherited.iter().any(Session::is_established).then_some(started);
     }
 
     pub(super) fn set_reach(&mut self, cluster: &Cluster, table: &Table, reach: Reach) {
@@ -69,12 +74,12 @@ impl Statuses {
 
     pub(super) fn update(&mut self, cluster: &Cluster, key: &Key, claims: &[Claim]) {
         let Some(reach) = &self.reach else { return };
-        let Context { announced, node, .. } = &self.context;
+        let Context { assignments, node, .. } = &self.context;
         let Some(service) = cluster.service(key).filter(|_| !claims.is_empty()) else {
             if self.published.remove(key) {
                 self.assigned.remove(key);
                 self.publisher.retract(&self.object_name(key));
-                announced.set(key, Protocol::Bgp, &[]);
+                assignments.set(key, Protocol::Bgp, &[]);
             }
             return;
         };
@@ -97,9 +102,9 @@ impl Statuses {
 
         let mut addresses: Vec<IpAddr> = service.addresses.to_vec();
         addresses.retain(|address| sent.clone().any(|claim| claim.prefix.contains(address)));
-        announced.set(key, Protocol::Bgp, &addresses);
+        assignments.set(key, Protocol::Bgp, &addresses);
         if !addresses.is_empty() && self.assigned.insert(key.clone()) {
-            announced.record_assignment(service, Protocol::Bgp);
+            assignments.record(service, Protocol::Bgp);
         }
     }
 

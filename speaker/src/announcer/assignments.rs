@@ -30,33 +30,32 @@ impl Protocol {
 type Table = BTreeMap<(Key, Protocol), Box<[IpAddr]>>;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Announced {
+pub(crate) struct Assignments {
     node: NodeName,
     events: Events,
     table: Arc<Mutex<Table>>,
 }
 
-impl Announced {
+impl Assignments {
     pub(crate) fn register(daemon: &Daemon, node: &NodeName) -> Self {
-        let announced =
+        let assignments =
             Self { node: node.clone(), events: daemon.events.clone(), table: Arc::default() };
-        daemon.metrics.register_collector(announced.clone());
-        announced
+        daemon.metrics.register_collector(assignments.clone());
+        assignments
     }
 
-    /// Sets the addresses announced for a Service; none removes its series. Returns whether this
-    /// node has just begun to announce it.
-    pub(crate) fn set(&self, service: &Key, protocol: Protocol, addresses: &[IpAddr]) -> bool {
+    /// Sets the addresses announced for a Service; none removes its series.
+    pub(crate) fn set(&self, service: &Key, protocol: Protocol, addresses: &[IpAddr]) {
         let key = (service.clone(), protocol);
         if addresses.is_empty() {
             self.lock().remove(&key);
-            return false;
+        } else {
+            self.lock().insert(key, addresses.into());
         }
-        self.lock().insert(key, addresses.into()).is_none()
     }
 
     /// Records the `nodeAssigned` event. Tools take the first quoted word for the node's name.
-    pub(crate) fn record_assignment(&self, service: &Service, protocol: Protocol) {
+    pub(crate) fn record(&self, service: &Service, protocol: Protocol) {
         let message =
             format!("announcing from node \"{}\" with protocol \"{}\"", self.node, protocol.name());
         self.events.record(service.subject(), Severity::Normal, "nodeAssigned", message);
@@ -67,7 +66,7 @@ impl Announced {
     }
 }
 
-impl Collector for Announced {
+impl Collector for Assignments {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let help = "1 for each address that this node announces.";
         let mut gauge = encoder.encode_descriptor(

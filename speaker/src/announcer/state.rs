@@ -1,4 +1,5 @@
 //! This speaker's ConfigurationState, and the gauges that say the same.
+#![allow(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -27,23 +28,15 @@ struct Parts {
 }
 
 impl State {
-    /// Begins from what the previous speaker left, so that a restart rewrites nothing.
-    pub(super) async fn resume(daemon: &Daemon, node: &str, ignore_exclude_label: bool) -> Self {
+    /// Nothing is written until [`set_config`](Self::set_config), which must follow
+    /// [`resume`](Self::resume).
+    pub(crate) fn start(daemon: &Daemon, node: &str, ignore_exclude_label: bool) -> Self {
         let Daemon { client, namespace, .. } = daemon;
         let name = names::speaker_state(node);
-        let source = Source::namespaced::<ConfigurationState>(namespace);
-        let mut backoff = Backoff::default();
-        let stored = loop {
-            match source.get::<ConfigurationState>(client, &name).await {
-                Err(error) if error.is_outage() => backoff.pause().await,
-                // The publisher's watch names a missing CRD or permission.
-                answer => break answer.map(|state| state.status).unwrap_or_default(),
-            }
-        };
         let status = ComponentState {
             load_balancer_class: daemon.lb_class.clone(),
             ignore_exclude_label,
-            ..stored
+            ..ComponentState::default()
         };
         let ConfigurationState { metadata, status } = ConfigurationState::of_speaker(node, status);
         let labels = metadata.labels.unwrap_or_default();
@@ -58,7 +51,25 @@ impl State {
         }))
     }
 
-    pub(super) fn set_config(&self, config: &Config) {
+    /// Takes up what the previous speaker left, so that a restart rewrites nothing. It waits for
+    /// as long as the API server is away.
+    pub(crate) async fn resume(self, daemon: Daemon) {
+        let source = Source::namespaced::<ConfigurationState>(&daemon.namespace);
+        let mut backoff = Backoff::default();
+        let stored = loop {
+            match source.get::<ConfigurationState>(&daemon.client, &self.0.name).await {
+                Err(error) if error.is_outage() => backoff.pause().await,
+                // The publisher's watch names a missing CRD or permission.
+                answer => break answer.map(|state| state.status).unwrap_or_default(),
+            }
+        };
+        let status = &mut self.lock().status;
+        status.conditions = stored.conditions;
+        status.bgp = stored.bgp;
+        status.layer2 = status.layer2.take().or(stored.layer2);
+    }
+
+    pub(crate) fn set_config(&self, config: &Config) {
         self.edit(|parts| parts.config_faults = Some(config.error_summary()));
     }
 
@@ -75,8 +86,8 @@ impl State {
         self.edit(|parts| parts.status.bgp = report);
     }
 
-    pub(super) async fn flush(&self, patience: Duration) {
-        self.0.publisher.flush(patience).await;
+    pub(crate) async fn flush(&self, timeout: Duration) {
+        self.0.publisher.flush(timeout).await;
     }
 
     fn edit(&self, edit: impl FnOnce(&mut Parts)) {

@@ -1,0 +1,167 @@
+//! May this node announce this Service? The part of the answer that layer 2 and BGP have in common.
+
+use std::cmp::Reverse;
+
+use lodestone_crds::{BgpAdvert, Config, L2Advert, Labels, Pool, Selectors, names};
+
+use crate::cluster::{Barred, Cluster, Node, NodeName, Service};
+
+/// A Service that is to be announced by advertisements of kind `A`.
+#[derive(Clone, Debug)]
+pub struct Coverage<'a, A> {
+    /// The cluster that it was judged in.
+    pub cluster: &'a Cluster,
+    /// The Service.
+    pub service: &'a Service,
+    /// The pool that holds its addresses.
+    pub pool: &'a Pool,
+    /// The advertisements that apply: at least one.
+    pub advertisements: Vec<&'a A>,
+}
+
+/// Why no node may announce a Service.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ServiceGap {
+    /// Its addresses are not all in one pool.
+    #[error(
+        "its addresses are not in one IPAddressPool; restore the pool, or let the Service be given new ones"
+    )]
+    OutsidePools,
+    /// No advertisement covers both its pool and it.
+    #[error(
+        "no advertisement covers it in pool {pool}; create an L2Advertisement or a BGPAdvertisement, or annotate the pool with {} if something else announces it",
+        names::annotation::ANNOUNCED_BY
+    )]
+    NoAdvertisement {
+        /// The Service's pool.
+        pool: String,
+    },
+    /// It has no usable endpoint.
+    #[error("it has no ready endpoint; check its selector and its Pods")]
+    NoEndpoints,
+    /// Every node has a gap.
+    #[error("no node may announce it; for example, {node} {why}")]
+    NoEligibleNode {
+        /// The node that came closest.
+        node: NodeName,
+        /// What it lacks.
+        why: NodeGap,
+    },
+}
+
+/// Why one node may not announce a Service. Each message continues the node's name.
+///
+/// These are in the order in which they are tested, so a greater gap is closer to none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum NodeGap {
+    /// No advertisement that applies selects it.
+    #[error("is not selected by the nodeSelectors of any advertisement that applies")]
+    NotSelected,
+    /// It announces nothing at all.
+    #[error(transparent)]
+    Barred(Barred),
+    /// The Service keeps traffic on the node that receives it.
+    #[error("has no ready endpoint, which externalTrafficPolicy: Local requires")]
+    NoLocalEndpoint,
+}
+
+/// An L2Advertisement or a BGPAdvertisement.
+pub trait Advertisement: Sized {
+    /// Those of this kind in a configuration.
+    fn all(config: &Config) -> &[Self];
+    /// Whether it announces a Service of the pool that has these labels.
+    fn applies_to(&self, pool: &Pool, service: &Labels) -> bool;
+    /// The nodes that may announce.
+    fn nodes(&self) -> &Selectors;
+}
+
+impl<'a, A: Advertisement> Coverage<'a, A> {
+    /// Fails for a gap that is not about any node.
+    pub fn of(cluster: &'a Cluster, service: &'a Service) -> Result<Self, ServiceGap> {
+        let placement = cluster.placement(&service.key).ok_or(ServiceGap::OutsidePools)?;
+        let (pool, all) = (placement.pool, A::all(placement.config).iter());
+        let advertisements: Vec<_> =
+            all.filter(|advert| advert.applies_to(pool, &service.labels)).collect();
+        if advertisements.is_empty() {
+            return Err(ServiceGap::NoAdvertisement { pool: pool.name.clone() });
+        }
+        if !cluster.endpoints(&service.key).any() {
+            return Err(ServiceGap::NoEndpoints);
+        }
+        Ok(Self { cluster, service, pool, advertisements })
+    }
+
+    /// The advertisements by which a node may announce the Service: at least one.
+    pub fn on(&self, name: &str, node: &Node) -> Result<Vec<&'a A>, NodeGap> {
+        let advertisements = selecting(self.cluster, self.advertisements.iter().copied(), node)?;
+        if self.service.local && !self.cluster.endpoints(&self.service.key).on(name) {
+            return Err(NodeGap::NoLocalEndpoint);
+        }
+        Ok(advertisements)
+    }
+}
+
+impl ServiceGap {
+    /// The reason of the Service's condition.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::OutsidePools => "OutsidePools",
+            Self::NoAdvertisement { .. } => "NoAdvertisement",
+            Self::NoEndpoints => "NoEndpoints",
+            Self::NoEligibleNode { .. } => "NoEligibleNode",
+        }
+    }
+}
+
+/// The advertisements by which a node may announce, whatever the Service: at least one.
+pub(crate) fn selecting<'a, A: Advertisement>(
+    cluster: &Cluster,
+    advertisements: impl Iterator<Item = &'a A>,
+    node: &Node,
+) -> Result<Vec<&'a A>, NodeGap> {
+    let selecting: Vec<_> =
+        advertisements.filter(|advert| advert.nodes().matches(&node.labels)).collect();
+    if selecting.is_empty() {
+        return Err(NodeGap::NotSelected);
+    }
+    match cluster.barred(node) {
+        Some(barred) => Err(NodeGap::Barred(barred)),
+        None => Ok(selecting),
+    }
+}
+
+/// The refused node that came closest; among equals, the first by name.
+pub(crate) fn closest<'a, Why: Ord>(
+    refused: impl IntoIterator<Item = (&'a NodeName, Why)>,
+) -> Option<(NodeName, Why)> {
+    let (why, Reverse(node)) = refused.into_iter().map(|(node, why)| (why, Reverse(node))).max()?;
+    Some((node.clone(), why))
+}
+
+impl Advertisement for L2Advert {
+    fn all(config: &Config) -> &[Self] {
+        &config.l2_advertisements
+    }
+
+    fn applies_to(&self, pool: &Pool, service: &Labels) -> bool {
+        self.applies(pool, service)
+    }
+
+    fn nodes(&self) -> &Selectors {
+        &self.node_selectors
+    }
+}
+
+impl Advertisement for BgpAdvert {
+    fn all(config: &Config) -> &[Self] {
+        &config.bgp_advertisements
+    }
+
+    fn applies_to(&self, pool: &Pool, service: &Labels) -> bool {
+        self.applies(pool, service)
+    }
+
+    fn nodes(&self) -> &Selectors {
+        &self.node_selectors
+    }
+}
