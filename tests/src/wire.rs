@@ -119,9 +119,9 @@ impl Wire {
         }
     }
 
-    /// The next claim to an address, if one comes within `patience`.
-    pub fn next_claim(&self, address: IpAddr, patience: Duration) -> Option<Claim> {
-        let deadline = Instant::now() + patience;
+    /// The next claim to an address, if one comes within `timeout`.
+    pub fn next_claim(&self, address: IpAddr, timeout: Duration) -> Option<Claim> {
+        let deadline = Instant::now() + timeout;
         let frames = std::iter::from_fn(|| self.receive(deadline));
         frames.filter_map(|frame| Claim::parse(&frame)).find(|claim| claim.address == address)
     }

@@ -131,7 +131,9 @@ async fn audit(client: Client, ledger: Arc<Mutex<Ledger>>) {
             Ok(Event::InitApply(service) | Event::Apply(service)) => {
                 holders.insert(service.uid().unwrap_or_default(), Holder::of(&service));
             }
-            Ok(Event::Delete(service)) => drop(holders.remove(&service.uid().unwrap_or_default())),
+            Ok(Event::Delete(service)) => {
+                holders.remove(&service.uid().unwrap_or_default());
+            }
             Ok(Event::InitDone) => {}
             Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
         }

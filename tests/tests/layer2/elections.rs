@@ -7,8 +7,8 @@ use lodestone_tests::{NAMESPACE, Signal, eventually, holds_for};
 use serde_json::json;
 
 use crate::speakers::{
-    self, Tweak, advertise, await_line, await_owner, await_status, cluster_of, ready_pod, serve,
-    status,
+    self, Tweak, advertise, assert_stays, await_line, await_owner, await_status, await_successor,
+    cluster_of, ready_pod, serve, status,
 };
 
 #[test]
@@ -18,13 +18,17 @@ fn a_cluster_of_one_node_grows_to_two_and_fails_over() {
     advertise(&lab, json!({}));
     let addresses = [serve(&lab, "four", "198.18.16.1"), serve(&lab, "six", "2001:db8::1:1")];
     let _h1 = speakers::start(&lab, ["h1"], &[]);
-    addresses.iter().for_each(|&address| _ = await_owner(&lab, address, |owner| owner == "h1"));
+    for address in addresses {
+        await_owner(&lab, address, |owner| owner == "h1");
+    }
 
     speakers::add_node(&lab, "h2");
     let _h2 = speakers::start(&lab, ["h2"], &[]);
     assert_eq!(addresses.map(|address| lab.owner(address).unwrap()), ["h1", "h1"]);
     lab.unplug("h1");
-    addresses.iter().for_each(|&address| _ = await_owner(&lab, address, |owner| owner == "h2"));
+    for address in addresses {
+        await_successor(&lab, address, |owner| owner == "h2");
+    }
 }
 
 #[test]
@@ -36,7 +40,7 @@ fn a_cold_start_resumes_from_the_statuses_and_rewrites_none() {
     let running = speakers::start(&lab, ["h1", "h2", "h3"], &[]);
     let first = await_owner(&lab, address, |_| true);
     running[usize::from(first.as_bytes()[1] - b'1')].process().signal(Signal::SIGTERM);
-    let second = await_owner(&lab, address, |owner| owner != first);
+    let second = await_successor(&lab, address, |owner| owner != first);
     assert_eq!(await_status(&lab, "site", &second)["cause"], "NodeLeft");
     let before = status(&lab, "site").unwrap();
 
@@ -64,9 +68,7 @@ fn a_preference_moves_an_address_and_a_rebalance_brings_it_back() {
     advertise(&lab, json!({"preferredNodeSelectors": [{"weight": 5, "preference": only(other)}]}));
     assert_eq!(await_status(&lab, "site", other)["cause"], "Preferred");
     advertise(&lab, json!({}));
-    holds_for(Duration::from_secs(1), "equals move nothing", || {
-        Ok(await_owner(&lab, address, |owner| owner == other))
-    });
+    assert_stays(&lab, address, other, Duration::from_secs(1));
 
     let request = json!({"metadata": {"annotations": {"lodestone.io/rebalance": "now"}}});
     lab.patch("ServiceL2Status", NAMESPACE, "l2-default.site", request);
@@ -92,6 +94,7 @@ fn under_failback_a_returning_node_takes_its_address_back() {
     let address = serve(&lab, "site", "198.18.16.7");
     await_status(&lab, "site", "h1");
     lab.unplug("h1");
+    await_successor(&lab, address, |owner| owner == "h2");
     await_status(&lab, "site", "h2");
     lab.replug("h1");
     assert_eq!(await_status(&lab, "site", "h1")["cause"], "Preferred");
@@ -121,5 +124,5 @@ fn a_firewall_or_another_key_still_leaves_one_announcer_and_a_warning() {
     });
     let owners = addresses.map(|address| await_owner(&lab, address, |_| true));
     lab.unplug(&owners[0]);
-    await_owner(&lab, addresses[0], |owner| owner != owners[0]);
+    await_successor(&lab, addresses[0], |owner| owner != owners[0]);
 }

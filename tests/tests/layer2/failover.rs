@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use lodestone_tests::{eventually, holds_for};
+use lodestone_tests::{eventually, promptly};
 use serde_json::json;
 
 use crate::site::{Site, await_log, cluster, log_length, others};
@@ -17,7 +17,7 @@ fn an_unplugged_owner_is_replaced_and_takes_nothing_back() {
     site.add_service("sharer", json!({"ports": [{"port": 81, "targetPort": 8080}]}));
     await_status(&lab, "sharer", &first);
     lab.unplug(&first);
-    let second = site.await_owner(|owner| owner != first);
+    let second = site.await_successor(|owner| owner != first);
     for service in [&site.name, "sharer"] {
         let status = await_status(&lab, service, &second);
         assert_eq!([&status["previousNode"], &status["cause"]], [&first, "NodeDown"]);
@@ -27,9 +27,7 @@ fn an_unplugged_owner_is_replaced_and_takes_nothing_back() {
     let (watch, logged) = (site.watch(), log_length(&lab, &second));
     lab.replug(&first);
     await_log(&lab, &second, logged, &["hearing a speaker", &first]);
-    holds_for(Duration::from_secs(1), "one node answers", || {
-        Ok(site.await_owner(|owner| owner == second))
-    });
+    site.assert_stays(&second, Duration::from_secs(1));
     watch.assert_unbroken(&[&second]);
 }
 
@@ -39,14 +37,12 @@ fn a_rebooted_owner_returns_with_no_second_outage() {
     let lab = cluster();
     let (site, first) = Site::announced(&lab);
     lab.unplug(&first);
+    let second = site.await_successor(|owner| owner != first);
     lab.stop(&first);
-    let second = site.await_owner(|owner| owner != first);
     let (watch, logged) = (site.watch(), log_length(&lab, &second));
     lab.heal();
     await_log(&lab, &second, logged, &["hearing a speaker", &first]);
-    holds_for(Duration::from_secs(1), "one node answers", || {
-        Ok(site.await_owner(|owner| owner == second))
-    });
+    site.assert_stays(&second, Duration::from_secs(1));
     watch.assert_unbroken(&[&second]);
 }
 
@@ -60,7 +56,7 @@ fn the_last_node_takes_over_when_two_die_together_with_the_api_server() {
         "switch",
         &format!("printf 'link set %s nomaster\n' cp {first} {second} | ip -batch -"),
     );
-    site.await_owner(|owner| owner == last);
+    site.await_successor(|owner| owner == last);
     lab.heal();
     await_status(&lab, &site.name, &last);
     site.await_owner(|owner| owner == last);
@@ -79,7 +75,7 @@ fn after_a_partition_one_node_answers_and_caches_point_to_it() {
     let deafness = hosts
         .each_ref()
         .map(|host| Tweak::firewall(&lab, host, &format!("ip saddr {}", lab.ipv4(&first))));
-    eventually("two nodes answer", || {
+    promptly("two nodes answer", || {
         ensure!(lab.answerers(site.addresses[0]).len() == 2);
         Ok(())
     });
@@ -89,7 +85,7 @@ fn after_a_partition_one_node_answers_and_caches_point_to_it() {
         &format!("ip neighbour replace {} lladdr {mac} dev eth0 nud reachable", site.addresses[0]),
     );
     drop((partition, deafness));
-    site.await_owner(|owner| owner != first);
+    site.await_successor(|owner| owner != first);
 }
 
 #[test]

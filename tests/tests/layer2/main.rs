@@ -9,4 +9,5 @@ mod neighbours;
 mod reports;
 mod restarts;
 mod site;
-mod speakers;
+
+use lodestone_tests::speakers;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use lodestone_tests::{Lab, NAMESPACE, Signal, eventually, holds_for};
+use lodestone_tests::{Lab, NAMESPACE, Process, Signal, eventually, holds_for, promptly};
 use serde_json::json;
 
 use crate::site::{Site, await_log, cluster, log_length, others};
@@ -26,8 +26,16 @@ fn assert_harmless(lab: &Lab, site: &Site<'_>, owner: &str, disturb: impl FnOnce
 fn assert_resolves(lab: &Lab, site: &Site<'_>, owner: &str) {
     for address in site.addresses {
         lab.run("router", &format!("ip neighbour flush to {address}"));
-        assert_eq!(eventually("the page is served", || lab.fetch("router", address)).node, owner);
+        assert_eq!(promptly("the page is served", || lab.fetch("router", address)).node, owner);
     }
+}
+
+#[track_caller]
+fn await_end(speaker: Process) {
+    eventually("the speaker ends", || {
+        ensure!(!speaker.is_running());
+        Ok(())
+    });
 }
 
 #[test]
@@ -36,7 +44,7 @@ fn a_rollout_after_a_failover_is_harmless() {
     let lab = cluster();
     let (site, first) = Site::announced(&lab);
     lab.unplug(&first);
-    let owner = site.await_owner(|owner| owner != first);
+    let owner = site.await_successor(|owner| owner != first);
     lab.replug(&first);
     assert_harmless(&lab, &site, &owner, || {
         lab.kubectl(&["rollout", "restart", "daemonset/speaker", "--namespace", NAMESPACE]);
@@ -78,12 +86,10 @@ fn a_cordon_moves_nothing_and_stopping_the_speaker_then_hands_over() {
         ensure!(lab.fetch("client", site.addresses[0])?.node == first);
         Ok(())
     });
-    lab.delete(
-        "Pod",
-        NAMESPACE,
-        lab.speaker_pod(&first).unwrap()["metadata"]["name"].as_str().unwrap(),
-    );
-    let second = site.await_owner(|owner| owner != first);
+    let (pod, speaker) = (lab.speaker_pod(&first).unwrap(), lab.speaker_process(&first));
+    lab.delete("Pod", NAMESPACE, pod["metadata"]["name"].as_str().unwrap());
+    await_end(speaker);
+    let second = site.await_successor(|owner| owner != first);
     assert_eq!(await_status(&lab, &site.name, &second)["cause"], "NodeLeft");
     for probe in watch.finish() {
         // Only a connection that is open at the very moment can break.

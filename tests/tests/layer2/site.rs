@@ -5,8 +5,12 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lodestone_tests::{Install, Lab, NAMESPACE, Options, Probe, Prober, Shared, Turn, eventually};
+use lodestone_tests::{
+    Install, Lab, NAMESPACE, Options, Probe, Prober, Shared, Turn, eventually, holds_for, promptly,
+};
 use serde_json::{Value, json};
+
+use crate::speakers::await_ready;
 
 static CLUSTER: Shared = Shared::new(|| {
     let lab = Lab::start(Options::nodes(3));
@@ -19,11 +23,7 @@ static CLUSTER: Shared = Shared::new(|| {
 pub(crate) fn cluster() -> Turn<'static> {
     let lab = CLUSTER.exclusive();
     lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
-    for node in lab.nodes() {
-        eventually("the speakers are ready", || {
-            lab.http_get(&node, ([127, 0, 0, 1], 17472), "/readyz")
-        });
-    }
+    lab.nodes().iter().for_each(|node| await_ready(&lab, node));
     lab
 }
 
@@ -73,7 +73,7 @@ impl<'a> Site<'a> {
 
     /// The one node that answers for both addresses. The client's cache is looked at first, since
     /// asking would repair it.
-    fn owner(&self) -> Result<String> {
+    fn owner(&self, is_right: impl Fn(&str) -> bool) -> Result<String> {
         let served_by = self.lab.fetch("client", self.addresses[0])?.node;
         ensure!(
             self.lab.fetch("client", self.addresses[1])?.node == served_by,
@@ -83,16 +83,26 @@ impl<'a> Site<'a> {
             let owner = self.lab.owner(address)?;
             ensure!(owner == served_by, "{owner} answers for {address}, but {served_by} serves it");
         }
+        ensure!(is_right(&served_by), "{served_by} does");
         Ok(served_by)
     }
 
     #[track_caller]
     pub(crate) fn await_owner(&self, is_right: impl Fn(&str) -> bool) -> String {
-        eventually(&format!("the right node announces {}", self.name), || {
-            let owner = self.owner()?;
-            ensure!(is_right(&owner), "{owner} does");
-            Ok(owner)
-        })
+        eventually(&format!("the right node announces {}", self.name), || self.owner(&is_right))
+    }
+
+    /// [`Self::await_owner`] after a failure, with a failover's deadline.
+    #[track_caller]
+    pub(crate) fn await_successor(&self, is_right: impl Fn(&str) -> bool) -> String {
+        promptly(&format!("the right node announces {}", self.name), || self.owner(&is_right))
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_stays(&self, owner: &str, period: Duration) {
+        holds_for(period, &format!("{owner} announces {}", self.name), || {
+            self.owner(|node| node == owner)
+        });
     }
 
     /// Opens connections to both addresses until it is finished.

@@ -2,12 +2,15 @@
 //! in the API. No traffic is forwarded, but a cluster of any shape starts in a second.
 
 use std::net::IpAddr;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lodestone_tests::{Daemon, Install, Lab, NAMESPACE, Options, Shared, Turn, binary, eventually};
 use serde_json::{Value, json};
+
+use crate::{
+    Daemon, Install, Lab, NAMESPACE, Options, Shared, Turn, binary, eventually, holds_for, promptly,
+};
 
 static HOSTS: Shared = Shared::new(|| {
     let lab = Lab::start(Options { suffix: "hosts", ..Options::nodes(0) });
@@ -18,17 +21,10 @@ static HOSTS: Shared = Shared::new(|| {
     lab
 });
 
-/// The hosts `h1`, `h2` and `h3` on the LAN, of which `nodes` are Nodes.
-pub(crate) fn cluster_of(nodes: &[&str]) -> Turn<'static> {
+/// The hosts `h1`, `h2` and `h3` on the LAN, of which `nodes` are Nodes, and the pool `lan`.
+pub fn cluster_of(nodes: &[&str]) -> Turn<'static> {
     let lab = HOSTS.exclusive();
-    for (kind, namespace) in
-        [("Node", ""), ("ServiceL2Status", NAMESPACE), ("ConfigurationState", NAMESPACE)]
-    {
-        for object in lab.list(kind, namespace, "").unwrap() {
-            lab.delete(kind, namespace, object["metadata"]["name"].as_str().unwrap());
-        }
-    }
-    nodes.iter().for_each(|node| add_node(&lab, node));
+    set_nodes(&lab, nodes);
     lab.apply_pool(
         "lan",
         &["198.18.16.0/20", "198.18.200.0/24", "198.19.255.50/32", "2001:db8::1:0/112"],
@@ -36,7 +32,20 @@ pub(crate) fn cluster_of(nodes: &[&str]) -> Turn<'static> {
     lab
 }
 
-pub(crate) fn add_node(lab: &Lab, node: &str) {
+/// Makes these hosts the only Nodes, and deletes what earlier speakers reported.
+pub fn set_nodes(lab: &Lab, nodes: &[&str]) {
+    for (kind, namespace) in
+        [("Node", ""), ("ServiceL2Status", NAMESPACE), ("ConfigurationState", NAMESPACE)]
+    {
+        for object in lab.list(kind, namespace, "").unwrap() {
+            lab.delete(kind, namespace, object["metadata"]["name"].as_str().unwrap());
+        }
+    }
+    nodes.iter().for_each(|node| add_node(lab, node));
+}
+
+/// Makes a host a ready Node.
+pub fn add_node(lab: &Lab, node: &str) {
     let address = if node == "far" { "198.19.255.100".into() } else { lab.ipv4(node).to_string() };
     let metadata = json!({"name": node, "labels": {"kubernetes.io/hostname": node}});
     lab.apply_json(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata})).unwrap();
@@ -45,34 +54,49 @@ pub(crate) fn add_node(lab: &Lab, node: &str) {
 }
 
 /// Starts a speaker on each of `nodes`, and waits until all are ready.
-pub(crate) fn start<'a, const N: usize>(
+pub fn start<'a, const N: usize>(
     lab: &'a Lab,
     nodes: [&str; N],
     flags: &[&str],
 ) -> [Daemon<'a>; N] {
-    static KUBECONFIG: OnceLock<String> = OnceLock::new();
-    static STARTED: AtomicU8 = AtomicU8::new(0);
-    let kubeconfig =
-        format!("KUBECONFIG={}", KUBECONFIG.get_or_init(|| lab.kubeconfig_for("speaker")));
-    let speakers = nodes.map(|node| {
-        let name = format!("speaker-{node}-{}", STARTED.fetch_add(1, Ordering::Relaxed));
-        lab.spawn(
-            &name,
-            node,
-            &[&["env", &kubeconfig, binary(), "speaker", "--node-name", node], flags].concat(),
-        )
-    });
-    for node in nodes {
-        eventually("the speaker is ready", || {
-            lab.http_get(node, ([127, 0, 0, 1], 17472), "/readyz")
-        });
-    }
+    let speakers = nodes.map(|node| spawn(lab, node, flags));
+    nodes.iter().for_each(|node| await_ready(lab, node));
     speakers
 }
 
+/// Starts a speaker, and does not wait for it.
+pub fn spawn<'a>(lab: &'a Lab, node: &str, flags: &[&str]) -> Daemon<'a> {
+    static STARTED: AtomicUsize = AtomicUsize::new(0);
+    let path = lab.folder().join("speaker.kubeconfig");
+    if !path.exists() {
+        lab.kubeconfig_for("speaker");
+    }
+    let kubeconfig = format!("KUBECONFIG={}", path.display());
+    let name = format!("speaker-{node}-{}", STARTED.fetch_add(1, Ordering::Relaxed));
+    let command = ["env", &kubeconfig, binary(), "speaker", "--node-name", node];
+    lab.spawn(&name, node, &[&command, flags].concat())
+}
+
+/// Waits until the speaker on a host passes its readiness probe.
+#[track_caller]
+pub fn await_ready(lab: &Lab, node: &str) {
+    eventually(&format!("the speaker on {node} is ready"), || {
+        lab.http_get(node, ([127, 0, 0, 1], 17472), "/readyz")
+    });
+}
+
+/// A speaker's Pod that exists only in the API, until this is dropped.
+pub struct ReadyPod<'a>(&'a Lab, String);
+
 /// What a kubelet would report of a speaker.
-pub(crate) fn ready_pod<'a>(lab: &'a Lab, node: &str) -> Tweak<'a> {
-    let spec = json!({"nodeName": node, "serviceAccountName": "speaker", "containers": [{"name": "speaker", "image": "none"}]});
+pub fn ready_pod<'a>(lab: &'a Lab, node: &str) -> ReadyPod<'a> {
+    let spec = json!({
+        "nodeName": node,
+        "serviceAccountName": "speaker",
+        // No kubelet will confirm its deletion.
+        "terminationGracePeriodSeconds": 0,
+        "containers": [{"name": "speaker", "image": "none"}],
+    });
     lab.apply_json(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": node, "namespace": NAMESPACE}, "spec": spec})).unwrap();
     lab.patch(
         "Pod",
@@ -80,22 +104,23 @@ pub(crate) fn ready_pod<'a>(lab: &'a Lab, node: &str) -> Tweak<'a> {
         node,
         json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
     );
-    Tweak::new(
-        lab,
-        "cp",
-        ":",
-        &format!("kubectl delete pod {node} --namespace {NAMESPACE} --force"),
-    )
+    ReadyPod(lab, node.into())
+}
+
+impl Drop for ReadyPod<'_> {
+    fn drop(&mut self) {
+        self.0.try_delete("Pod", NAMESPACE, &self.1).ok();
+    }
 }
 
 /// An advertisement for everything.
-pub(crate) fn advertise(lab: &Lab, mut spec: Value) {
+pub fn advertise(lab: &Lab, mut spec: Value) {
     spec["ipAddressPools"] = json!(["lan"]);
     lab.apply_configuration("L2Advertisement", "lan", spec);
 }
 
 /// A Service with one address and one ready endpoint. Returns the address.
-pub(crate) fn serve(lab: &Lab, name: &str, address: &str) -> IpAddr {
+pub fn serve(lab: &Lab, name: &str, address: &str) -> IpAddr {
     let spec = json!({"type": "LoadBalancer", "allocateLoadBalancerNodePorts": false, "ports": [{"port": 80}]});
     lab.apply_json(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": "default"}, "spec": spec})).unwrap();
     set_endpoint(lab, name, true);
@@ -108,7 +133,8 @@ pub(crate) fn serve(lab: &Lab, name: &str, address: &str) -> IpAddr {
     address.parse().unwrap()
 }
 
-pub(crate) fn set_endpoint(lab: &Lab, service: &str, ready: bool) {
+/// Gives a Service one endpoint, on no node.
+pub fn set_endpoint(lab: &Lab, service: &str, ready: bool) {
     lab.apply_json(json!({
         "apiVersion": "discovery.k8s.io/v1",
         "kind": "EndpointSlice",
@@ -119,24 +145,44 @@ pub(crate) fn set_endpoint(lab: &Lab, service: &str, ready: bool) {
     .unwrap();
 }
 
+fn right_owner(lab: &Lab, address: IpAddr, is_right: impl Fn(&str) -> bool) -> Result<String> {
+    let owner = lab.owner(address)?;
+    ensure!(is_right(&owner), "{owner} does");
+    Ok(owner)
+}
+
 /// The one host that answers for an address, once it is the right one.
 #[track_caller]
-pub(crate) fn await_owner(lab: &Lab, address: IpAddr, is_right: impl Fn(&str) -> bool) -> String {
+pub fn await_owner(lab: &Lab, address: IpAddr, is_right: impl Fn(&str) -> bool) -> String {
     eventually(&format!("the right host answers for {address}"), || {
-        let owner = lab.owner(address)?;
-        ensure!(is_right(&owner), "{owner} does");
-        Ok(owner)
+        right_owner(lab, address, &is_right)
     })
 }
 
+/// [`await_owner`] after a failure, with a [failover's deadline](promptly).
+#[track_caller]
+pub fn await_successor(lab: &Lab, address: IpAddr, is_right: impl Fn(&str) -> bool) -> String {
+    promptly(&format!("the right host answers for {address}"), || {
+        right_owner(lab, address, &is_right)
+    })
+}
+
+/// Asserts that `owner` alone answers for an address, each time that it is asked during `period`.
+#[track_caller]
+pub fn assert_stays(lab: &Lab, address: IpAddr, owner: &str, period: Duration) {
+    holds_for(period, &format!("{owner} answers for {address}"), || {
+        right_owner(lab, address, |host| host == owner)
+    });
+}
+
 /// The whole ServiceL2Status of a Service.
-pub(crate) fn status(lab: &Lab, service: &str) -> Result<Value> {
+pub fn status(lab: &Lab, service: &str) -> Result<Value> {
     lab.get("ServiceL2Status", NAMESPACE, &format!("l2-default.{service}"))
 }
 
 /// Its `status`, once that names `node`.
 #[track_caller]
-pub(crate) fn await_status(lab: &Lab, service: &str, node: &str) -> Value {
+pub fn await_status(lab: &Lab, service: &str, node: &str) -> Value {
     eventually(&format!("the status of {service} names {node}"), || {
         let status = status(lab, service)?["status"].take();
         ensure!(status["node"] == node, "{status}");
@@ -146,7 +192,7 @@ pub(crate) fn await_status(lab: &Lab, service: &str, node: &str) -> Value {
 
 /// The message of the Service's condition once it has this reason; `None` waits for it to go.
 #[track_caller]
-pub(crate) fn await_condition(lab: &Lab, service: &str, reason: Option<&str>) -> String {
+pub fn await_condition(lab: &Lab, service: &str, reason: Option<&str>) -> String {
     eventually(&format!("the condition is {reason:?}"), || {
         let service = lab.get("Service", "default", service)?;
         let condition = &service["status"]["conditions"][0];
@@ -157,7 +203,7 @@ pub(crate) fn await_condition(lab: &Lab, service: &str, reason: Option<&str>) ->
 
 /// The messages of a Service's events with this reason, once there are `count` or more.
 #[track_caller]
-pub(crate) fn await_events(lab: &Lab, service: &str, reason: &str, count: usize) -> Vec<String> {
+pub fn await_events(lab: &Lab, service: &str, reason: &str, count: usize) -> Vec<String> {
     eventually(&format!("{service} has {count} {reason} events"), || {
         let uid = lab.get("Service", "default", service)?["metadata"]["uid"].take();
         let mut events = lab.events("default", service)?;
@@ -167,8 +213,9 @@ pub(crate) fn await_events(lab: &Lab, service: &str, reason: &str, count: usize)
     })
 }
 
+/// Waits until a speaker has logged these words.
 #[track_caller]
-pub(crate) fn await_line(speaker: &Daemon<'_>, words: &str) {
+pub fn await_line(speaker: &Daemon<'_>, words: &str) {
     eventually(&format!("a speaker logs {words:?}"), || {
         ensure!(speaker.log().contains(words), "{}", speaker.log());
         Ok(())
@@ -176,17 +223,18 @@ pub(crate) fn await_line(speaker: &Daemon<'_>, words: &str) {
 }
 
 /// Runs a script on a host, and another when dropped.
-pub(crate) struct Tweak<'a>(&'a Lab, String, String);
+pub struct Tweak<'a>(&'a Lab, String, String);
 
 impl<'a> Tweak<'a> {
-    pub(crate) fn new(lab: &'a Lab, host: &str, script: &str, undo: &str) -> Self {
+    /// Runs `script` now, and `undo` later.
+    pub fn new(lab: &'a Lab, host: &str, script: &str, undo: &str) -> Self {
         let tweak = Self(lab, host.into(), undo.into());
         lab.run(host, script);
         tweak
     }
 
     /// Drops the IP packets to a host that match an nftables expression.
-    pub(crate) fn firewall(lab: &'a Lab, host: &str, matching: &str) -> Self {
+    pub fn firewall(lab: &'a Lab, host: &str, matching: &str) -> Self {
         let rules = format!(
             "table inet fault {{ chain input {{ type filter hook input priority -9; {matching} drop; }}; }}"
         );
