@@ -6,13 +6,14 @@ use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use lodestone_tests::bench::{Row, median, seconds};
+use lodestone_tests::bench::{Row, median, run_part, seconds};
 use lodestone_tests::{Install, Lab, Options, Process, Signal, eventually};
 use serde_json::{Value, json};
 
+use crate::parts::Part;
 use crate::support::*;
 
-pub(crate) fn run() {
+pub(crate) fn run(parts: &[Part]) {
     let lab = Lab::start(Options::nodes(2));
     lab.need(&["bird", "birdc"]);
     lab.install(&Install::default());
@@ -33,14 +34,21 @@ pub(crate) fn run() {
             let options = json!({"enableGracefulRestart": true, "bfdProfile": profile});
             apply_peer(&lab, "tor", "198.18.0.1", options);
         };
-        peer(Value::Null);
-        rollout(&lab, &router, address, &format!("{name}, no BFD"));
+        if parts.contains(&Part::Rollout) {
+            run_part(Part::Rollout, || {
+                peer(Value::Null);
+                rollout(&lab, &router, address, &format!("{name}, no BFD"));
+                peer(json!("fast"));
+                await_bfd(&lab);
+                rollout(&lab, &router, address, &format!("{name}, BFD"));
+            });
+        }
         peer(json!("fast"));
-        await_bfd(&lab);
-        rollout(&lab, &router, address, &format!("{name}, BFD"));
-        unplug(&lab, &router, address, name);
-        if name == "BIRD" {
-            memory(&lab, &router);
+        if parts.contains(&Part::Unplug) {
+            run_part(Part::Unplug, || unplug(&lab, &router, address, name));
+        }
+        if parts.contains(&Part::Memory) && name == "BIRD" {
+            run_part(Part::Memory, || memory(&lab, &router));
         }
     }
 }

@@ -1,7 +1,11 @@
 //! The BGP rows of `make bench`.
 
+#![allow(clippy::disallowed_methods, reason = "a benchmark reads the clock")]
+
 #[cfg(target_os = "linux")]
 mod failover;
+#[cfg(target_os = "linux")]
+mod parts;
 #[cfg(target_os = "linux")]
 mod scale;
 #[cfg(target_os = "linux")]
@@ -14,12 +18,7 @@ mod wire;
 
 #[cfg(target_os = "linux")]
 fn main() {
-    let only = std::env::args().nth(1);
-    for (name, run) in [("failover", failover::run as fn()), ("scale", scale::run)] {
-        if only.as_ref().is_none_or(|only| only == name) {
-            run();
-        }
-    }
+    parts::run();
 }
 
 #[cfg(not(target_os = "linux"))]

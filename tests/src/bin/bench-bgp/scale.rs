@@ -9,18 +9,19 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::{Api, Patch, PatchParams};
-use lodestone_tests::bench::{Row, median};
-use lodestone_tests::{Install, Lab, Options, binary, eventually, eventually_within};
+use lodestone_tests::bench::{Row, median, run_part};
+use lodestone_tests::{Daemon, Install, Lab, Options, binary, eventually, eventually_within};
 use serde_json::{Value, json};
 
+use crate::parts::Part;
 use crate::support::{Router, advertise, apply_peer, contains, equal};
 use crate::wire::{keepalive, next, open};
 
-pub(crate) fn run() {
+pub(crate) fn run(parts: &[Part]) {
     let lab = Lab::start(Options { suffix: "-scale", ..Options::nodes(0) });
     lab.need(&["bird", "birdc"]);
     lab.install(&Install::default());
@@ -32,16 +33,33 @@ pub(crate) fn run() {
     let listener = lab.on("router", || TcpListener::bind("198.18.0.1:179")).expect("listen");
     let kubeconfig = format!("KUBECONFIG={}", lab.kubeconfig_for("speaker"));
     let command = ["env", &kubeconfig, binary(), "speaker", "--node-name=n1"];
+    let start_speaker = || lab.spawn("speaker", "n1", &command);
 
     create_services(&lab, 0..1);
-    let speaker = lab.spawn("speaker", "n1", &command);
-    endpoint_latency(&lab, &listener, 1);
-    drop(speaker);
-
+    if parts.contains(&Part::Latency) {
+        let _speaker = start_speaker();
+        run_part(Part::Latency, || endpoint_latency(&lab, &listener, 1));
+    }
+    if !parts.contains(&Part::Sessions) && !parts.contains(&Part::Scale) {
+        return;
+    }
     create_services(&lab, 1..COUNT);
-    let speaker = lab.spawn("speaker", "n1", &command);
-    fresh_sessions(&lab, &listener);
-    let (session, _) = establish(accept(&listener), COUNT);
+    let speaker = start_speaker();
+    if parts.contains(&Part::Sessions) {
+        run_part(Part::Sessions, || fresh_sessions(&lab, &listener));
+    }
+    if parts.contains(&Part::Scale) {
+        run_part(Part::Scale, || many_services(&lab, &listener, speaker, start_speaker));
+    }
+}
+
+fn many_services<'a>(
+    lab: &'a Lab,
+    listener: &TcpListener,
+    speaker: Daemon<'a>,
+    start_speaker: impl Fn() -> Daemon<'a>,
+) {
+    let (session, _) = establish(accept(listener), COUNT);
     eventually_within(Duration::from_secs(1200), "the last status is written", || {
         sleep(Duration::from_secs(5));
         let path = "/apis/metallb.io/v1beta1/servicebgpstatuses?limit=1";
@@ -49,13 +67,13 @@ pub(crate) fn run() {
         equal(page["metadata"]["remainingItemCount"].as_u64(), Some(u64::from(COUNT) - 1))
     });
     drop(session);
-    endpoint_latency(&lab, &listener, COUNT);
+    endpoint_latency(lab, listener, COUNT);
     let first_peak = speaker.process().peak_resident_mib();
     drop(speaker);
 
     let start = Instant::now();
-    let speaker = lab.spawn("speaker", "n1", &command);
-    let _session = establish(accept(&listener), COUNT);
+    let speaker = start_speaker();
+    let _session = establish(accept(listener), COUNT);
     let time = start.elapsed();
     Row {
         measure: "BGP: speaker started with 10,000 Services, until the router has every route",
@@ -200,7 +218,7 @@ fn create_services(lab: &Lab, numbers: Range<u32>) {
             slices.patch(&name, &parameters, &Patch::Apply(&slice)).await
         };
         let created = stream::iter(numbers).map(create).buffer_unordered(8);
-        created.for_each(async |result| drop(result.expect("create a Service"))).await;
+        created.try_for_each(async |_| Ok(())).await.expect("create a Service");
     });
 }
 
