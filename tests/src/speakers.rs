@@ -2,6 +2,7 @@
 //! in the API. No traffic is forwarded, but a cluster of any shape starts in a second.
 
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -64,8 +65,13 @@ pub fn start<'a, const N: usize>(
     speakers
 }
 
-/// Starts a speaker, and does not wait for it.
+/// Starts a speaker with an empty state folder, as in a new Pod, and does not wait for it.
 pub fn spawn<'a>(lab: &'a Lab, node: &str, flags: &[&str]) -> Daemon<'a> {
+    spawn_with_state(lab, node, flags, Path::new("/run"))
+}
+
+/// [`spawn`] with a state folder that outlives the process, as a Pod's outlives a container.
+pub fn spawn_with_state<'a>(lab: &'a Lab, node: &str, flags: &[&str], state: &Path) -> Daemon<'a> {
     static STARTED: AtomicUsize = AtomicUsize::new(0);
     let path = lab.folder().join("speaker.kubeconfig");
     if !path.exists() {
@@ -73,7 +79,8 @@ pub fn spawn<'a>(lab: &'a Lab, node: &str, flags: &[&str]) -> Daemon<'a> {
     }
     let kubeconfig = format!("KUBECONFIG={}", path.display());
     let name = format!("speaker-{node}-{}", STARTED.fetch_add(1, Ordering::Relaxed));
-    let command = ["env", &kubeconfig, binary(), "speaker", "--node-name", node];
+    let state = format!("LODESTONE_STATE_DIR={}", state.display());
+    let command = ["env", &kubeconfig, &state, binary(), "speaker", "--node-name", node];
     lab.spawn(&name, node, &[&command, flags].concat())
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr};
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -17,7 +17,7 @@ use crate::steady::print_harm;
 const FAMILIES: [&str; 2] = ["IPv4", "IPv6"];
 const HALF_A_SECOND: Duration = Duration::from_millis(500);
 
-fn print_outages(
+pub(crate) fn print_outages(
     event: &str,
     outages: &[Vec<Duration>],
     baseline: &str,
@@ -49,8 +49,8 @@ pub(crate) fn default_settings(site: &Site<'_>) {
         "owner unplugged",
         &site.outages(20),
         &baseline,
-        "median 0.35 s, worst 0.6 s",
-        |median, worst| median <= Duration::from_millis(350) && worst <= Duration::from_millis(600),
+        "median 0.3 s, worst 0.6 s",
+        |median, worst| median <= Duration::from_millis(300) && worst <= Duration::from_millis(600),
     );
 }
 
@@ -75,14 +75,15 @@ pub(crate) fn without_api(site: &Site<'_>) {
 }
 
 /// The site's addresses are the highest, and so the last to be taken over and announced.
-pub(crate) fn thousand_addresses(site: &Site<'_>) {
+pub(crate) fn many_addresses(site: &Site<'_>, count: u32) {
     let lab = site.lab;
     let addresses = Vec::from_iter(
-        (0..1000).map(|index| IpAddr::from(Ipv4Addr::from_bits(0xc612_1001 + index))),
+        (0..count).map(|index| IpAddr::from(Ipv4Addr::from_bits(0xc612_1001 + index))),
     );
-    for (index, address) in addresses.iter().enumerate() {
-        add_unproxied_service(lab, &format!("many{index}"), *address);
-    }
+    let services = Vec::from_iter(
+        addresses.iter().map(|address| (format!("many-{address}").replace('.', "-"), *address)),
+    );
+    in_parallel(&services, |(name, address)| add_unproxied_service(lab, name, *address));
     let (mut outages, mut slowest) = (vec![Vec::new(); 2], Duration::ZERO);
     for owner in lab.nodes() {
         let only_owner = json!({"matchLabels": {"kubernetes.io/hostname": owner}});
@@ -92,27 +93,25 @@ pub(crate) fn thousand_addresses(site: &Site<'_>) {
             json!({"ipAddressPools": ["lan"], "nodeSelectors": [only_owner]}),
         );
         eventually_within(Duration::from_secs(600), "one node has every address", || {
-            let count =
+            let held =
                 lab.list("ServiceL2Status", NAMESPACE, &format!("metallb.io/node={owner}"))?.len();
-            if count <= addresses.len() {
+            if held <= addresses.len() {
                 sleep(Duration::from_secs(3));
             }
-            ensure!(count > addresses.len(), "it has {count}");
+            ensure!(held > addresses.len(), "it has {held}");
             Ok(())
         });
         lab.apply_configuration("L2Advertisement", "lan", json!({"ipAddressPools": ["lan"]}));
         sleep(Duration::from_secs(6));
         let probes = site.observe(|| {
-            let wire = lab.wire("router", "eth0");
+            let (wire, dead) = (lab.wire("router", "eth0"), lab.mac(&owner));
             lab.unplug(&owner);
             let (start, mut silent) = (Instant::now(), HashSet::<_>::from_iter(&addresses));
             while !silent.is_empty() {
                 let frame = wire
                     .receive(start + Duration::from_secs(30))
                     .expect("every address is announced");
-                if let Some(claim) =
-                    Claim::parse(&frame).filter(|claim| claim.mac != lab.mac(&owner))
-                {
+                if let Some(claim) = Claim::parse(&frame).filter(|claim| claim.mac != dead) {
                     silent.remove(&claim.address);
                 }
             }
@@ -122,20 +121,31 @@ pub(crate) fn thousand_addresses(site: &Site<'_>) {
         outages.iter_mut().zip(probes).for_each(|(list, probe)| list.push(probe.longest_outage()));
         lab.replug(&owner);
     }
-    print_outages("owner of 1,000 addresses unplugged", &outages, "", "0.5 s", |_, worst| {
-        worst <= HALF_A_SECOND
-    });
-    let measure = "Layer 2: until all 1,000 are announced anew, worst of 3";
+    print_outages(
+        &format!("owner of {count} more addresses unplugged"),
+        &outages,
+        "",
+        "0.5 s",
+        |_, worst| worst <= HALF_A_SECOND,
+    );
+    let measure = &format!("Layer 2: until the router has heard all {count} announced, worst of 3");
     Row {
         measure,
         lodestone: &seconds(slowest),
         baseline: "",
-        target: "0.5 s",
-        met: slowest <= HALF_A_SECOND,
+        target: "0.45 s",
+        met: slowest <= Duration::from_millis(450),
     }
     .print();
-    (0..addresses.len())
-        .for_each(|index| lab.delete("Service", "default", &format!("many{index}")));
+    in_parallel(&services, |(name, _)| lab.delete("Service", "default", name));
+}
+
+fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) + Sync) {
+    thread::scope(|scope| {
+        for share in items.chunks(items.len().div_ceil(8)) {
+            scope.spawn(|| share.iter().for_each(&work));
+        }
+    });
 }
 
 /// kube-proxy ignores it, and its one endpoint never changes.

@@ -56,21 +56,23 @@ impl<'a> Site<'a> {
         }
     }
 
+    /// Unplugs the owner for a while, and returns the outage of each address.
+    pub(crate) fn outage(&self, owner: &str) -> Vec<Duration> {
+        let probes = self.observe(|| {
+            self.lab.unplug(owner);
+            self.await_successor(owner);
+        });
+        self.lab.replug(owner);
+        sleep(Duration::from_millis(1500));
+        probes.iter().map(Probe::longest_outage).collect()
+    }
+
     /// Unplugs the owner so many times, and returns the outages of each address.
     pub(crate) fn outages(&self, trials: usize) -> Vec<Vec<Duration>> {
         let mut outages = vec![Vec::new(); self.addresses.len()];
         for _ in 0..trials {
-            let owner = self.owner();
-            let probes = self.observe(|| {
-                self.lab.unplug(&owner);
-                self.await_successor(&owner);
-            });
-            outages
-                .iter_mut()
-                .zip(probes)
-                .for_each(|(list, probe)| list.push(probe.longest_outage()));
-            self.lab.replug(&owner);
-            sleep(Duration::from_millis(1500));
+            let trial = self.outage(&self.owner());
+            outages.iter_mut().zip(trial).for_each(|(list, outage)| list.push(outage));
         }
         outages
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use lodestone_tests::bench::Row;
+use lodestone_tests::bench::{Row, busiest_percent};
 use lodestone_tests::{Lab, NAMESPACE, Probe, Signal, eventually};
 use serde_json::Value;
 
@@ -90,23 +90,15 @@ pub(crate) fn idle(site: &Site<'_>) {
         ];
         kinds.iter().flat_map(|kind| lab.list(kind, "", "").expect("list")).collect()
     };
-    let (before, times) =
-        (objects(), Vec::from_iter(speakers.iter().map(|speaker| speaker.cpu_time())));
-    sleep(PERIOD);
-    let used = speakers
-        .iter()
-        .zip(times)
-        .map(|(speaker, before)| speaker.cpu_time() - before)
-        .max()
-        .expect("a speaker");
-    let percent = 100.0 * used.div_duration_f64(PERIOD);
+    let before = objects();
+    let percent = busiest_percent(&speakers, PERIOD);
     let written = objects().iter().filter(|object| !before.contains(object)).count();
     Row {
         measure: "Layer 2: idle for 30 s",
         lodestone: &format!("{written} objects written, {percent:.2} % of a core"),
         baseline: "",
-        target: "no writes, under 1 %",
-        met: written == 0 && percent < 1.0,
+        target: "no writes, 0.5 %",
+        met: written == 0 && percent <= 0.5,
     }
     .print();
 }
@@ -149,14 +141,18 @@ pub(crate) fn stress(site: &Site<'_>) {
     });
     print_failovers(site, "every core saturated and 2 % packet loss, for 5 minutes", || {
         let lose = "nft 'table inet loss { chain in { type filter hook prerouting priority -300; iifname eth0 numgen random mod 100 < 2 drop; }; }'";
-        lab.nodes().iter().for_each(|node| _ = lab.run(node, lose));
+        for node in lab.nodes() {
+            lab.run(&node, lose);
+        }
         let end = Instant::now() + Duration::from_secs(300);
         thread::scope(|scope| {
             for _ in 0..thread::available_parallelism().expect("a core count").get() {
                 scope.spawn(|| while Instant::now() < end {});
             }
         });
-        lab.nodes().iter().for_each(|node| _ = lab.run(node, "nft delete table inet loss"));
+        for node in lab.nodes() {
+            lab.run(&node, "nft delete table inet loss");
+        }
     });
 }
 
