@@ -9,11 +9,6 @@ pub const EDGE_CLASS: &str = "lodestone.io/edge";
 /// The name of the allocator's ConfigurationState.
 pub const CONTROLLER_STATE: &str = "controller";
 
-/// The name of a speaker's ConfigurationState.
-pub fn speaker_state(node: &str) -> String {
-    format!("speaker-{node}")
-}
-
 /// Annotation keys.
 pub mod annotation {
     /// The prefix of a Service's requests.
@@ -63,8 +58,15 @@ pub mod condition {
     pub const CONFIG_VALID: &str = "configReconcilerValid";
     /// On a Service, written by the allocator.
     pub const ALLOCATED: &str = "lodestone.io/Allocated";
+    /// On a Service, written by the allocator: since when it has held its addresses, if that is not
+    /// when [`ALLOCATED`] last changed.
+    pub const GRANTED: &str = "lodestone.io/Granted";
+    /// On a Service, written by the allocator: its reason lists the warnings about the addresses.
+    pub const ADDRESS_AT_RISK: &str = "lodestone.io/AddressAtRisk";
     /// On a Service, written by a speaker.
     pub const ANNOUNCED: &str = "lodestone.io/Announced";
     /// On a Service, written by an edge agent.
     pub const EDGE_READY: &str = "lodestone.io/EdgeReady";
+    /// On a Service, written by an edge agent: the addresses and ports that it holds, in JSON.
+    pub const EDGE_PORTS: &str = "lodestone.io/EdgePorts";
 }

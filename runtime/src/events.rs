@@ -1,19 +1,19 @@
 //! Kubernetes events, written in the background.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
-use jiff::Timestamp;
+use http::Method;
+use jiff::{SignedDuration, Timestamp};
 use kube::Client;
-use kube::api::PostParams;
-use kube::core::Request;
+use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::sync::watch;
 use tracing::{debug, warn};
 
-use crate::pacer::Pacer;
-use crate::{ApiError, Backoff, Key, bounded};
+use crate::writer::Intent;
+use crate::writer::driver::{Call, Driver, JSON, METADATA_ONLY, Target};
+use crate::{ApiError, Key};
 
 /// The type of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -25,7 +25,7 @@ pub enum Severity {
 }
 
 /// The Service that an event is about.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Subject {
     key: Key,
     uid: Box<str>,
@@ -41,17 +41,12 @@ impl Subject {
 /// Records events without making the caller wait. Clones share one queue.
 #[derive(Clone, Debug)]
 pub struct Events {
-    queue: Arc<Mutex<Queue>>,
-    busy: watch::Sender<bool>,
+    /// Events are numbered in order of arrival.
+    driver: Driver<u64, Arc<Event>>,
+    recorded: Arc<AtomicU64>,
 }
 
-#[derive(Debug, Default)]
-struct Queue {
-    events: VecDeque<Event>,
-    pacer: Pacer,
-}
-
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Event {
     subject: Subject,
     severity: Severity,
@@ -63,9 +58,9 @@ struct Event {
 impl Events {
     /// Starts the writer. `component` and `host` are shown as the events' source.
     pub fn start(client: &Client, component: &'static str, host: Option<String>) -> Self {
-        let events = Self { queue: Arc::default(), busy: watch::Sender::new(false) };
-        tokio::spawn(events.clone().write_all(Writer { client: client.clone(), component, host }));
-        events
+        let recorder =
+            Recorder { client: client.clone(), component, host, has_warned: false.into() };
+        Self { driver: Driver::start("event", recorder), recorded: Arc::default() }
     }
 
     /// Queues one event. Nothing is deduplicated: record transitions, not states. When 20,000
@@ -79,71 +74,64 @@ impl Events {
     ) {
         let mut message = message.into();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        let mut queue = self.lock();
-        if queue.events.len() == MAX_WAITING {
-            queue.events.pop_front();
-        }
-        queue.events.push_back(Event {
-            subject,
-            severity,
-            reason,
-            message: message.into(),
-            time: Timestamp::now(),
-        });
-        queue.pacer.arrived(Instant::now());
-        self.busy.send_replace(true);
-    }
-
-    /// Waits until the queue is empty, for at most `patience`.
-    pub async fn flush(&self, patience: Duration) {
-        let _ = tokio::time::timeout(patience, self.busy.subscribe().wait_for(|busy| !busy)).await;
-    }
-
-    async fn write_all(self, writer: Writer) {
-        let mut busy = self.busy.subscribe();
-        let mut complained = false;
-        while busy.wait_for(|&busy| busy).await.is_ok() {
-            let Some(event) = self.take() else { continue };
-            match writer.write(&event).await {
-                Ok(()) => complained = false,
-                Err(error) if complained => debug!("cannot record an event: {error}"),
-                Err(error) => {
-                    warn!(service = %event.subject.key, "cannot record an event: {error}");
-                    complained = true;
-                }
+        let (message, time) = (message.into(), Timestamp::now());
+        let event = Arc::new(Event { subject, severity, reason, message, time });
+        let number = self.recorded.fetch_add(1, Ordering::Relaxed);
+        self.driver.update(|writer, now| {
+            if writer.wanted().len() == MAX_WAITING
+                && let Some(&oldest) = writer.wanted().keys().next()
+            {
+                writer.forget(&oldest);
             }
-            let pause = {
-                let queue = self.lock();
-                queue.pacer.pause(Instant::now(), queue.events.len())
-            };
-            tokio::time::sleep(pause).await;
-        }
+            writer.want(number, event, now);
+        });
     }
 
-    fn take(&self) -> Option<Event> {
-        let mut queue = self.lock();
-        let event = queue.events.pop_front();
-        if event.is_none() {
-            queue.events.shrink_to_fit();
-            self.busy.send_replace(false);
-        }
-        event
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Waits until the queue is empty, for at most `limit`.
+    pub async fn flush(&self, limit: Duration) {
+        self.driver.flush(limit).await;
     }
 }
 
-struct Writer {
+impl Intent for Arc<Event> {
+    type Stored = ();
+    type Write = Self;
+
+    fn write(&self, _: Option<&()>) -> Option<Self> {
+        Some(self.clone())
+    }
+
+    fn fingerprint(&self) -> Option<u64> {
+        None
+    }
+}
+
+struct Recorder {
     client: Client,
     component: &'static str,
     host: Option<String>,
+    has_warned: AtomicBool,
 }
 
-impl Writer {
-    /// Retries through an outage. The name is fixed first, so a retry cannot record the event twice.
-    async fn write(&self, event: &Event) -> Result<(), ApiError> {
+impl Target<u64, Arc<Event>> for Recorder {
+    /// An event that is refused, or has failed for as long as it would have been kept, is dropped.
+    async fn send(&self, _: &u64, event: Arc<Event>) -> Result<Option<()>, ApiError> {
+        let is_expired = Timestamp::now().duration_since(event.time) > LIFETIME;
+        match self.call(&event).send::<IgnoredAny>(&self.client, METADATA_ONLY).await {
+            Ok(_) => self.has_warned.store(false, Ordering::Relaxed),
+            Err(error) if error.is_outage() && !is_expired => return Err(error),
+            Err(error) if is_moot(&error) || self.has_warned.swap(true, Ordering::Relaxed) => {
+                debug!("cannot record an event: {error}");
+            }
+            Err(error) => warn!(service = %event.subject.key, "cannot record an event: {error}"),
+        }
+        Ok(None)
+    }
+}
+
+impl Recorder {
+    /// The name comes from the event, so a retry cannot record it twice.
+    fn call(&self, event: &Event) -> Call {
         let Subject { key, uid } = &event.subject;
         let time = event.time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let body = json!({
@@ -158,18 +146,8 @@ impl Writer {
             "lastTimestamp": time,
             "count": 1,
         });
-        let events = Request::new(format!("/api/v1/namespaces/{}/events", key.namespace()));
-        let mut backoff = Backoff::default();
-        loop {
-            let request = events
-                .create(&PostParams::default(), body.to_string().into())
-                .map_err(kube::Error::BuildRequest)?;
-            match bounded(self.client.request_text(request)).await {
-                Err(error) if error.is_outage() => backoff.pause().await,
-                Err(error) if !is_moot(&error) => return Err(error),
-                _ => return Ok(()),
-            }
-        }
+        let path = format!("/api/v1/namespaces/{}/events", key.namespace());
+        Call { method: Method::POST, path, content_type: JSON, body: body.to_string() }
     }
 }
 
@@ -182,3 +160,5 @@ fn is_moot(error: &ApiError) -> bool {
 
 const MAX_WAITING: usize = 20_000;
 const MAX_MESSAGE_BYTES: usize = 2048;
+/// How long the API server keeps events by default.
+const LIFETIME: SignedDuration = SignedDuration::from_hours(1);

@@ -1,6 +1,7 @@
 //! What every Lodestone daemon needs: watches, health, metrics, events and shutdown.
 
 mod api;
+mod conditions;
 mod config;
 mod daemon;
 mod events;
@@ -14,8 +15,10 @@ mod shutdown;
 mod source;
 mod tls;
 mod watch;
+mod writer;
 
 pub use api::{ApiError, Backoff, bounded, connect, without_quotation};
+pub use conditions::{ConfigStatuses, ServiceConditions, StatusChange};
 pub use config::ConfigWatch;
 pub use daemon::{Component, Daemon, DaemonOptions, StartError};
 pub use events::{Events, Severity, Subject};
@@ -23,6 +26,7 @@ pub use key::Key;
 pub use logging::LogOptions;
 pub use metrics::{ConfigMetrics, Metrics};
 pub use publisher::Publisher;
+pub use publisher::object::StatusObject;
 pub use server::{Health, Pages, serve_http};
 pub use shutdown::Shutdown;
 pub use source::Source;

@@ -54,12 +54,7 @@ impl ConfigurationState {
     /// The report of a node's speaker.
     pub fn of_speaker(node: &str, status: ComponentState) -> Self {
         let labels = labels([(label::COMPONENT_TYPE, "speaker"), (label::NODE_NAME, node)]);
-        Self::new(names::speaker_state(node), labels, status)
-    }
-
-    /// The node whose speaker wrote this, unless the allocator did.
-    pub fn node(&self) -> Option<&str> {
-        self.metadata.name.as_ref()?.strip_prefix("speaker-")
+        Self::new(speaker_state_name(node), labels, status)
     }
 }
 
@@ -75,14 +70,34 @@ pub fn service_labels(node: &str, namespace: &str, name: &str) -> Labels {
 /// An object's name as a label value. A Node's name may be longer than the 63 bytes of a label; it
 /// is then cut short and told from its neighbours by a hash.
 pub fn label_value(name: &str) -> String {
-    if name.len() <= 63 {
+    shortened(name, 63)
+}
+
+/// The name of a speaker's ConfigurationState.
+pub fn speaker_state_name(node: &str) -> String {
+    object_name(&format!("speaker-{node}"))
+}
+
+/// The name of a ServiceBGPStatus. Only the node's name can hold a dot, so no two are the same.
+pub fn bgp_status_name(node: &str, namespace: &str, service: &str) -> String {
+    object_name(&format!("bgp-{service}.{namespace}.{}", label_value(node)))
+}
+
+/// A cut may fall after a dot, and no part of an object's name may start with a hyphen.
+fn object_name(text: &str) -> String {
+    shortened(text, 253).replace(".-", "-")
+}
+
+fn shortened(name: &str, limit: usize) -> String {
+    if name.len() <= limit {
         return name.to_owned();
     }
     // FNV-1a: the value is stored, so the hash must not vary between builds.
     let hash = name.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
     });
-    format!("{}-{hash:016x}", &name[..name.floor_char_boundary(46)])
+    let suffix = format!("-{hash:016x}");
+    format!("{}{suffix}", &name[..name.floor_char_boundary(limit - suffix.len())])
 }
 
 fn labels<const N: usize>(pairs: [(&str, &str); N]) -> Labels {
@@ -152,4 +167,40 @@ impl ComponentState {
 
 impl Body for ComponentState {
     const KIND: Kind = Kind::ConfigurationState;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// RFC 1123, as the API server applies it.
+    fn is_valid_name(name: &str) -> bool {
+        let is_valid = |part: &str| !part.is_empty() && part.trim_matches('-') == part;
+        name.len() <= 253 && name.split('.').all(is_valid)
+    }
+
+    #[test]
+    fn any_node_gets_valid_names_of_its_own() {
+        let (longest, mut seen) = ("s".repeat(63), std::collections::HashSet::new());
+        for length in [3, 63, 64, 245, 246, 253] {
+            for dot in 1..length - 1 {
+                let node = format!("{}.{}", "a".repeat(dot), "b".repeat(length - dot - 1));
+                for name in [speaker_state_name(&node), bgp_status_name(&node, &longest, &longest)]
+                {
+                    assert!(is_valid_name(&name), "{name}");
+                    assert!(seen.insert(name));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn stored_names_stay_as_they_are() {
+        assert_eq!(speaker_state_name(&"n".repeat(245)), format!("speaker-{}", "n".repeat(245)));
+        assert_eq!(bgp_status_name("n1.example", "shop", "web"), "bgp-web.shop.n1.example");
+        assert_eq!(
+            bgp_status_name(&"n".repeat(64), "shop", "web"),
+            format!("bgp-web.shop.{}-078b793dde92c425", "n".repeat(46))
+        );
+    }
 }

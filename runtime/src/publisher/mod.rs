@@ -1,203 +1,162 @@
 //! Keeps status objects (ServiceL2Status and the like) as their writer wants them.
 
-mod ledger;
+pub(crate) mod object;
 mod target;
 
-use std::collections::BTreeSet;
-use std::marker::PhantomData;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, OptionFuture};
-use futures::{StreamExt, stream};
+use http::Method;
 use kube::{Client, Resource};
 use lodestone_crds::Labels;
+use prometheus_client::metrics::counter::Counter;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until, timeout};
-use tracing::{debug, warn};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
 
-use self::ledger::{Content, Ledger, Name, Stored};
-use self::target::{Object, Outcome, Target};
-use crate::pacer::Pacer;
-use crate::{Change, Source, Watch};
+use self::object::{Content, StatusObject, Stored, Wanted};
+use self::target::{Collection, View};
+use crate::writer::driver::{Call, Driver, MERGE_PATCH};
+use crate::writer::hash;
+use crate::writer::patch::{Patch, Patcher};
+use crate::{Change, Key, Source, Watch};
 
 /// Writes objects that consist of labels and a status `S`, in the background, one at a time.
 ///
-/// It watches the objects in its scope, so it writes nothing that is already right, restores what
-/// someone else edits or deletes, and retries through outages.
+/// It writes nothing that is already right, restores what someone else edits or deletes, and
+/// retries through outages.
 pub struct Publisher<S> {
-    orders: mpsc::UnboundedSender<Order>,
-    target: Arc<Target>,
-    status: PhantomData<fn(S)>,
-}
-
-enum Order {
-    Want(Name, Option<Content>),
-    Forget(Name),
-    Sweep,
-    Flush(oneshot::Sender<()>),
+    driver: Driver<Key, Wanted>,
+    annotations: Patcher,
+    collection: Arc<Collection<S>>,
+    /// Tells the publisher's own watch, if it has one, that it is needed.
+    used: Arc<Notify>,
+    watch: JoinSet<()>,
 }
 
 impl<S: Serialize + DeserializeOwned + 'static> Publisher<S> {
-    /// Publishes objects of kind `K`. `scope` is a label selector that each of them matches.
-    /// Publishing an object that another publisher's scope holds takes it over.
+    /// Publishes objects of kind `K`, and watches those that match the label selector `scope`, as
+    /// each of its own does. Publishing an object that another publisher's scope holds takes it over.
     pub fn start<K: Resource<DynamicType = ()>>(
         client: &Client,
         namespace: &str,
         scope: impl Into<String>,
     ) -> Self {
-        let (orders, inbox) = mpsc::unbounded_channel();
+        let mut publisher = Self::new::<K>(client, namespace, View::Scope);
         let source = Source::namespaced::<K>(namespace).labels(scope);
-        let read = |object: Object| {
-            // Reading the status as `S` drops what a later release added, and orders the fields.
-            let status = serde_json::from_value::<S>(object.status).ok();
-            let mut labels = object.metadata.labels;
-            labels.retain(|key, _| is_ours(key));
-            let content = content(&labels, &status);
-            Some(Stored::new(&object.metadata.resource_version, &content))
-        };
-        let watcher = client.clone();
-        let target = Arc::new(Target::new::<K>(client, namespace));
-        tokio::spawn(run(target.clone(), move || Watch::start(&watcher, source, read), inbox));
-        Self { orders, target, status: PhantomData }
+        let (client, used) = (client.clone(), publisher.used.clone());
+        let (driver, collection) = (publisher.driver.clone(), publisher.collection.clone());
+        publisher.watch.spawn(async move {
+            // Not at once, unless needed: a long list would slow those that the daemon waits for.
+            tokio::select! {
+                () = used.notified() => {}
+                () = sleep(START_DELAY) => {}
+            }
+            let mut watch =
+                Watch::start(&client, source, move |object| Some(collection.stored(&object)));
+            loop {
+                observe(&driver, &watch.next().await, Stored::clone);
+            }
+        });
+        publisher
+    }
+
+    /// Publishes objects of kind `K` for a caller that watches them all, and passes every change to
+    /// [`Self::observe`]. Its own have the labels `scope`. No write replaces what was not observed.
+    pub fn fed<K: Resource<DynamicType = ()>>(
+        client: &Client,
+        namespace: &str,
+        scope: Labels,
+    ) -> Self {
+        Self::new::<K>(client, namespace, View::All { scope })
+    }
+
+    fn new<K: Resource<DynamicType = ()>>(client: &Client, namespace: &str, view: View) -> Self {
+        let collection = Arc::new(Collection::new::<K>(client, namespace, view));
+        let driver = Driver::start(&collection.kind, collection.clone());
+        driver.update(|writer, _| writer.set_listing(true));
+        let annotations = Patcher::start(client, &collection.kind, Counter::default());
+        Self { driver, annotations, collection, used: Arc::default(), watch: JoinSet::new() }
     }
 
     /// Makes a Node the owner of the objects, so that they are collected when it is deleted.
     pub fn owned_by_node(self, node: &str) -> Self {
-        self.target.set_owner(node);
+        self.collection.set_owner(node);
         self
+    }
+
+    /// Takes in a change from the watch that feeds this publisher.
+    pub fn observe(&self, change: &Change<Box<StatusObject<S>>>) {
+        observe(&self.driver, change, |object| self.collection.stored(object));
     }
 
     /// Keeps the object `name` like this. Label keys start with `metallb.io/` or `lodestone.io/`.
     pub fn publish(&self, name: &str, labels: &Labels, status: &S) {
-        self.order(Order::Want(name.into(), Some(content(labels, status))));
+        self.want(name, Wanted::Present(Content::new(labels, status)));
     }
 
     /// Deletes the object, unless it has left this publisher's scope.
     pub fn retract(&self, name: &str) {
-        self.order(Order::Want(name.into(), None));
+        self.want(name, Wanted::Absent);
+    }
+
+    /// Deletes the object whoever wrote it, unless it changes from what was last observed.
+    pub fn evict(&self, name: &str) {
+        let key = key(name);
+        self.driver.update(|writer, now| {
+            let version = writer.stored().get(&key).map(|stored| stored.version.clone());
+            writer.want(key, version.map_or(Wanted::Absent, Wanted::Evicted), now);
+        });
     }
 
     /// Stops looking after the object and leaves it as it is, for a successor to take over.
     pub fn forget(&self, name: &str) {
-        self.order(Order::Forget(name.into()));
+        self.driver.update(|writer, _| writer.forget(&key(name)));
     }
 
     /// Deletes every object in scope that is not being published, such as a former run's.
     pub fn sweep(&self) {
-        self.order(Order::Sweep);
+        self.used.notify_one();
+        self.driver.update(|writer, _| writer.sweep(|| Wanted::Absent));
     }
 
-    /// Waits until everything is written, for at most `patience`.
-    pub async fn flush(&self, patience: Duration) {
-        let (done, flushed) = oneshot::channel();
-        self.order(Order::Flush(done));
-        let _ = timeout(patience, flushed).await;
+    /// Removes an annotation from the object, whoever wrote it and whatever else is wanted of it.
+    pub fn remove_annotation(&self, name: &str, annotation: &str) {
+        let call = Call {
+            method: Method::PATCH,
+            path: format!("{}/{name}?fieldManager=lodestone", self.collection.path),
+            content_type: MERGE_PATCH,
+            body: json!({"metadata": {"annotations": {annotation: null}}}).to_string(),
+        };
+        let patch = Patch { call, version: None, fingerprint: hash(annotation) };
+        self.annotations.set(Key::new(name, annotation), Some(patch));
     }
 
-    fn order(&self, order: Order) {
-        // The task ends only when this sender is dropped.
-        let _ = self.orders.send(order);
+    /// Waits until everything is written, for at most `limit`.
+    pub async fn flush(&self, limit: Duration) {
+        tokio::join!(self.driver.flush(limit), self.annotations.flush(limit));
+    }
+
+    fn want(&self, name: &str, wanted: Wanted) {
+        self.used.notify_one();
+        self.driver.update(|writer, now| writer.want(key(name), wanted, now));
     }
 }
 
-fn is_ours(label: &str) -> bool {
-    label.starts_with("metallb.io/") || label.starts_with("lodestone.io/")
+fn observe<T>(driver: &Driver<Key, Wanted>, change: &Change<T>, read: impl FnOnce(&T) -> Stored) {
+    driver.update(|writer, now| match change {
+        Change::Listing => writer.set_listing(true),
+        Change::Applied(it, object) => writer.observe(key(it.name()), Some(read(object)), now),
+        Change::Deleted(it) => writer.observe(key(it.name()), None, now),
+        Change::Synced => writer.set_listing(false),
+    });
 }
 
-fn content(labels: &Labels, status: &impl Serialize) -> Content {
-    Content { labels: json!(labels).to_string().into(), status: json!(status).to_string().into() }
-}
-
-async fn run(
-    target: Arc<Target>,
-    start_watch: impl FnOnce() -> Watch<Stored>,
-    mut inbox: mpsc::UnboundedReceiver<Order>,
-) {
-    // Not at once, unless needed: a long list would slow those that the daemon's start waits for.
-    let first = timeout(START_DELAY, inbox.recv()).await.ok().flatten();
-    let mut orders = pin!(stream::iter(first).chain(stream::poll_fn(|cx| inbox.poll_recv(cx))));
-    let mut watch = start_watch();
-    let mut ledger = Ledger::default();
-    let mut pacer = Pacer::default();
-    let (mut synced, mut sweep, mut complained) = (false, false, false);
-    let mut flushes = Vec::new();
-    let mut writing: Option<BoxFuture<'_, Outcome>> = None;
-    let mut next_write = Instant::now();
-    // What the watch reports is compared a moment later, when the echo of our own writes is complete.
-    // That also slows a fight between two publishers that each want an object.
-    let mut unchecked = BTreeSet::new();
-    let mut check_at = Instant::now();
-    loop {
-        if synced && writing.is_none() && next_write <= Instant::now() {
-            if std::mem::take(&mut sweep) {
-                ledger.sweep();
-            }
-            writing = ledger.next_write().map(|(name, write)| target.write(name, write));
-            if writing.is_none() {
-                flushes.clear();
-            }
-        }
-        tokio::select! {
-            order = orders.next() => match order {
-                None => return,
-                Some(Order::Want(name, content)) => {
-                    if ledger.want(name, content) {
-                        pacer.arrived(Instant::now().into_std());
-                    }
-                }
-                Some(Order::Forget(name)) => ledger.forget(&name),
-                Some(Order::Sweep) => sweep = true,
-                Some(Order::Flush(done)) => flushes.push(done),
-            },
-            change = watch.next() => {
-                let (key, stored) = match change {
-                    Change::Applied(key, stored) => (key, Some(stored)),
-                    Change::Deleted(key) => (key, None),
-                    Change::Listing | Change::Synced => {
-                        synced = matches!(change, Change::Synced);
-                        continue;
-                    }
-                };
-                let name = Name::from(key.name());
-                ledger.observe(name.clone(), stored);
-                if unchecked.is_empty() {
-                    check_at = Instant::now() + SETTLE;
-                }
-                unchecked.insert(name);
-            }
-            Some((name, result)) = OptionFuture::from(writing.as_mut()) => {
-                writing = None;
-                let now = Instant::now();
-                next_write = now + pacer.pause(now.into_std(), ledger.backlog());
-                match result {
-                    Ok(stored) => {
-                        complained = false;
-                        ledger.observe(name.clone(), stored);
-                    }
-                    Err(error) => {
-                        next_write = now + RETRY;
-                        if error.is_outage() || matches!(error.code(), Some(404 | 409)) || std::mem::replace(&mut complained, true) {
-                            debug!("cannot write {} {name}: {error}", target.kind);
-                        } else {
-                            warn!("cannot write {} {name}: {error}", target.kind);
-                        }
-                    }
-                }
-                ledger.recheck(name);
-            }
-            () = sleep_until(check_at), if !unchecked.is_empty() => {
-                std::mem::take(&mut unchecked).into_iter().for_each(|name| ledger.recheck(name));
-            }
-            () = sleep_until(next_write), if synced && writing.is_none() && (sweep || ledger.backlog() > 0 || !flushes.is_empty()) => {}
-        }
-    }
+fn key(name: &str) -> Key {
+    Key::new("", name)
 }
 
 const START_DELAY: Duration = Duration::from_secs(5);
-const SETTLE: Duration = Duration::from_secs(1);
-const RETRY: Duration = Duration::from_secs(1);

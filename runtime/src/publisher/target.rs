@@ -1,30 +1,39 @@
 //! The API calls that write and delete status objects.
 
-use std::sync::OnceLock;
+use std::marker::PhantomData;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use futures::future::BoxFuture;
 use http::Method;
-use http::header::CONTENT_TYPE;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Client, Resource};
 use lodestone_crds::Labels;
-use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::ledger::{Content, Name, Stored, Write};
-use crate::{ApiError, Source, bounded};
+use super::object::{StatusObject, Stored, Wanted, Write};
+use crate::writer::driver::{APPLY_PATCH, Call, JSON, JSON_PATCH, MERGE_PATCH, Target, now};
+use crate::{ApiError, Key, Source};
 
-/// The object's name, and what the API server now holds under it.
-pub(super) type Outcome = (Name, Result<Option<Stored>, ApiError>);
-
-pub(super) struct Target {
+/// The objects of one kind in one namespace.
+pub(super) struct Collection<S> {
     client: Client,
-    path: String,
+    pub(super) path: String,
     api_version: String,
     pub(super) kind: String,
+    pub(super) view: View,
     owner: OnceLock<Owner>,
+    status: PhantomData<fn(S)>,
+}
+
+/// Which objects the publisher's watch shows.
+pub(super) enum View {
+    /// Only those in its scope, so one that seems absent may exist.
+    Scope,
+    /// All of them. Those with these labels are in its scope.
+    All { scope: Labels },
 }
 
 struct Owner {
@@ -33,14 +42,20 @@ struct Owner {
     uid: Mutex<Option<(Instant, String)>>,
 }
 
-impl Target {
-    pub(super) fn new<K: Resource<DynamicType = ()>>(client: &Client, namespace: &str) -> Self {
+impl<S: Serialize> Collection<S> {
+    pub(super) fn new<K: Resource<DynamicType = ()>>(
+        client: &Client,
+        namespace: &str,
+        view: View,
+    ) -> Self {
         Self {
             client: client.clone(),
             path: K::url_path(&(), Some(namespace)),
             api_version: K::api_version(&()).into(),
             kind: K::kind(&()).into(),
+            view,
             owner: OnceLock::new(),
+            status: PhantomData,
         }
     }
 
@@ -48,88 +63,94 @@ impl Target {
         self.owner.get_or_init(|| Owner { node: node.to_owned(), uid: Mutex::default() });
     }
 
-    pub(super) fn write(&self, name: Name, write: Write) -> BoxFuture<'_, Outcome> {
-        Box::pin(async move {
-            let result = match write {
-                Write::Whole(content) => self.write_whole(&name, &content).await.map(Some),
-                Write::Status(content) => self.write_status(&name, &content).await.map(Some),
-                Write::Delete(version) => self.delete(&name, &version).await.map(|()| None),
-            };
-            (name, result)
-        })
-    }
-
-    async fn write_whole(&self, name: &str, content: &Content) -> Result<Stored, ApiError> {
-        let Self { api_version, kind, .. } = self;
-        let (labels, owners) = (&content.labels, self.owner_references().await?);
-        let metadata =
-            format!(r#"{{"name":{},"labels":{labels},"ownerReferences":{owners}}}"#, json!(name));
-        let object =
-            format!(r#"{{"apiVersion":"{api_version}","kind":"{kind}","metadata":{metadata}}}"#);
-        let path = format!("{name}?fieldManager=lodestone&force=true");
-        self.call(Method::PATCH, &path, "application/apply-patch+yaml", object).await?;
-        self.write_status(name, content).await
-    }
-
-    async fn owner_references(&self) -> Result<Value, ApiError> {
-        let Some(Owner { node, uid }) = self.owner.get() else { return Ok(json!([])) };
-        let mut known = uid.lock().await;
-        let fresh = match known.take().filter(|(read, _)| read.elapsed() < OWNER_LIFETIME) {
-            Some(fresh) => fresh,
-            None => {
-                let object: Object = Source::all::<Node>().get(&self.client, node).await?;
-                (Instant::now(), object.metadata.uid)
-            }
-        };
-        let (_, uid) = known.insert(fresh);
-        Ok(json!([{"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid}]))
-    }
-
-    async fn write_status(&self, name: &str, content: &Content) -> Result<Stored, ApiError> {
-        let patch = format!(r#"[{{"op":"add","path":"/status","value":{}}}]"#, content.status);
-        let path = format!("{name}/status?fieldManager=lodestone");
-        let written = self.call(Method::PATCH, &path, "application/json-patch+json", patch).await?;
-        Ok(Stored::new(&written.metadata.resource_version, content))
-    }
-
-    async fn delete(&self, name: &str, version: &str) -> Result<(), ApiError> {
-        let options = json!({"preconditions": {"resourceVersion": version}}).to_string();
-        match self.call(Method::DELETE, name, "application/json", options).await {
-            Err(error) if error.code() != Some(404) => Err(error),
-            _ => Ok(()),
+    pub(super) fn stored(&self, object: &StatusObject<S>) -> Stored {
+        match &self.view {
+            View::Scope => object.stored(&Labels::new()),
+            View::All { scope } => object.stored(scope),
         }
     }
 
-    async fn call(
-        &self,
-        method: Method,
-        path: &str,
-        content_type: &str,
-        body: String,
-    ) -> Result<Object, ApiError> {
-        let request = http::Request::builder()
-            .method(method)
-            .uri(format!("{}/{path}", self.path))
-            .header(CONTENT_TYPE, content_type)
-            .body(body.into_bytes())
-            .map_err(kube::Error::HttpError)?;
-        bounded(self.client.request(request)).await
+    async fn call(&self, name: &str, write: Write) -> Result<Call, ApiError> {
+        let patch = |suffix: &str, content_type, body: Value| Call {
+            method: Method::PATCH,
+            path: format!("{}/{name}{suffix}", self.path),
+            content_type,
+            body: body.to_string(),
+        };
+        Ok(match write {
+            Write::Create { labels } => {
+                let mut object = json!({"apiVersion": self.api_version, "kind": self.kind});
+                object["metadata"] = self.metadata(name, &labels).await?;
+                let apply = patch("?fieldManager=lodestone&force=true", APPLY_PATCH, object);
+                match self.view {
+                    View::Scope => apply,
+                    View::All { .. } => {
+                        let path = format!("{}?fieldManager=lodestone", self.path);
+                        Call { method: Method::POST, path, content_type: JSON, ..apply }
+                    }
+                }
+            }
+            Write::Relabel { version, labels } => {
+                let mut metadata = self.metadata(name, &labels).await?;
+                metadata["resourceVersion"] = json!(version);
+                patch("?fieldManager=lodestone", MERGE_PATCH, json!({"metadata": metadata}))
+            }
+            Write::SetStatus { version, status } => {
+                let operations = json!([
+                    {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
+                    {"op": "add", "path": "/status", "value": parse(&status)},
+                ]);
+                patch("/status?fieldManager=lodestone", JSON_PATCH, operations)
+            }
+            Write::Delete { version } => {
+                let options = json!({"preconditions": {"resourceVersion": version}});
+                Call { method: Method::DELETE, ..patch("", JSON, options) }
+            }
+        })
+    }
+
+    async fn metadata(&self, name: &str, labels: &str) -> Result<Value, ApiError> {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: Identity,
+        }
+        #[derive(Deserialize)]
+        struct Identity {
+            uid: String,
+        }
+
+        let mut metadata = json!({"name": name, "labels": parse(labels)});
+        let Some(Owner { node, uid }) = self.owner.get() else { return Ok(metadata) };
+        let mut known = uid.lock().await;
+        let fresh = match known.take().filter(|(read, _)| now() < *read + OWNER_LIFETIME) {
+            Some(fresh) => fresh,
+            None => {
+                let object: Object = Source::all::<Node>().get(&self.client, node).await?;
+                (now(), object.metadata.uid)
+            }
+        };
+        let (_, uid) = known.insert(fresh);
+        metadata["ownerReferences"] =
+            json!([{"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid}]);
+        Ok(metadata)
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Object {
-    pub(super) metadata: Metadata,
-    pub(super) status: Value,
+impl<S: Serialize + DeserializeOwned + 'static> Target<Key, Wanted> for Arc<Collection<S>> {
+    async fn send(&self, name: &Key, write: Write) -> Result<Option<Stored>, ApiError> {
+        let call = self.call(name.as_str(), write).await?;
+        if call.method != Method::DELETE {
+            return call.send(&self.client, JSON).await.map(|object| Some(self.stored(&object)));
+        }
+        match call.send::<IgnoredAny>(&self.client, JSON).await {
+            Err(error) if error.code() != Some(404) => Err(error),
+            _ => Ok(None),
+        }
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Metadata {
-    uid: String,
-    pub(super) resource_version: String,
-    pub(super) labels: Labels,
+fn parse(json: &str) -> Value {
+    serde_json::from_str(json).expect("the publisher wrote this text")
 }
 
 const OWNER_LIFETIME: Duration = Duration::from_secs(5);

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use lodestone_crds::reports::{ComponentState, bgp, layer2};
+use lodestone_crds::reports::{ComponentState, bgp, layer2, speaker_state_name};
 use lodestone_crds::{Config, ConfigurationState, Labels, names};
 use lodestone_runtime::{Backoff, ConfigMetrics, Daemon, Publisher, Source};
 
@@ -32,7 +32,7 @@ impl State {
     /// [`resume`](Self::resume).
     pub(crate) fn start(daemon: &Daemon, node: &str, ignore_exclude_label: bool) -> Self {
         let Daemon { client, namespace, .. } = daemon;
-        let name = names::speaker_state(node);
+        let name = speaker_state_name(node);
         let status = ComponentState {
             load_balancer_class: daemon.lb_class.clone(),
             ignore_exclude_label,

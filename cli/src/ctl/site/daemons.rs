@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
-use lodestone_crds::reports::{ComponentState, bgp, layer2};
+use lodestone_crds::reports::{ComponentState, bgp, layer2, speaker_state_name};
 use lodestone_crds::{ConfigurationState, names};
 use lodestone_speaker::cluster::{Cluster, NodeName};
 
@@ -49,7 +49,7 @@ impl Daemons {
                 true => running(of("speaker").filter(here).collect()),
                 false => Err(Absence::NodeNotReady),
             };
-            (name.clone(), speaker.and_then(|()| state(&names::speaker_state(name))))
+            (name.clone(), speaker.and_then(|()| state(&speaker_state_name(name))))
         });
         Self {
             allocator: running(of("controller").collect())
