@@ -11,6 +11,7 @@ mod daemon;
 mod plan;
 mod service;
 mod snapshot;
+mod status;
 #[cfg(test)]
 mod tests;
 

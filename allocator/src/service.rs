@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
-use lodestone_crds::names::{annotation, condition};
 use lodestone_crds::service::{self as read, Classes, Handler};
-use lodestone_crds::{Condition, Config, Family, Labels};
+use lodestone_crds::{Config, Family, Labels};
 use lodestone_runtime::Key;
 
 use crate::plan::{Obstacle, Sharing, Terms};
+use crate::status::Status;
 
 /// A Service that is ours to serve, that uses an address, or that still carries our marks.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,23 +53,6 @@ pub(crate) struct Request {
     pub one_will_do: bool,
     pub pool: Option<String>,
     pub addresses: Vec<IpAddr>,
-}
-
-/// The parts of a Service that the allocator writes.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Status {
-    pub addresses: Vec<IpAddr>,
-    /// Whether every address has `ipMode: Proxy`.
-    pub proxied: bool,
-    pub pool: Option<String>,
-    /// What a waiting Service held last.
-    pub previous: Vec<IpAddr>,
-    pub condition: Option<Condition>,
-    /// Ingress entries with a host name or ports. The list can only be replaced whole, so these
-    /// have to be written back.
-    pub others_entries: Vec<core::LoadBalancerIngress>,
-    /// Another field manager that has written the addresses.
-    pub rival: Option<String>,
 }
 
 impl Service {
@@ -121,7 +103,7 @@ impl Service {
 
     /// When it got its addresses, as far as the object shows.
     pub(crate) fn granted(&self) -> Timestamp {
-        self.status.condition.as_ref().map_or(self.created, |ours| ours.last_transition_time)
+        self.status.granted().unwrap_or(self.created)
     }
 }
 
@@ -178,43 +160,9 @@ impl Request {
     }
 }
 
-impl Status {
-    fn of(service: &core::Service) -> Self {
-        let status = service.status.as_ref();
-        let ingress = status.and_then(|status| status.load_balancer.as_ref()?.ingress.as_deref());
-        let ingress = ingress.unwrap_or_default().iter();
-        let mut conditions = status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let previous = annotated(service, PREVIOUS_ADDRESSES).unwrap_or_default().split(',');
-        let managers = service.metadata.managed_fields.iter().flatten();
-        Self {
-            addresses: read::assigned_addresses(service),
-            proxied: ingress.clone().all(|e| e.ip.is_none() || e.ip_mode.as_deref() == Some(PROXY)),
-            pool: annotated(service, annotation::ALLOCATED_FROM_POOL).map(excerpt),
-            previous: previous.filter_map(|text| text.parse().ok()).take(2).collect(),
-            condition: conditions
-                .find(|c| c.type_ == condition::ALLOCATED)
-                .cloned()
-                .map(Into::into),
-            others_entries: ingress
-                .filter(|entry| entry.hostname.is_some() || entry.ports.is_some())
-                .cloned()
-                .collect(),
-            rival: managers
-                .filter(|entry| owns_ingress(entry))
-                .filter_map(|entry| entry.manager.clone())
-                .find(|manager| manager != FIELD_MANAGER),
-        }
-    }
-}
-
 /// A Node's own addresses.
 pub(crate) fn node_addresses(addresses: &[core::NodeAddress]) -> Vec<IpAddr> {
     addresses.iter().filter_map(|entry| entry.address.parse().ok()).collect()
-}
-
-fn owns_ingress(entry: &ManagedFieldsEntry) -> bool {
-    let owned = entry.fields_v1.as_ref();
-    owned.is_some_and(|fields| !fields.0["f:status"]["f:loadBalancer"]["f:ingress"].is_null())
 }
 
 fn parse_families(text: &str) -> Result<Vec<Family>, Obstacle> {
@@ -227,13 +175,13 @@ fn parse_families(text: &str) -> Result<Vec<Family>, Obstacle> {
     Ok(families)
 }
 
-fn annotated<'a>(service: &'a core::Service, key: &str) -> Option<&'a str> {
+pub(crate) fn annotated<'a>(service: &'a core::Service, key: &str) -> Option<&'a str> {
     let text = service.metadata.annotations.as_ref()?.get(key)?;
     Some(text.trim()).filter(|text| !text.is_empty())
 }
 
 /// An annotation can be far longer than a condition may be.
-fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     text.chars().take(254).collect()
 }
 
@@ -242,4 +190,3 @@ pub(crate) const IP_FAMILIES: &str = "lodestone.io/ip-families";
 /// On a waiting Service: what it held last, and gets back first.
 pub(crate) const PREVIOUS_ADDRESSES: &str = "lodestone.io/previous-addresses";
 pub(crate) const FIELD_MANAGER: &str = "lodestone-allocator";
-pub(crate) const PROXY: &str = "Proxy";

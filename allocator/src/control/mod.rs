@@ -4,36 +4,43 @@
 //! what became of it. So at most one write lands on a version, and once another version is seen,
 //! none that is lost in the network can land later.
 
-mod fight;
+mod contention;
+mod flight;
 mod notice;
 pub(crate) mod report;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fight::{Advice, Fight};
+use contention::{Advice, Contention};
+use flight::Flight;
+pub(crate) use flight::WriteResult;
 use jiff::Timestamp;
+use lodestone_crds::{Config, Labels};
 use lodestone_runtime::{Change, Key};
 pub(crate) use notice::Notice;
 use serde_json::Value;
 
 use crate::plan::{Entry, Planner, Standing};
-use crate::service::{Service, Status};
+use crate::service::Service;
+use crate::status::Status;
 
 /// The allocator during one term as leader.
 ///
-/// Feed it changes and outcomes. After each, and at [`Self::deadline`], take what writes there is
+/// Feed it changes and results. After each, and at [`Self::deadline`], take what writes there is
 /// room for from [`Self::next_write`].
 #[derive(Debug)]
 pub(crate) struct Controller {
-    pub planner: Planner,
+    planner: Planner,
     phase: Phase,
     /// Whether a list is under way, so that some holder may be unknown.
     listing: bool,
     /// The Services that may need a write. Changes of address go first, then the oldest.
     queue: BTreeSet<(bool, Timestamp, Key)>,
     flights: HashMap<Key, Flight>,
-    fights: HashMap<Key, Fight>,
+    contentions: HashMap<Key, Contention>,
     timers: BTreeSet<(Instant, Key)>,
     notices: Vec<(Key, Box<str>, Notice)>,
 }
@@ -56,18 +63,6 @@ pub(crate) struct Write {
     status: Status,
 }
 
-/// What the API server said to a write.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
-    Applied,
-    /// The Service has changed or gone.
-    Outdated,
-    /// It did not land and never will, for this reason.
-    Refused(String),
-    /// It may have landed, or may yet.
-    Unknown,
-}
-
 #[derive(Debug)]
 enum Phase {
     /// Gathering the first list.
@@ -78,23 +73,6 @@ enum Phase {
     Serving,
 }
 
-/// The writes to the current version of one Service.
-#[derive(Debug)]
-struct Flight {
-    /// Those that could still land, with the events to record if they do.
-    attempts: Vec<(Status, Vec<Notice>)>,
-    stage: Stage,
-    failures: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Stage {
-    Sent,
-    /// The version has moved; the watch will show how.
-    Answered,
-    RetryAt(Instant),
-}
-
 impl Controller {
     pub(crate) fn new(release_delay: Duration, handover: Handover) -> Self {
         Self {
@@ -103,19 +81,39 @@ impl Controller {
             listing: true,
             queue: BTreeSet::new(),
             flights: HashMap::new(),
-            fights: HashMap::new(),
+            contentions: HashMap::new(),
             timers: BTreeSet::new(),
             notices: Vec::new(),
         }
+    }
+
+    pub(crate) fn planner(&self) -> &Planner {
+        &self.planner
+    }
+
+    pub(crate) fn configure(&mut self, config: Arc<Config>) {
+        self.planner.configure(config);
+    }
+
+    /// A Namespace that is gone has `None`.
+    pub(crate) fn observe_namespace(&mut self, name: &str, labels: Option<Labels>) {
+        self.planner.observe_namespace(name, labels);
+    }
+
+    /// A Node that is gone has no addresses.
+    pub(crate) fn observe_node(&mut self, node: Key, addresses: Vec<IpAddr>) {
+        self.planner.observe_node(node, addresses);
     }
 
     pub(crate) fn observe(&mut self, change: Change<Service>) {
         match (&mut self.phase, change) {
             (_, Change::Listing) => self.listing = true,
             (Phase::Learning(_, seen), Change::Applied(key, service)) => {
-                drop(seen.insert(key, service))
+                seen.insert(key, service);
             }
-            (Phase::Learning(_, seen), Change::Deleted(key)) => drop(seen.remove(&key)),
+            (Phase::Learning(_, seen), Change::Deleted(key)) => {
+                seen.remove(&key);
+            }
             (Phase::Learning(handover, seen), Change::Synced) => {
                 self.planner.observe_all(std::mem::take(seen).into_values());
                 (self.phase, self.listing) = (Phase::Learnt(*handover), false);
@@ -123,8 +121,8 @@ impl Controller {
             (_, Change::Synced) => self.listing = false,
             (_, Change::Applied(_, service)) => self.observe_service(service),
             (_, Change::Deleted(key)) => {
-                self.flights.remove(&key);
-                self.fights.remove(&key);
+                self.end_flight(&key);
+                self.contentions.remove(&key);
                 self.fenced(&key);
                 self.planner.forget(&key);
             }
@@ -138,11 +136,9 @@ impl Controller {
 
     /// How the term would end if it ended now.
     pub(crate) fn handover(&self) -> Handover {
-        let settled =
-            |flight: &Flight| flight.stage == Stage::Answered || flight.attempts.is_empty();
         match self.phase {
             Phase::Learning(inherited, _) | Phase::Learnt(inherited) => inherited,
-            Phase::Serving if self.flights.values().all(settled) => Handover::Clean,
+            Phase::Serving if self.flights.values().all(Flight::is_settled) => Handover::Clean,
             Phase::Serving | Phase::Fencing(_) => Handover::Unclean,
         }
     }
@@ -158,16 +154,17 @@ impl Controller {
         std::mem::take(&mut self.notices)
     }
 
-    /// A write to send, whose outcome must be passed to [`Self::finish`].
+    /// A write to send, whose result must be passed to [`Self::finish`].
     pub(crate) fn next_write(&mut self, now: Instant, clock: Timestamp) -> Option<Write> {
         if self.listing {
             return None;
         }
-        for key in self.planner.settle(now) {
-            self.enqueue(key);
-        }
         while self.timers.first().is_some_and(|(time, _)| *time <= now) {
             let (_, key) = self.timers.pop_first()?;
+            self.planner.resume(&key);
+            self.enqueue(key);
+        }
+        for key in self.planner.settle(now) {
             self.enqueue(key);
         }
         self.advance(clock);
@@ -179,63 +176,51 @@ impl Controller {
         }
     }
 
-    pub(crate) fn finish(&mut self, write: &Write, outcome: Outcome, now: Instant) {
+    pub(crate) fn finish(&mut self, write: &Write, result: WriteResult, now: Instant) {
         let key = &write.service;
-        let Some(entry) = self.planner.entry(key) else { return };
-        if outcome == Outcome::Applied {
-            self.fights.entry(key.clone()).or_default().written(&write.status);
+        let Some(Entry { service, .. }) = self.planner.entry(key) else { return };
+        if result == WriteResult::Applied {
+            self.contentions.entry(key.clone()).or_default().written(&write.status);
         }
-        let current = entry.service.version == write.version;
-        let Some(flight) = self.flights.get_mut(key).filter(|_| current) else { return };
-        match &outcome {
-            Outcome::Applied | Outcome::Outdated => return flight.stage = Stage::Answered,
-            Outcome::Refused(error) => {
-                flight.attempts.pop();
-                if flight.failures == 0 {
-                    let uid = entry.service.uid.clone();
-                    self.notices.push((key.clone(), uid, notice::of_refusal(error)));
-                }
-            }
-            // An attempt that is like an earlier one adds nothing to what could land.
-            Outcome::Unknown => flight.attempts.dedup_by(|a, b| a.0.addresses == b.0.addresses),
+        let is_current = service.version == write.version;
+        let Some(flight) = self.flights.get_mut(key).filter(|_| is_current) else { return };
+        if let Some(notice) = flight.finish(result, now) {
+            self.notices.push((key.clone(), service.uid.clone(), notice));
         }
-        let retry = now + (FIRST_RETRY * (1 << flight.failures.min(8))).min(LONGEST_RETRY);
-        flight.stage = Stage::RetryAt(retry);
-        flight.failures += 1;
-        self.timers.insert((retry, key.clone()));
-        // What we can never write, the previous leader cannot either. It must not hold up the rest.
-        if flight.failures
-            >= if outcome == Outcome::Unknown { FENCE_FAILURES } else { FENCE_REFUSALS }
-        {
+        self.timers.extend(flight.retry_at().map(|time| (time, key.clone())));
+        self.planner.set_sent(key, flight.addresses());
+        if flight.is_hopeless() {
+            // What we can never write, the previous leader cannot either.
             self.fenced(key);
+            self.planner.yield_to_waiters(key);
         }
-        self.reserve(key);
     }
 
     fn observe_service(&mut self, service: Service) {
-        let key = &service.key;
+        let (key, new) = (&service.key, &service.status);
+        let flight = self.end_flight(key);
         let old = self.planner.entry(key).map(|entry| &entry.service);
-        let attempts = self.flights.remove(key).map(|flight| flight.attempts).unwrap_or_default();
-        match old.filter(|old| old.uid == service.uid) {
-            None => drop(self.fights.remove(key)),
-            Some(old) => {
-                let new = &service.status;
-                let reason = |status: &Status| status.condition.as_ref().map(|c| c.reason.clone());
-                let landed = attempts.into_iter().find(|(sent, _)| {
-                    sent.addresses == new.addresses
-                        && reason(sent) == reason(new)
-                        && *new != old.status
-                });
-                if let Some((_, notices)) = landed {
-                    let addressed = |notice| (key.clone(), service.uid.clone(), notice);
-                    self.notices.extend(notices.into_iter().map(addressed));
-                } else if new.addresses != old.status.addresses && service.needs().is_some() {
-                    self.fights.entry(key.clone()).or_default().disturbed(new.rival.as_ref());
-                }
+        if let Some(old) = old.filter(|old| old.uid == service.uid) {
+            let changed = flight.filter(|_| *new != old.status);
+            if let Some(notices) = changed.and_then(|flight| flight.landed(new)) {
+                let addressed = |notice| (key.clone(), service.uid.clone(), notice);
+                self.notices.extend(notices.into_iter().map(addressed));
+            } else if new.addresses != old.status.addresses && service.needs().is_some() {
+                self.contentions.entry(key.clone()).or_default().overwritten(new.rival.as_ref());
             }
+        } else {
+            self.contentions.remove(key);
         }
         self.fenced(key);
         self.planner.observe(service);
+    }
+
+    fn end_flight(&mut self, key: &Key) -> Option<Flight> {
+        let flight = self.flights.remove(key)?;
+        if let Some(time) = flight.retry_at() {
+            self.timers.remove(&(time, key.clone()));
+        }
+        Some(flight)
     }
 
     fn fenced(&mut self, key: &Key) {
@@ -267,46 +252,41 @@ impl Controller {
     fn write(&mut self, key: Key, now: Instant, clock: Timestamp) -> Option<Write> {
         let entry = self.planner.entry(&key)?;
         let flight = self.flights.get(&key);
-        if flight.is_some_and(|flight| !matches!(flight.stage, Stage::RetryAt(at) if at <= now)) {
+        if flight.is_some_and(|flight| flight.retry_at().is_none_or(|time| now < time)) {
             return None;
         }
-        let touch = || (report::touch(&entry.service, clock), Vec::new());
+        let touch = || (report::touch(&entry.service.status, clock), Vec::new());
         let (status, notices) = match (&self.phase, report::change(entry, clock)) {
             (Phase::Fencing(unfenced), _) => unfenced.contains(&key).then(touch)?,
             (_, Some(status)) => {
-                if let Some(fight) = self.fights.get_mut(&key)
-                    && let Advice::Wait { until, first } = fight.advise(&status, now)
+                // A retry is no repair.
+                if flight.is_none()
+                    && let Some(contention) = self.contentions.get_mut(&key)
+                    && let Advice::Wait { until, is_first } = contention.advise(&status, now)
                 {
-                    if first {
-                        let notice = notice::of_fight(fight.rival.as_deref());
+                    if is_first {
+                        let notice = notice::of_contention(contention.rival.as_deref());
                         self.notices.push((key.clone(), entry.service.uid.clone(), notice));
                     }
                     self.timers.insert((until, key));
                     return None;
                 }
-                (status, notice::of_change(entry))
+                let notices = notice::of_change(entry, &status);
+                (status, notices)
             }
             // A write that is no longer wanted could land until the version moves.
-            (_, None) => flight.is_some_and(|flight| !flight.attempts.is_empty()).then(touch)?,
+            (_, None) => flight.is_some_and(Flight::has_attempts).then(touch)?,
         };
         let write = Write {
             service: key.clone(),
             version: entry.service.version.clone(),
-            patch: report::patch(&entry.service, &status),
+            patch: status.patch_for(&entry.service),
             status: status.clone(),
         };
-        let new = Flight { attempts: Vec::new(), stage: Stage::Sent, failures: 0 };
-        let flight = self.flights.entry(key).or_insert(new);
-        flight.stage = Stage::Sent;
-        flight.attempts.push((status, notices));
-        self.reserve(&write.service);
+        let flight = self.flights.entry(key).or_default();
+        flight.start(status, notices);
+        self.planner.set_sent(&write.service, flight.addresses());
         Some(write)
-    }
-
-    fn reserve(&mut self, key: &Key) {
-        let attempts = self.flights.get(key).into_iter().flat_map(|flight| &flight.attempts);
-        let addresses = attempts.flat_map(|(status, _)| &status.addresses).copied().collect();
-        self.planner.set_sent(key, addresses);
     }
 }
 
@@ -323,9 +303,3 @@ fn is_unsettled(entry: &Entry, clock: Timestamp) -> bool {
         || decision.standing != Standing::Served
         || entry.service.status.condition.is_some() && report::change(entry, clock).is_some()
 }
-
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
-const FENCE_REFUSALS: u32 = 6;
-/// So many retries take longer than the minute for which the API server works on a request.
-const FENCE_FAILURES: u32 = 10;

@@ -4,6 +4,7 @@ use lodestone_runtime::Severity::{self, Normal, Warning};
 
 use crate::plan::{Decision, Entry, Obstacle, Standing};
 use crate::service::Service;
+use crate::status::Status;
 
 /// An event on a Service.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,9 +14,9 @@ pub(crate) struct Notice {
     pub message: String,
 }
 
-/// The events for taking a Service from its status to its decision. A state that merely goes on
+/// The events for taking a Service from its status to `new`. A state that merely goes on
 /// has none, even across a restart.
-pub(super) fn of_change(entry: &Entry) -> Vec<Notice> {
+pub(super) fn of_change(entry: &Entry, new: &Status) -> Vec<Notice> {
     let Entry { service, decision: Some(decision), .. } = entry else { return Vec::new() };
     let mut notices = Vec::new();
     let mut add = |severity, reason, message| notices.push(Notice { severity, reason, message });
@@ -23,7 +24,8 @@ pub(super) fn of_change(entry: &Entry) -> Vec<Notice> {
     if let Some(loss) = &decision.loss {
         add(Normal, "ClearAssignment", format!("{loss}."));
     }
-    if decision.addresses.iter().any(|address| !held.contains(address)) {
+    let is_grant = decision.addresses.iter().any(|address| !held.contains(address));
+    if is_grant {
         let addresses: Vec<String> = decision.addresses.iter().map(ToString::to_string).collect();
         add(Normal, "IPAllocated", format!("Assigned IP {addresses:?}"));
         for key in service.needs().iter().flat_map(|needs| &needs.legacy_annotations) {
@@ -37,15 +39,18 @@ pub(super) fn of_change(entry: &Entry) -> Vec<Notice> {
     {
         add(severity, reason, decision.to_string());
     }
-    for warning in decision.warnings() {
-        if condition.is_none_or(|old| !old.message.contains(&warning)) {
+    let known = service.status.at_risk.iter().flat_map(|at_risk| at_risk.reason.split(','));
+    for (risk, warning) in decision.risks() {
+        // Version 0.1 stored no `AddressAtRisk`, and had warned if `Allocated` is up to date.
+        let is_old = known.clone().any(|it| it == risk) || new.condition.as_ref() == condition;
+        if is_grant || !is_old {
             add(Warning, "AddressAtRisk", warning);
         }
     }
     notices
 }
 
-pub(super) fn of_fight(rival: Option<&str>) -> Notice {
+pub(super) fn of_contention(rival: Option<&str>) -> Notice {
     let rival =
         rival.map_or("Another controller".into(), |name| format!("The controller {name:?}"));
     let message = format!(

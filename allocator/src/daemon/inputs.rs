@@ -79,9 +79,9 @@ impl Inputs {
             change = self.namespaces.next() => match change {
                 Change::Listing => {}
                 Change::Applied(key, labels) => {
-                    controller.planner.observe_namespace(key.name(), Some(labels));
+                    controller.observe_namespace(key.name(), Some(labels));
                 }
-                Change::Deleted(key) => controller.planner.observe_namespace(key.name(), None),
+                Change::Deleted(key) => controller.observe_namespace(key.name(), None),
                 Change::Synced => self.namespaces_listed = true,
             },
             change = self.nodes.next() => return self.feed_node(change, controller),
@@ -101,7 +101,7 @@ impl Inputs {
         let config = self.config.get_or_insert_with(|| {
             let nodes: Vec<&Labels> = self.node_labels.values().collect();
             let config = Arc::new(Config::compile(objects, Some(&nodes)));
-            controller.planner.configure(config.clone());
+            controller.configure(config.clone());
             config
         });
         Some((objects, config))
@@ -116,7 +116,7 @@ impl Inputs {
             Change::Listing => return 0,
             Change::Synced => self.nodes_listed = true,
             Change::Applied(key, (labels, addresses)) => {
-                controller.planner.observe_node(key.clone(), addresses);
+                controller.observe_node(key.clone(), addresses);
                 if self.node_labels.get(&key) == Some(&labels) {
                     return 0;
                 }
@@ -124,7 +124,7 @@ impl Inputs {
             }
             Change::Deleted(key) => {
                 self.node_labels.remove(&key);
-                controller.planner.observe_node(key, Vec::new());
+                controller.observe_node(key, Vec::new());
             }
         }
         self.config = None;

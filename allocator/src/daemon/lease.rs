@@ -88,7 +88,7 @@ impl Candidate {
     /// Gives up the Lease if it is ours. `served` is the last term served, and how it ended.
     pub(super) async fn resign(self, served: Option<(u64, Handover)>) {
         if self.resignation.send(served).is_ok() {
-            let _ = timeout(RESIGN_PATIENCE, self.task).await;
+            let _ = timeout(RESIGN_TIMEOUT, self.task).await;
         }
     }
 }
@@ -98,8 +98,8 @@ impl Campaign {
         let mut complaint = None;
         let served = loop {
             // A call on a dead connection must leave time for another before the tenure ends.
-            let patience = (self.duration / 3).max(LEAST_PATIENCE);
-            let result = timeout(patience, self.turn()).await.unwrap_or(Err(ApiError::Timeout));
+            let limit = (self.duration / 3).max(SHORTEST_CALL_TIMEOUT);
+            let result = timeout(limit, self.turn()).await.unwrap_or(Err(ApiError::Timeout));
             let failure = result.as_ref().err().map(ApiError::code);
             match &result {
                 Err(error) if complaint != failure && error.code() != Some(409) => {
@@ -177,5 +177,5 @@ impl Campaign {
 
 const NAME: &str = "lodestone-allocator";
 const POLL: Duration = Duration::from_millis(500);
-const LEAST_PATIENCE: Duration = Duration::from_secs(3);
-const RESIGN_PATIENCE: Duration = Duration::from_secs(10);
+const SHORTEST_CALL_TIMEOUT: Duration = Duration::from_secs(3);
+const RESIGN_TIMEOUT: Duration = Duration::from_secs(10);

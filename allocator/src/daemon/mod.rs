@@ -101,7 +101,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
             End::Deposed => warn!("lost the Lease"),
             End::Stopped(handover) => {
                 candidate.resign(Some((tenure.term, handover))).await;
-                daemon.events.flush(EVENT_PATIENCE).await;
+                daemon.events.flush(FLUSH_TIMEOUT).await;
                 return Ok(());
             }
         }
@@ -138,4 +138,4 @@ fn duration(text: &str, least: u64, most: u64) -> Result<Duration, String> {
         .ok_or_else(|| format!("write a duration with its unit, from {least}s to {}h", most / 3600))
 }
 
-const EVENT_PATIENCE: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);

@@ -19,7 +19,7 @@ use super::inputs::Inputs;
 use super::lease::{Candidate, Tenure};
 use super::metrics::Gauges;
 use super::reports::Reports;
-use crate::control::{Controller, Handover, Notice, Outcome, Write};
+use crate::control::{Controller, Handover, Notice, Write, WriteResult};
 use crate::service::FIELD_MANAGER;
 
 pub(super) struct Term<'a> {
@@ -105,7 +105,7 @@ impl<'a> Term<'a> {
             self.writes.push(send(self.daemon.client.clone(), write, until).boxed());
         }
         if self.report_at.take_if(|time| *time <= now).is_some() {
-            let planner = &self.controller.planner;
+            let planner = self.controller.planner();
             self.reports.publish(objects, config, planner);
             self.gauges.publish(config, planner);
             self.daemon.config_metrics.config_loaded(config.faults().next().is_some());
@@ -123,24 +123,24 @@ impl<'a> Term<'a> {
     fn finish(&mut self, write: &Write, result: Result<bool, ApiError>) {
         let service = &write.service;
         let outcome = match result {
-            Ok(true) => Outcome::Applied,
+            Ok(true) => WriteResult::Applied,
             Ok(false) => {
-                Outcome::Refused("the write changed nothing; is a webhook undoing it?".into())
+                WriteResult::Refused("the write changed nothing; is a webhook undoing it?".into())
             }
-            Err(error) if matches!(error.code(), Some(404 | 409)) => Outcome::Outdated,
+            Err(error) if matches!(error.code(), Some(404 | 409)) => WriteResult::Outdated,
             Err(error) => {
                 self.daemon.config_metrics.update_errors.inc();
                 if !std::mem::replace(&mut self.failing, true) {
                     warn!(%service, "cannot write the Service's status: {error}; retrying");
                 }
                 if error.is_outage() {
-                    Outcome::Unknown
+                    WriteResult::Unknown
                 } else {
-                    Outcome::Refused(error.to_string())
+                    WriteResult::Refused(error.to_string())
                 }
             }
         };
-        self.failing &= outcome != Outcome::Applied;
+        self.failing &= outcome != WriteResult::Applied;
         debug!(%service, ?outcome, "wrote a status");
         self.controller.finish(write, outcome, Instant::now());
     }
@@ -162,7 +162,7 @@ impl<'a> Term<'a> {
                 self.finish(&write, result);
             }
         };
-        let _ = timeout(DRAIN_PATIENCE, drain).await;
+        let _ = timeout(DRAIN_TIMEOUT, drain).await;
         self.controller.handover()
     }
 }
@@ -207,4 +207,4 @@ const CONCURRENT_WRITES: usize = 16;
 /// Lets the write that gives an address go ahead of the counters that it changes.
 const REPORT_DELAY: Duration = Duration::from_millis(100);
 const REPORT_PERIOD: Duration = Duration::from_secs(1);
-const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);

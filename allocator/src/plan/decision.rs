@@ -151,6 +151,11 @@ impl Decision {
 
     /// What deserves a warning although the Service is served.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.risks().map(|(_, warning)| warning)
+    }
+
+    /// Each warning, after its word in the reason of the condition `AddressAtRisk`.
+    pub(crate) fn risks(&self) -> impl Iterator<Item = (&'static str, String)> {
         let node = self.node_address.map(|address| {
             format!("{address} is also a node's own address, so it cannot move to another node.")
         });
@@ -158,7 +163,9 @@ impl Decision {
             .tolerated
             .as_deref()
             .map(|(other, clash)| format!("The address is also used by Service {other}, {clash}."));
-        node.into_iter().chain(tolerated)
+        [("NodeAddress", node), ("UnsafeSharing", tolerated)]
+            .into_iter()
+            .filter_map(|(reason, warning)| Some((reason, warning?)))
     }
 }
 

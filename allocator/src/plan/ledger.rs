@@ -14,17 +14,17 @@ use super::sharing::{Clash, Terms};
 /// Its size follows the addresses in use, never the size of the pools.
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
-    claims: BTreeMap<IpAddr, Vec<Claim>>,
-    /// The addresses that have a claim or belong to a Node, by family.
+    reservations: BTreeMap<IpAddr, Vec<Reservation>>,
+    /// The addresses that have a reservation or belong to a Node, by family.
     taken: [RangeInclusiveSet<u128>; 2],
-    /// The addresses claimed under each sharing key.
+    /// The addresses reserved under each sharing key.
     shared: HashMap<Arc<str>, BTreeSet<IpAddr>>,
     /// How many Nodes have each address.
     nodes: HashMap<IpAddr, usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Claim {
+pub(super) struct Reservation {
     pub service: Key,
     pub terms: Arc<Terms>,
     pub hold: Hold,
@@ -42,12 +42,12 @@ pub(super) enum Hold {
 }
 
 impl Ledger {
-    pub(super) fn claims(&self, address: IpAddr) -> &[Claim] {
-        self.claims.get(&address).map_or(&[], Vec::as_slice)
+    pub(super) fn reservations(&self, address: IpAddr) -> &[Reservation] {
+        self.reservations.get(&address).map_or(&[], Vec::as_slice)
     }
 
-    pub(super) fn claim(&self, address: IpAddr, service: &Key) -> Option<&Claim> {
-        self.claims(address).iter().find(|claim| claim.service == *service)
+    pub(super) fn reservation(&self, address: IpAddr, service: &Key) -> Option<&Reservation> {
+        self.reservations(address).iter().find(|reservation| reservation.service == *service)
     }
 
     /// The others on the address that a Service may not join.
@@ -56,18 +56,22 @@ impl Ledger {
         address: IpAddr,
         service: &'a Key,
         terms: &'a Terms,
-    ) -> impl Iterator<Item = (&'a Claim, Clash)> {
-        let others = self.claims(address).iter().filter(move |claim| claim.service != *service);
-        others.filter_map(|claim| Some((claim, terms.clash(&claim.terms)?)))
+    ) -> impl Iterator<Item = (&'a Reservation, Clash)> {
+        let others = self
+            .reservations(address)
+            .iter()
+            .filter(move |reservation| reservation.service != *service);
+        others.filter_map(|reservation| Some((reservation, terms.clash(&reservation.terms)?)))
     }
 
-    /// Replaces a Service's claim on an address. A contested claim becomes rightful if it can.
-    pub(super) fn put(&mut self, address: IpAddr, service: &Key, claim: Option<Claim>) {
-        let claims = self.claims.entry(address).or_insert_with(|| Vec::with_capacity(1));
-        let position = claims.iter().position(|old| old.service == *service);
-        let old = position.map(|position| claims.remove(position));
+    /// Replaces a Service's reservation on an address. A contested reservation becomes rightful if it can.
+    pub(super) fn put(&mut self, address: IpAddr, service: &Key, reservation: Option<Reservation>) {
+        let reservations =
+            self.reservations.entry(address).or_insert_with(|| Vec::with_capacity(1));
+        let position = reservations.iter().position(|old| old.service == *service);
+        let old = position.map(|position| reservations.remove(position));
         if let Some(key) = old.as_ref().and_then(|old| old.terms.sharing_key())
-            && !claims.iter().any(|other| other.terms.sharing_key() == Some(key))
+            && !reservations.iter().any(|other| other.terms.sharing_key() == Some(key))
             && let Some(addresses) = self.shared.get_mut(key)
         {
             addresses.remove(&address);
@@ -75,17 +79,17 @@ impl Ledger {
                 self.shared.remove(key);
             }
         }
-        if let Some(claim) = claim {
-            if let Some(key) = claim.terms.sharing_key() {
+        if let Some(reservation) = reservation {
+            if let Some(key) = reservation.terms.sharing_key() {
                 self.shared.entry(key.clone()).or_default().insert(address);
             }
             // A rightful holder is judged first, so that a harmless edit does not cost it its place.
             let senior = old.is_some_and(|old| old.hold == Hold::Rightful);
-            claims.insert(if senior { 0 } else { claims.len() }, claim);
+            reservations.insert(if senior { 0 } else { reservations.len() }, reservation);
         }
-        settle_contests(claims);
-        if claims.is_empty() {
-            self.claims.remove(&address);
+        settle_contests(reservations);
+        if reservations.is_empty() {
+            self.reservations.remove(&address);
         }
         self.mark(address);
     }
@@ -106,7 +110,7 @@ impl Ledger {
         self.nodes.contains_key(&address)
     }
 
-    /// The pool's first address that is free, or that `joins` accepts among those claimed under
+    /// The pool's first address that is free, or that `joins` accepts among those reserved under
     /// the sharing key. A Node's address is free only where the pool lists it alone.
     pub(super) fn first_open(
         &self,
@@ -120,8 +124,8 @@ impl Ledger {
             let (first, last) = (family.address(*range.start()), family.address(*range.end()));
             let gap = self.taken[family as usize].gaps(&range).next();
             let free = gap.map(|gap| family.address(*gap.start())).or_else(|| {
-                let unclaimed = first == last && !self.claims.contains_key(&first);
-                (unclaimed && pool.lists_alone(first)).then_some(first)
+                let unreserved = first == last && !self.reservations.contains_key(&first);
+                (unreserved && pool.lists_alone(first)).then_some(first)
             });
             let mut lower =
                 shared.into_iter().flat_map(|all| all.range(first..=free.unwrap_or(last)));
@@ -132,9 +136,11 @@ impl Ledger {
     /// How many distinct addresses of the pool are in some Service's status.
     pub(super) fn assigned(&self, pool: &Pool, family: Family) -> i64 {
         let entries = pool.entries().iter().filter(|entry| entry.family() == family);
-        let claimed = entries.flat_map(|entry| self.claims.range(entry.first()..=entry.last()));
-        let held = claimed.filter(|(address, claims)| {
-            pool.contains(**address) && claims.iter().any(|claim| claim.hold != Hold::Promised)
+        let reserved =
+            entries.flat_map(|entry| self.reservations.range(entry.first()..=entry.last()));
+        let held = reserved.filter(|(address, reservations)| {
+            pool.contains(**address)
+                && reservations.iter().any(|reservation| reservation.hold != Hold::Promised)
         });
         held.count() as i64
     }
@@ -142,7 +148,7 @@ impl Ledger {
     fn mark(&mut self, address: IpAddr) {
         let range = number(address)..=number(address);
         let taken = &mut self.taken[Family::of(address) as usize];
-        if self.claims.contains_key(&address) || self.nodes.contains_key(&address) {
+        if self.reservations.contains_key(&address) || self.nodes.contains_key(&address) {
             taken.insert(range);
         } else {
             taken.remove(range);
@@ -150,15 +156,15 @@ impl Ledger {
     }
 }
 
-fn settle_contests(claims: &mut [Claim]) {
-    for index in 0..claims.len() {
-        let claim = &claims[index];
-        let bars = |other: &Claim| {
+fn settle_contests(reservations: &mut [Reservation]) {
+    for index in 0..reservations.len() {
+        let reservation = &reservations[index];
+        let bars = |other: &Reservation| {
             other.hold == Hold::Rightful
-                && claim.terms.clash(&other.terms).is_some_and(|c| c.evicts())
+                && reservation.terms.clash(&other.terms).is_some_and(|c| c.evicts())
         };
-        if claim.hold == Hold::Contested && !claims.iter().any(bars) {
-            claims[index].hold = Hold::Rightful;
+        if reservation.hold == Hold::Contested && !reservations.iter().any(bars) {
+            reservations[index].hold = Hold::Rightful;
         }
     }
 }

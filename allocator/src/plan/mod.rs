@@ -13,12 +13,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use decision::{Decision, Loss, Obstacle, Refusal, Standing};
-use ledger::{Claim, Hold, Ledger};
+use ledger::{Hold, Ledger, Reservation};
 use lodestone_crds::kinds::Usage;
 use lodestone_crds::{Config, Family, InEffect, Kind, Labels, Pool};
 use lodestone_runtime::Key;
 use policy::Case;
-use queue::{Turn, Waiters, Want};
+use queue::{Precedence, Turn, Waiters, Want};
 pub use sharing::Clash;
 pub(crate) use sharing::{Sharing, Terms};
 
@@ -58,10 +58,24 @@ pub(crate) struct Entry {
     pub decision: Option<Decision>,
     /// The addresses in writes that could still land on this version of the Service.
     sent: Vec<IpAddr>,
-    /// The addresses on which the ledger has a claim of this Service.
-    claimed: Vec<IpAddr>,
+    /// The addresses on which the ledger has a reservation of this Service.
+    reserved: Vec<IpAddr>,
     /// When addresses that have lost their pool are given up.
     release_at: Option<Instant>,
+    /// Whether it gets no decision for now, so that others can have what it cannot be given.
+    is_yielding: bool,
+}
+
+impl Entry {
+    /// The pool that its addresses came from. Memory stands in for an annotation that did not fit.
+    fn pool(&self) -> Option<&str> {
+        let status = &self.service.status;
+        let remembered = || {
+            let decision = self.decision.as_ref().filter(|it| it.addresses == status.addresses)?;
+            decision.pool.as_deref().filter(|pool| !status.has_room_for_pool(pool))
+        };
+        status.pool.as_deref().or_else(remembered)
+    }
 }
 
 impl Planner {
@@ -152,19 +166,26 @@ impl Planner {
             }
             entry.service = service;
             entry.sent = Vec::new();
+            entry.is_yielding = false;
         } else {
-            let (sent, claimed) = (Vec::new(), Vec::new());
-            let entry = Entry { service, decision: None, sent, claimed, release_at: None };
+            let entry = Entry {
+                service,
+                decision: None,
+                sent: Vec::new(),
+                reserved: Vec::new(),
+                release_at: None,
+                is_yielding: false,
+            };
             self.entries.insert(key.clone(), Box::new(entry));
         }
-        self.update_claims(&key);
+        self.update_reservations(&key);
         self.dirty.insert(key);
     }
 
     pub(crate) fn forget(&mut self, service: &Key) {
         self.waiters.leave(service);
         self.set_decision(service, None);
-        for address in self.entries.remove(service).into_iter().flat_map(|entry| entry.claimed) {
+        for address in self.entries.remove(service).into_iter().flat_map(|entry| entry.reserved) {
             self.put(address, service, None);
         }
     }
@@ -173,7 +194,30 @@ impl Planner {
     pub(crate) fn set_sent(&mut self, service: &Key, addresses: Vec<IpAddr>) {
         if let Some(entry) = self.entries.get_mut(service) {
             entry.sent = addresses;
-            self.update_claims(service);
+            self.update_reservations(service);
+        }
+    }
+
+    /// Takes back what was promised to a Service that cannot be written to, if another waits for it.
+    /// The Service is decided again at [`Self::resume`], or when it changes.
+    pub(crate) fn yield_to_waiters(&mut self, service: &Key) {
+        let Some(entry) = self.entries.get_mut(service) else { return };
+        let Some(Decision { addresses, pool: Some(pool), .. }) = &entry.decision else { return };
+        let promised = addresses.iter().filter(|it| !entry.service.status.addresses.contains(it));
+        let mut wants = promised
+            .flat_map(|&it| [Want::Address(it), Want::Free(pool.as_str().into(), Family::of(it))]);
+        if wants.any(|want| self.waiters.line(&want).any(|turn| turn.service != *service)) {
+            entry.is_yielding = true;
+            self.waiters.leave(service);
+            self.set_decision(service, None);
+            self.update_reservations(service);
+        }
+    }
+
+    pub(crate) fn resume(&mut self, service: &Key) {
+        if let Some(entry) = self.entries.get_mut(service).filter(|entry| entry.is_yielding) {
+            entry.is_yielding = false;
+            self.dirty.insert(service.clone());
         }
     }
 
@@ -200,8 +244,8 @@ impl Planner {
     }
 
     fn turn(&self, service: Key) -> Option<Turn> {
-        let entry = self.entries.get(&service)?;
-        let precedence = Case::new(self, entry).map_or(0, |case| case.precedence());
+        let entry = self.entries.get(&service).filter(|entry| !entry.is_yielding)?;
+        let precedence = Case::new(self, entry).map_or(Precedence::Any, |case| case.precedence());
         Some(Turn { precedence, created: entry.service.created, service })
     }
 
@@ -235,7 +279,7 @@ impl Planner {
             entry.release_at = None;
         }
         self.set_decision(&key, Some(decision));
-        self.update_claims(&key);
+        self.update_reservations(&key);
     }
 
     fn set_decision(&mut self, key: &Key, decision: Option<Decision>) {
@@ -254,33 +298,33 @@ impl Planner {
         }
     }
 
-    fn update_claims(&mut self, key: &Key) {
+    fn update_reservations(&mut self, key: &Key) {
         let Some(entry) = self.entries.get_mut(key) else { return };
         let held: Vec<IpAddr> = entry.service.in_use().collect();
         let decided = entry.decision.iter().flat_map(|decision| &decision.addresses);
-        let claimed: BTreeSet<IpAddr> =
+        let reserved: BTreeSet<IpAddr> =
             held.iter().chain(decided).chain(&entry.sent).copied().collect();
-        let before = std::mem::replace(&mut entry.claimed, claimed.iter().copied().collect());
+        let before = std::mem::replace(&mut entry.reserved, reserved.iter().copied().collect());
         let terms = entry.service.terms.clone();
-        for address in before.into_iter().filter(|address| !claimed.contains(address)) {
+        for address in before.into_iter().filter(|address| !reserved.contains(address)) {
             self.put(address, key, None);
         }
-        for address in claimed {
-            // The ledger makes a contested claim rightful if nothing stands against it.
+        for address in reserved {
+            // The ledger makes a contested reservation rightful if nothing stands against it.
             let hold = if held.contains(&address) { Hold::Contested } else { Hold::Promised };
             self.put(
                 address,
                 key,
-                Some(Claim { service: key.clone(), terms: terms.clone(), hold }),
+                Some(Reservation { service: key.clone(), terms: terms.clone(), hold }),
             );
         }
     }
 
-    fn put(&mut self, address: IpAddr, service: &Key, claim: Option<Claim>) {
-        let old = self.ledger.claim(address, service);
-        let promised = |claim: &Claim| claim.hold == Hold::Promised;
+    fn put(&mut self, address: IpAddr, service: &Key, reservation: Option<Reservation>) {
+        let old = self.ledger.reservation(address, service);
+        let promised = |reservation: &Reservation| reservation.hold == Hold::Promised;
         // A promise is made only where it fits, and keeping it changes nothing for the others.
-        let expected = match (old, &claim) {
+        let expected = match (old, &reservation) {
             (Some(old), Some(new)) if old.terms != new.terms => false,
             (Some(old), Some(new)) if promised(old) == promised(new) => return,
             (Some(old), Some(_)) => promised(old),
@@ -288,20 +332,23 @@ impl Planner {
             (_, None) => false,
         };
         // A change under any sharing key of the address can make room for that key's waiters.
-        let concerned = self.ledger.claims(address).iter().filter(|_| !expected).chain(&claim);
+        let concerned =
+            self.ledger.reservations(address).iter().filter(|_| !expected).chain(&reservation);
         let keys: BTreeSet<_> = concerned.filter_map(|c| c.terms.sharing_key().cloned()).collect();
         if !(expected && old.is_some()) {
             keys.into_iter().for_each(|key| self.wake_line(&Want::Shared(key)));
             self.wake_line(&Want::Address(address));
         }
-        self.ledger.put(address, service, claim);
+        self.ledger.put(address, service, reservation);
         if !expected {
             self.wake(address);
         }
     }
 
     fn wake(&mut self, address: IpAddr) {
-        self.dirty.extend(self.ledger.claims(address).iter().map(|claim| claim.service.clone()));
+        self.dirty.extend(
+            self.ledger.reservations(address).iter().map(|reservation| reservation.service.clone()),
+        );
         self.wake_line(&Want::Address(address));
         if let Some(pool) = self.config.pool_of(address) {
             self.opened.insert((pool.name.as_str().into(), Family::of(address)));

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use lodestone_crds::{Family, Labels, Pool};
 
 use super::ledger::Hold;
-use super::queue::Want;
+use super::queue::{Precedence, Want};
 use super::{Decision, Entry, Loss, Obstacle, Planner, Refusal, Standing, swap};
 use crate::service::{Needs, Request, Service};
 
@@ -40,17 +40,17 @@ impl<'a> Case<'a> {
         Some(case)
     }
 
-    /// `patient` is whether addresses that have lost their pool may still stay.
-    pub(super) fn decide(&mut self, patient: bool) -> Decision {
+    /// `is_delayed` is whether addresses that have lost their pool may still stay.
+    pub(super) fn decide(&mut self, is_delayed: bool) -> Decision {
         let stray = self.stray();
         let served = self.needs.request.as_ref().map_err(Clone::clone).and_then(|r| self.serve(r));
-        let pool = self.service.status.pool.as_deref();
+        let pool = self.entry.pool();
         let stays = stray.is_some() && !(served.is_ok() && self.asks_to_move());
         let mut decision = match (&stray, served) {
             _ if stays && pool.is_some_and(|pool| self.is_invalid(pool)) => {
                 Decision::new(self.held.clone(), pool, Standing::Suspended)
             }
-            (Some(loss), _) if stays && patient => {
+            (Some(loss), _) if stays && is_delayed => {
                 Decision::new(self.held.clone(), pool, Standing::Releasing(loss.clone().into()))
             }
             (_, Ok(decision)) => decision,
@@ -65,21 +65,24 @@ impl<'a> Case<'a> {
         decision
     }
 
-    /// Lower goes first, so that no address is given to a Service that would take any while
-    /// another has a reason to want that very one.
-    pub(super) fn precedence(&self) -> u8 {
+    pub(super) fn precedence(&self) -> Precedence {
         let status = &self.service.status;
         let (pinned, named) = (self.needs.request.as_ref()).map_or((false, false), |request| {
             (!request.addresses.is_empty(), request.pool.is_some())
         });
         let moving = !status.addresses.is_empty() || !status.previous.is_empty();
         let returning = status.previous.iter().any(|address| self.home(*address).is_some());
-        // Those that move go ahead of newcomers, and those that make room for another ahead of
-        // both, so that none slips into the middle of a swap.
-        [pinned && self.is_in_the_way(), pinned && moving || returning, named && moving, pinned]
-            .iter()
-            .take_while(|first| !**first)
-            .count() as u8
+        if pinned && self.is_in_the_way() {
+            Precedence::MakingRoom
+        } else if pinned && moving || returning {
+            Precedence::MovingToAddress
+        } else if named && moving {
+            Precedence::MovingToPool
+        } else if pinned {
+            Precedence::Requesting
+        } else {
+            Precedence::Any
+        }
     }
 
     fn is_in_the_way(&self) -> bool {
@@ -154,9 +157,15 @@ impl<'a> Case<'a> {
         for &address in request.addresses.iter().filter(|address| !self.holds(**address)) {
             let Service { key, terms, .. } = self.service;
             let clashes = self.planner.ledger.clashes(address, key, terms);
-            if let Some((claim, clash)) = clashes.min_by_key(|(claim, _)| &claim.service) {
+            if let Some((reservation, clash)) =
+                clashes.min_by_key(|(reservation, _)| &reservation.service)
+            {
                 self.wants.extend(request.addresses.iter().copied().map(Want::Address));
-                return Err(Obstacle::Taken { address, holder: claim.service.clone(), clash });
+                return Err(Obstacle::Taken {
+                    address,
+                    holder: reservation.service.clone(),
+                    clash,
+                });
             }
         }
         Ok(self.grant(pool, request.addresses.clone(), Standing::Served))
@@ -273,7 +282,7 @@ impl<'a> Case<'a> {
             return Some(Loss::NotAdmitted(pool.name.clone()));
         }
         let named = self.needs.request.as_ref().ok()?.pool.as_ref()?;
-        let came_from_it = self.service.status.pool.as_ref() == Some(named);
+        let came_from_it = self.entry.pool() == Some(named);
         (came_from_it && *named != pool.name && config.pool(named).is_some())
             .then(|| Loss::LeftPool(named.clone()))
     }
@@ -281,7 +290,7 @@ impl<'a> Case<'a> {
     fn asks_to_move(&self) -> bool {
         self.needs.request.as_ref().is_ok_and(|request| {
             request.addresses.iter().any(|address| !self.holds(*address))
-                || request.pool.is_some() && request.pool != self.service.status.pool
+                || request.pool.is_some() && request.pool.as_deref() != self.entry.pool()
         })
     }
 
@@ -289,9 +298,9 @@ impl<'a> Case<'a> {
         let Service { key, terms, status, .. } = self.service;
         let address = *status.addresses.iter().find(|a| self.hold(**a) == Some(Hold::Contested))?;
         let mut clashes = self.planner.ledger.clashes(address, key, terms);
-        let (claim, clash) =
-            clashes.find(|(claim, why)| claim.hold == Hold::Rightful && why.evicts())?;
-        Some(Loss::Contested(address, claim.service.clone(), clash))
+        let (reservation, clash) = clashes
+            .find(|(reservation, why)| reservation.hold == Hold::Rightful && why.evicts())?;
+        Some(Loss::Contested(address, reservation.service.clone(), clash))
     }
 
     fn add_warnings(&self, decision: &mut Decision) {
@@ -300,9 +309,9 @@ impl<'a> Case<'a> {
         decision.node_address = addresses.clone().find(|address| ledger.is_node(*address));
         decision.tolerated = addresses
             .flat_map(|address| ledger.clashes(address, key, terms))
-            .filter(|(claim, clash)| claim.hold == Hold::Rightful && !clash.evicts())
-            .min_by_key(|(claim, _)| &claim.service)
-            .map(|(claim, clash)| Box::new((claim.service.clone(), clash)));
+            .filter(|(reservation, clash)| reservation.hold == Hold::Rightful && !clash.evicts())
+            .min_by_key(|(reservation, _)| &reservation.service)
+            .map(|(reservation, clash)| Box::new((reservation.service.clone(), clash)));
     }
 
     /// The addresses that it would rather have than any other, the dearest first.
@@ -323,7 +332,10 @@ impl<'a> Case<'a> {
     }
 
     fn hold(&self, address: IpAddr) -> Option<Hold> {
-        self.planner.ledger.claim(address, &self.service.key).map(|claim| claim.hold)
+        self.planner
+            .ledger
+            .reservation(address, &self.service.key)
+            .map(|reservation| reservation.hold)
     }
 
     fn admission(&self, pool: &Pool) -> Result<(), Refusal> {

@@ -11,9 +11,9 @@ use lodestone_runtime::Key;
 /// A change that a Service waits for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Want {
-    /// The claims on this address change.
+    /// The reservations on this address change.
     Address(IpAddr),
-    /// The claims under this sharing key change.
+    /// The reservations under this sharing key change.
     Shared(Arc<str>),
     /// This pool has a free address of this family.
     Free(Arc<str>, Family),
@@ -22,9 +22,25 @@ pub(super) enum Want {
 /// A Service's place in line: by precedence, then the oldest first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Turn {
-    pub precedence: u8,
+    pub precedence: Precedence,
     pub created: Timestamp,
     pub service: Key,
+}
+
+/// The earlier goes first, so that no address is given to a Service that would take any while
+/// another has a reason to want that very one, and none slips into the middle of a swap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Precedence {
+    /// It requests addresses, and holds one that another waits for.
+    MakingRoom,
+    /// It has had addresses and requests some, or can have its last ones back.
+    MovingToAddress,
+    /// It has had addresses, and names a pool.
+    MovingToPool,
+    /// It is new, and requests addresses.
+    Requesting,
+    /// Any address will do.
+    Any,
 }
 
 #[derive(Debug, Default)]

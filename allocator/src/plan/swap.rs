@@ -14,19 +14,19 @@ use super::{Entry, Planner};
 /// Whether the Service's letting go would start moves that end with its own request being met.
 pub(super) fn is_deadlocked(planner: &Planner, first: &Entry) -> bool {
     let mut search = Search { planner, first, seen: BTreeMap::new() };
-    search.needs(first) == Prospect::AfterFirst
+    search.needs(first) == Availability::AfterFirst
 }
 
 struct Search<'a> {
     planner: &'a Planner,
     /// The Service that would let go.
     first: &'a Entry,
-    seen: BTreeMap<&'a Key, Prospect>,
+    seen: BTreeMap<&'a Key, Availability>,
 }
 
 /// Whether something can be had by breaking the ring.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Prospect {
+enum Availability {
     /// No, or it is coming anyway.
     No,
     /// It adds no obstacle of its own.
@@ -35,41 +35,41 @@ enum Prospect {
 }
 
 impl<'a> Search<'a> {
-    /// The prospect of a Service's request.
-    fn needs(&mut self, entry: &'a Entry) -> Prospect {
+    /// Whether a Service's request could be met.
+    fn needs(&mut self, entry: &'a Entry) -> Availability {
         let request = entry.service.needs().and_then(|needs| needs.request.as_ref().ok());
         let Some((request, mut case)) = request.zip(Case::new(self.planner, entry)) else {
-            return Prospect::No;
+            return Availability::No;
         };
-        let Some(pool) = case.target(request) else { return Prospect::No };
-        let mut prospects = Vec::new();
+        let Some(pool) = case.target(request) else { return Availability::No };
+        let mut parts = Vec::new();
         if request.addresses.is_empty() {
             let (offered, _) = case.offer(pool, request);
             for &family in &request.families {
                 if !offered.iter().any(|address| Family::of(*address) == family) {
-                    prospects.push(self.room(entry, pool, family));
+                    parts.push(self.room(entry, pool, family));
                 }
             }
             if request.one_will_do {
-                let best = prospects.into_iter().max().filter(|_| offered.is_empty());
-                return best.unwrap_or(Prospect::No);
+                let best = parts.into_iter().max().filter(|_| offered.is_empty());
+                return best.unwrap_or(Availability::No);
             }
         } else {
             let taken = request.addresses.iter().filter(|address| !case.may_have(**address));
-            prospects.extend(taken.map(|address| self.address(entry, *address)));
+            parts.extend(taken.map(|address| self.address(entry, *address)));
         }
-        all(prospects)
+        all(parts)
     }
 
-    /// The best prospect among the pool's addresses that are held by Services that want others.
-    fn room(&mut self, asker: &'a Entry, pool: &Pool, family: Family) -> Prospect {
+    /// Whether the pool has an address whose holders want others and could leave.
+    fn room(&mut self, asker: &'a Entry, pool: &Pool, family: Family) -> Availability {
         let (planner, first) = (self.planner, self.first);
         let ranges = pool.entries().iter().filter(|range| range.family() == family);
         let stuck = ranges.flat_map(|range| planner.stuck.range(range.first()..=range.last()));
         let candidates = first.service.status.addresses.iter().chain(stuck.map(|(at, _)| at));
-        let mut best = Prospect::No;
+        let mut best = Availability::No;
         for &address in candidates.take(MAX_RING) {
-            if best < Prospect::AfterFirst
+            if best < Availability::AfterFirst
                 && Family::of(address) == family
                 && pool.contains(address)
             {
@@ -79,40 +79,41 @@ impl<'a> Search<'a> {
         best
     }
 
-    fn address(&mut self, asker: &'a Entry, address: IpAddr) -> Prospect {
+    fn address(&mut self, asker: &'a Entry, address: IpAddr) -> Availability {
         let planner = self.planner;
         let clashes = planner.ledger.clashes(address, &asker.service.key, &asker.service.terms);
-        all(clashes.map(|(claim, _)| self.leaves(&claim.service, address)))
+        all(clashes.map(|(reservation, _)| self.leaves(&reservation.service, address)))
     }
 
-    /// The prospect of a holder's leaving an address.
-    fn leaves(&mut self, holder: &'a Key, address: IpAddr) -> Prospect {
-        let Some(entry) = self.planner.entry(holder) else { return Prospect::No };
+    /// Whether a holder could leave an address.
+    fn leaves(&mut self, holder: &'a Key, address: IpAddr) -> Availability {
+        let Some(entry) = self.planner.entry(holder) else { return Availability::No };
         let request = entry.service.needs().and_then(|needs| needs.request.as_ref().ok());
         if request.is_none_or(|request| request.allows(address, &self.planner.config)) {
-            return Prospect::No;
+            return Availability::No;
         }
         if *holder == self.first.service.key {
-            return Prospect::AfterFirst;
+            return Availability::AfterFirst;
         }
-        if let Some(prospect) = self.seen.get(holder) {
-            return *prospect;
+        if let Some(availability) = self.seen.get(holder) {
+            return *availability;
         }
         let lets_go = entry.decision.as_ref().is_some_and(|d| !d.addresses.contains(&address));
         if lets_go || self.seen.len() >= MAX_RING {
-            return Prospect::No;
+            return Availability::No;
         }
-        self.seen.insert(holder, Prospect::Neutral);
-        let prospect = self.needs(entry);
-        self.seen.insert(holder, prospect);
-        prospect
+        self.seen.insert(holder, Availability::Neutral);
+        let availability = self.needs(entry);
+        self.seen.insert(holder, availability);
+        availability
     }
 }
 
-fn all(prospects: impl IntoIterator<Item = Prospect>) -> Prospect {
-    let both =
-        |a: Prospect, b: Prospect| if a.min(b) == Prospect::No { Prospect::No } else { a.max(b) };
-    prospects.into_iter().reduce(both).unwrap_or(Prospect::No)
+fn all(parts: impl IntoIterator<Item = Availability>) -> Availability {
+    let both = |a: Availability, b: Availability| {
+        if a.min(b) == Availability::No { Availability::No } else { a.max(b) }
+    };
+    parts.into_iter().reduce(both).unwrap_or(Availability::No)
 }
 
 /// Bounds the search, which a long chain of requests would otherwise make quadratic.

@@ -93,7 +93,7 @@ fn a_service_that_is_seen_before_its_namespace_waits_for_it() {
          team: {addresses: [10.0.1.1], serviceAllocation: {namespaceSelectors: [{matchLabels: {a: b}}]}}",
     );
     assert_eq!(world.apply("new/site", "", ""), "");
-    world.controller.planner.observe_namespace("new", Some([("a".into(), "b".into())].into()));
+    world.controller.observe_namespace("new", Some([("a".into(), "b".into())].into()));
     world.settle();
     assert_eq!(world.holds("new/site"), "10.0.1.1");
 }
@@ -142,11 +142,11 @@ fn an_edge_service_chooses_its_families() {
 fn a_nodes_address_is_given_only_on_purpose() {
     let mut world = World::new("p: {addresses: [10.0.0.1-10.0.0.2, 10.0.0.9]}");
     let addresses = ["10.0.0.1", "10.0.0.9"].map(|text| text.parse().unwrap());
-    world.controller.planner.observe_node(key("/node"), addresses.into());
+    world.controller.observe_node(key("/node"), addresses.into());
     let given = ["a", "b", "c"].map(|name| world.apply(name, "", ""));
     assert_eq!(given, ["10.0.0.2", "10.0.0.9", ""]);
     assert_eq!(world.events("b"), ["IPAllocated", "AddressAtRisk"]);
-    world.controller.planner.observe_node(key("/node"), Vec::new());
+    world.controller.observe_node(key("/node"), Vec::new());
     world.settle();
     assert_eq!(world.holds("c"), "10.0.0.1");
     assert!(!world.says("b").contains("node"));
@@ -181,7 +181,7 @@ fn sharing_needs_one_key_distinct_ports_and_the_same_nodes() {
     assert_eq!(world.apply("lower", "allow-shared-ip: k", &local(1, "app: a")), "10.0.0.0");
     world.apply("filler", "", "");
     assert_eq!(world.apply("joins", "allow-shared-ip: k", &local(3, "app: a")), "10.0.0.0");
-    assert_eq!(world.controller.planner.usage(&world.config.pools[0]).assigned_ipv4, 3);
+    assert_eq!(world.controller.planner().usage(&world.config.pools[0]).assigned_ipv4, 3);
 }
 
 #[test]

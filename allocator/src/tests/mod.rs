@@ -4,5 +4,6 @@ mod choosing;
 mod keeping;
 mod model;
 mod oracle;
+mod stored;
 mod world;
 mod writing;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::oracle::{Oracle, V4, V6};
 use super::world::{World, addresses, key};
-use crate::control::{Handover, Outcome, Write};
+use crate::control::{Handover, Write, WriteResult};
 
 #[test]
 fn no_duplicate_no_needless_move_and_no_needless_wait() {
@@ -31,7 +31,7 @@ struct Run {
     random: StdRng,
     world: World,
     /// Writes that the controller awaits an answer to, with the answer if they have arrived.
-    calls: Vec<(Write, Option<Outcome>)>,
+    calls: Vec<(Write, Option<WriteResult>)>,
     /// Writes that nobody awaits any more, and that may arrive at any time.
     strays: Vec<Write>,
     /// Whether holders edit their keys and ports, which makes duplicates that no allocator could
@@ -56,7 +56,9 @@ impl Run {
                 self.world.delete(name);
             }
             17..19 => self.change_pools(),
-            19..42 => drop(self.world.deliver()),
+            19..42 => {
+                self.world.deliver();
+            }
             42..65 => self.send(),
             65..90 => self.advance_a_call(),
             90..93 if !self.strays.is_empty() => {
@@ -142,11 +144,11 @@ impl Run {
         }
         let (write, answer) = self.calls.swap_remove(self.random.random_range(0..self.calls.len()));
         match (answer, self.random.random_range(0..10)) {
-            (Some(_), 0) => self.world.answer(&write, Outcome::Unknown),
+            (Some(_), 0) => self.world.answer(&write, WriteResult::Unknown),
             (Some(answer), _) => self.world.answer(&write, answer),
-            (None, 0) => self.world.answer(&write, Outcome::Refused("denied".into())),
+            (None, 0) => self.world.answer(&write, WriteResult::Refused("denied".into())),
             (None, 1 | 2) => {
-                self.world.answer(&write, Outcome::Unknown);
+                self.world.answer(&write, WriteResult::Unknown);
                 self.strays.push(write);
             }
             (None, _) => {
@@ -156,9 +158,9 @@ impl Run {
         }
     }
 
-    fn land(&mut self, write: &Write) -> Outcome {
+    fn land(&mut self, write: &Write) -> WriteResult {
         let outcome = self.world.land(write);
-        if outcome == Outcome::Applied && !self.unruly {
+        if outcome == WriteResult::Applied && !self.unruly {
             self.check_no_duplicate();
         }
         outcome

@@ -12,10 +12,11 @@ use lodestone_runtime::{Change, Key};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::control::{Controller, Handover, Outcome, Write};
+use crate::control::{Controller, Handover, Write, WriteResult};
 use crate::service::Service;
 
 pub(super) const RELEASE_DELAY: Duration = Duration::from_secs(30);
+pub(super) const MOST_ANNOTATION_BYTES: usize = 262_144;
 
 pub(super) struct World {
     pub controller: Controller,
@@ -60,7 +61,7 @@ impl World {
 
     pub(super) fn configure(&mut self, pools: Value) {
         self.config = Arc::new(compile(pools));
-        self.controller.planner.configure(self.config.clone());
+        self.controller.configure(self.config.clone());
     }
 
     /// Creates a Service, or merges `changes` into it. The name may have a namespace.
@@ -151,9 +152,9 @@ impl World {
 
     pub(super) fn restart(&mut self, handover: Handover) {
         self.controller = Controller::new(RELEASE_DELAY, handover);
-        self.controller.planner.configure(self.config.clone());
+        self.controller.configure(self.config.clone());
         for namespace in ["default", "one", "two"] {
-            self.controller.planner.observe_namespace(namespace, Some(Default::default()));
+            self.controller.observe_namespace(namespace, Some(Default::default()));
         }
         self.seen.clear();
         self.relist();
@@ -169,23 +170,29 @@ impl World {
     }
 
     /// The write reaches the API server.
-    pub(super) fn land(&mut self, write: &Write) -> Outcome {
-        let Some(old) = self.stored.get(&write.service) else { return Outcome::Outdated };
+    pub(super) fn land(&mut self, write: &Write) -> WriteResult {
+        let Some(old) = self.stored.get(&write.service) else { return WriteResult::Outdated };
         let differs = |field| old["metadata"][field] != write.patch["metadata"][field];
         if differs("uid") || differs("resourceVersion") {
-            return Outcome::Outdated;
+            return WriteResult::Outdated;
         }
         let mut new = old.clone();
         merge(&mut new, &write.patch);
-        if new["status"]["conditions"][0]["$patch"] == "delete" {
-            merge(&mut new, &json!({"status": {"conditions": null}}));
+        if let Some(changes) = write.patch["status"]["conditions"].as_array() {
+            let conditions = merge_conditions(&old["status"]["conditions"], changes);
+            merge(&mut new, &json!({"status": {"conditions": conditions}}));
+        }
+        let annotations = new["metadata"]["annotations"].as_object().into_iter().flatten();
+        let sizes = annotations.map(|(key, value)| key.len() + value.as_str().unwrap().len());
+        if sizes.sum::<usize>() > MOST_ANNOTATION_BYTES {
+            return WriteResult::Refused("the annotations are too long".into());
         }
         assert_ne!(new, *old, "a write that changes nothing leaves the version as it is");
         self.store(write.service.clone(), new);
-        Outcome::Applied
+        WriteResult::Applied
     }
 
-    pub(super) fn answer(&mut self, write: &Write, outcome: Outcome) {
+    pub(super) fn answer(&mut self, write: &Write, outcome: WriteResult) {
         self.controller.finish(write, outcome, self.start + self.elapsed);
     }
 
@@ -262,6 +269,16 @@ pub(super) fn yaml(entries: &str) -> Value {
     serde_saphyr::from_str(&format!("{{{entries}}}")).unwrap()
 }
 
+/// A strategic merge, by type. `Allocated` is put first, where the tests look for it.
+fn merge_conditions(old: &Value, changes: &[Value]) -> Option<Vec<Value>> {
+    let is_kept = |old: &&Value| changes.iter().all(|change| change["type"] != old["type"]);
+    let kept = old.as_array().into_iter().flatten().filter(is_kept);
+    let set = changes.iter().filter(|change| change["$patch"] != "delete");
+    let mut conditions: Vec<Value> = kept.chain(set).cloned().collect();
+    conditions.sort_by_key(|condition| condition["type"] != "lodestone.io/Allocated");
+    Some(conditions).filter(|conditions| !conditions.is_empty())
+}
+
 /// RFC 7386.
 fn merge(target: &mut Value, patch: &Value) {
     let Value::Object(fields) = patch else { return *target = patch.clone() };
@@ -270,7 +287,9 @@ fn merge(target: &mut Value, patch: &Value) {
     }
     for (name, value) in fields {
         match value {
-            Value::Null => drop(target.as_object_mut().unwrap().remove(name)),
+            Value::Null => {
+                target.as_object_mut().unwrap().remove(name);
+            }
             _ => merge(&mut target[name], value),
         }
     }

@@ -1,11 +1,12 @@
 //! Writes that fail, get lost or are undone.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::world::{World, addresses, key};
-use crate::control::{Handover, Outcome, Write};
+use super::world::{RELEASE_DELAY, World, addresses, key};
+use crate::control::{Handover, Write, WriteResult};
+use crate::plan::Planner;
 
 const POOL: &str = "p: {addresses: [10.0.0.1-10.0.0.9]}";
 
@@ -22,9 +23,13 @@ fn a_service_costs_one_write_and_a_freed_address_one_decision() {
     (0..50).for_each(|number| world.edit(&format!("s{number}"), json!({})));
     world.settle();
     assert_eq!(world.writes, 50);
-    world.delete("s0");
-    world.deliver();
-    assert_eq!(world.controller.planner.settle(std::time::Instant::now()), [key("s1")]);
+
+    let (mut planner, now) = (Planner::new(RELEASE_DELAY), Instant::now());
+    planner.configure(world.config.clone());
+    planner.observe_all(world.controller.planner().entries().map(|entry| entry.service.clone()));
+    planner.settle(now);
+    planner.forget(&key("s0"));
+    assert_eq!(planner.settle(now), [key("s1")]);
 }
 
 #[test]
@@ -32,13 +37,13 @@ fn a_write_with_an_unknown_result_keeps_its_address_until_the_version_moves() {
     let mut world = World::new(POOL);
     world.apply("pinned", "address-pool: none", "");
     let lost = grant(&mut world, "first");
-    world.answer(&lost, Outcome::Unknown);
+    world.answer(&lost, WriteResult::Unknown);
     assert_eq!(world.controller.handover(), Handover::Unclean);
     world.set_pools("");
     world.settle();
     world.set_pools(POOL);
     assert_eq!(world.apply("pinned", "address-pool: null", "loadBalancerIP: 10.0.0.1"), "");
-    assert_eq!(world.land(&lost), Outcome::Applied);
+    assert_eq!(world.land(&lost), WriteResult::Applied);
     world.run_out();
     assert_eq!([world.holds("first"), world.holds("pinned")], ["10.0.0.1", ""]);
     assert_eq!(world.events("first"), ["IPAllocated"]);
@@ -59,7 +64,7 @@ fn a_new_leader_fences_off_the_writes_of_a_frozen_one() {
         world.answer(touch, outcome);
         world.deliver();
     }
-    assert_eq!(world.land(&frozen), Outcome::Outdated);
+    assert_eq!(world.land(&frozen), WriteResult::Outdated);
     world.settle();
     assert_eq!([world.holds("first"), world.holds("pinned")], ["10.0.0.2", "10.0.0.1"]);
 }
@@ -73,7 +78,8 @@ fn a_service_that_cannot_be_written_to_holds_up_no_other() {
     for _ in 0..60 {
         while let Some(write) = world.next_write() {
             let denied = write.service == key("denied");
-            let outcome = if denied { Outcome::Refused("no".into()) } else { world.land(&write) };
+            let outcome =
+                if denied { WriteResult::Refused("no".into()) } else { world.land(&write) };
             world.answer(&write, outcome);
             world.deliver();
         }
@@ -93,7 +99,7 @@ fn a_fence_outlasts_any_request_that_the_api_server_may_still_be_working_on() {
     for second in 0..120 {
         while let Some(write) = world.next_write() {
             let fails = write.service == key("failing");
-            let outcome = if fails { Outcome::Unknown } else { world.land(&write) };
+            let outcome = if fails { WriteResult::Unknown } else { world.land(&write) };
             world.answer(&write, outcome);
             world.deliver();
         }
@@ -101,6 +107,67 @@ fn a_fence_outlasts_any_request_that_the_api_server_may_still_be_working_on() {
         world.pass(Duration::from_secs(1));
     }
     assert_eq!(world.holds("other"), "10.0.0.2");
+}
+
+/// Runs for a while, with every write to `name` ending in `result`.
+fn run_failing(world: &mut World, name: &str, result: &WriteResult, seconds: u64) {
+    for _ in 0..seconds {
+        while let Some(write) = world.next_write() {
+            let fails = write.service == key(name);
+            let result = if fails { result.clone() } else { world.land(&write) };
+            world.answer(&write, result);
+            world.deliver();
+        }
+        world.pass(Duration::from_secs(1));
+    }
+}
+
+#[test]
+fn a_false_claim_that_the_service_has_changed_is_reported_and_retried() {
+    for handover in [Handover::Clean, Handover::Unclean] {
+        let mut world = World::new(POOL);
+        world.edit("denied", json!({}));
+        world.edit("other", json!({}));
+        world.restart(handover);
+        run_failing(&mut world, "denied", &WriteResult::Outdated, 120);
+        assert_eq!(world.holds("other"), "10.0.0.2");
+        assert_eq!(world.events("denied"), ["InternalError"]);
+        world.run_out();
+        assert_eq!(world.holds("denied"), "10.0.0.1");
+    }
+}
+
+#[test]
+fn a_slow_watch_is_not_taken_for_a_rival() {
+    let mut world = World::new(POOL);
+    for last in 1..=5 {
+        world.edit("site", json!({"spec": {"loadBalancerIP": format!("10.0.0.{last}")}}));
+        world.deliver();
+        for _ in 0..3 {
+            let write = world.next_write().unwrap();
+            let result = world.land(&write);
+            world.answer(&write, result);
+            world.pass(Duration::from_secs(5));
+        }
+        world.settle();
+    }
+    assert_eq!(world.events("site"), ["IPAllocated"; 5]);
+}
+
+#[test]
+fn a_service_that_cannot_be_written_to_leaves_its_address_to_one_that_waits() {
+    let requests = [json!({}), json!({"spec": {"loadBalancerIP": "10.0.0.1"}})];
+    for request in requests {
+        let mut world = World::new("p: {addresses: [10.0.0.1]}");
+        world.edit("denied", request.clone());
+        world.edit("other", request);
+        world.relist();
+        run_failing(&mut world, "denied", &WriteResult::Refused("no".into()), 20);
+        assert_eq!(world.holds("other"), "10.0.0.1");
+        world.delete("other");
+        world.run_out();
+        assert_eq!(world.holds("denied"), "10.0.0.1");
+    }
 }
 
 #[test]
@@ -116,7 +183,7 @@ fn a_namesake_created_while_the_watch_was_down_inherits_nothing() {
 }
 
 #[test]
-fn a_fight_slows_down_and_ends_when_the_rival_stops() {
+fn a_conflict_slows_down_and_ends_when_the_rival_stops() {
     let wipes =
         [json!({"status": {"loadBalancer": null}}), json!({"metadata": {"annotations": null}})];
     for wipe in wipes {

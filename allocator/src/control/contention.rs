@@ -1,0 +1,79 @@
+//! Notices another controller undoing our writes, and slows our side of the exchange.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::{Duration, Instant};
+
+use crate::status::Status;
+
+/// The recent history of one Service's status.
+#[derive(Debug, Default)]
+pub(super) struct Contention {
+    /// The fingerprint of the last status that the API server took from us.
+    written: Option<u64>,
+    /// Whether someone else has changed the addresses since.
+    is_overwritten: bool,
+    /// How many of our writes were undone, and when the last was.
+    undone: Option<(u32, Instant)>,
+    /// When the next repair may be written, if it has to wait.
+    repair_at: Option<Instant>,
+    pub rival: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Advice {
+    Write,
+    /// Leave the Service alone until then. `is_first` is true once in a conflict.
+    Wait {
+        until: Instant,
+        is_first: bool,
+    },
+}
+
+impl Contention {
+    pub(super) fn written(&mut self, status: &Status) {
+        self.written = Some(fingerprint(status));
+    }
+
+    pub(super) fn overwritten(&mut self, rival: Option<&String>) {
+        self.is_overwritten = true;
+        self.rival = rival.cloned().or(self.rival.take());
+    }
+
+    pub(super) fn advise(&mut self, wanted: &Status, now: Instant) -> Advice {
+        let is_repair = self.is_overwritten || self.written == Some(fingerprint(wanted));
+        (self.is_overwritten, self.written) = (false, None);
+        match self.repair_at {
+            Some(until) if now < until => Advice::Wait { until, is_first: false },
+            Some(_) => {
+                self.repair_at = None;
+                Advice::Write
+            }
+            None if is_repair => self.count_repair(now),
+            None => Advice::Write,
+        }
+    }
+
+    fn count_repair(&mut self, now: Instant) -> Advice {
+        let recent = self.undone.filter(|(_, last)| now < *last + QUIET_PERIOD);
+        let earlier = recent.map_or(0, |(count, _)| count);
+        self.undone = Some((earlier + 1, now));
+        let Some(doublings) = earlier.checked_sub(PROMPT_REPAIRS) else { return Advice::Write };
+        let until = now + (FIRST_PAUSE * (1 << doublings.min(8))).min(LONGEST_PAUSE);
+        self.repair_at = Some(until);
+        Advice::Wait { until, is_first: doublings == 0 }
+    }
+}
+
+fn fingerprint(status: &Status) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let message = status.condition.as_ref().map(|condition| &condition.message);
+    (&status.addresses, &status.pool, message).hash(&mut hasher);
+    hasher.finish()
+}
+
+/// A status that is wiped now and then, say by `kubectl replace`, is simply restored.
+const PROMPT_REPAIRS: u32 = 2;
+const FIRST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// A conflict is over when nothing was undone for this long.
+const QUIET_PERIOD: Duration = Duration::from_secs(900);
