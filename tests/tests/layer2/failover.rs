@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use lodestone_tests::{eventually, promptly};
+use lodestone_tests::{Signal, eventually, promptly};
 use serde_json::json;
 
 use crate::site::{Site, await_log, cluster, log_length, others};
-use crate::speakers::{Tweak, await_status};
+use crate::speakers::{Tweak, await_ready, await_status};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -60,6 +60,35 @@ fn the_last_node_takes_over_when_two_die_together_with_the_api_server() {
     lab.heal();
     await_status(&lab, &site.name, &last);
     site.await_owner(|owner| owner == last);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn speakers_that_the_kubelets_restart_with_no_api_server_resume_what_their_nodes_held() {
+    let lab = cluster();
+    let (site, first) = Site::announced(&lab);
+    await_status(&lab, &site.name, &first);
+    let speakers = Vec::from_iter(lab.nodes().iter().map(|node| lab.speaker_process(node)));
+    lab.stop("apiserver");
+    lab.unplug(&first);
+    let second = site.await_successor(|owner| owner != first);
+    lab.replug(&first);
+    site.await_successor(|owner| owner == second);
+
+    speakers.iter().for_each(|speaker| speaker.signal(Signal::SIGKILL));
+    eventually("the speakers end", || {
+        ensure!(!speakers.iter().any(|speaker| speaker.is_running()));
+        Ok(())
+    });
+    assert_eq!(site.await_owner(|_| true), second);
+
+    // The stored status still names the first holder.
+    let watch = site.watch();
+    lab.start_again("apiserver");
+    await_status(&lab, &site.name, &second);
+    lab.nodes().iter().for_each(|node| await_ready(&lab, node));
+    site.assert_stays(&second, Duration::from_secs(1));
+    watch.finish().iter().for_each(|probe| assert_eq!(probe.nodes(), [&second]));
 }
 
 #[test]

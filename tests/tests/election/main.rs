@@ -1,0 +1,9 @@
+//! The election on imperfect networks, judged by what goes over the wire.
+#![allow(clippy::disallowed_methods, reason = "a test reads the clock")]
+#![cfg(target_os = "linux")]
+
+mod claims;
+mod evidence;
+mod loss;
+mod restarts;
+mod trio;
