@@ -20,15 +20,8 @@ pack_image() { # NAME ROOT ENTRYPOINT...; prints the archive's path
 
 # BusyBox, and the server that stands behind the tests' Services.
 pack_backend_image() {
-  local root=$DIR/root source=$HERE/../src/bin/backend.rs applet backend
-  backend=$TOOLS/backend-$(sha256sum "$source" | cut -c1-16)
-  (
-    flock 8
-    [[ -e $backend ]] || {
-      rustc --edition 2024 -C target-feature=+crt-static -C strip=symbols -o "$TOOLS/backend" "$source"
-      mv "$TOOLS/backend" "$backend"
-    }
-  ) 8>"$TOOLS/backend.lock"
+  local root=$DIR/root applet backend
+  backend=$(compile backend)
   mkdir -p "$root"/{bin,tmp}
   cp "$backend" "$root/bin/backend"
   cp "$TOOLS/bin/busybox" "$root/bin"

@@ -70,14 +70,14 @@ boot_node() { # NODE
   touch /run/booted
   "$(component kubelet)" --config=/run/kubelet.yaml --kubeconfig="$KUBECONFIG" --housekeeping-interval=1m \
     --node-ip="198.18.0.$((10 + i)),2001:db8::$((10 + i))" &
-  ((PROXY == 0)) || run_kube_proxy &
+  ((PROXY == 0)) || run_kube_proxy --proxy-mode="$PROXY_MODE" &
   wait
 }
 
-run_kube_proxy() {
-  [[ $PROXY_MODE == nftables ]] || provide_iptables
-  exec "$(component kube-proxy)" --kubeconfig="$KUBECONFIG" --proxy-mode="$PROXY_MODE" --oom-score-adj=0 \
-    --cluster-cidr=198.18.64.0/18,2001:db8:a::/48 --conntrack-max-per-core=0
+run_kube_proxy() { # FLAGS...
+  [[ $* == *--proxy-mode=nftables* ]] || provide_iptables
+  exec "$(component kube-proxy)" --kubeconfig="$KUBECONFIG" --oom-score-adj=0 \
+    --cluster-cidr=198.18.64.0/18,2001:db8:a::/48 --conntrack-max-per-core=0 "$@"
 }
 
 # The commands and the extensions that installing Debian's package would put in place.

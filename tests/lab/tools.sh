@@ -6,6 +6,8 @@
 declare -rA KUBERNETES_RELEASES=([1.30]=1.30.3 [1.34]=1.34.3)
 declare -ra KUBERNETES_PROGRAMS=(kubectl kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy)
 
+declare -ra APT=(-o "Dir::State::Lists=$TOOLS/apt" -o APT::Sandbox::User=root)
+
 # Program, and the Debian package that has it.
 declare -rA DEBIAN=(
   [arping]=iputils-arping [bird]=bird2 [birdc]=bird2 [busybox]=busybox-static [conntrack]=conntrack
@@ -16,6 +18,7 @@ declare -rA DEBIAN=(
   [ipvsadm]=ipvsadm [ndisc6]=ndisc6 [nft]=nftables [pgrep]=procps [sysctl]=procps [ping]=iputils-ping
   [shellcheck]=shellcheck [tcpdump]=tcpdump [docker-registry]=docker-registry [etcdctl]=etcd-client
   [xtables-nft-multi]=iptables [podman]=podman [conmon]=conmon [crun]=crun
+  [qemu-system-x86_64]=qemu-system-x86 [kmod]=kmod [ipset]=ipset
 )
 # Program, and the conda-forge package that has it.
 declare -rA CONDA=(
@@ -45,6 +48,7 @@ need() { # PROGRAM...
       if [[ -e $TOOLS/bin/$program ]]; then exit
       elif [[ -v DEBIAN[$program] ]]; then from_debian "$program" "${DEBIAN[$program]}"
       elif [[ -v CONDA[$program] ]]; then from_conda "$program" "${CONDA[$program]}"
+      elif [[ $program == linux ]]; then fetch_linux
       elif [[ $program == kubectl ]]; then fetch_kubernetes
       elif [[ $program == kubernetes-* ]]; then fetch_other_kubernetes "${program#*-}"
       else die "no known package has '$program': add it to tests/lab/tools.sh"
@@ -68,23 +72,52 @@ from_debian() { # PROGRAM PACKAGE
   fi
 }
 
+update_apt_lists() {
+  command -v apt-get >/dev/null || die "the lab takes its programs from Debian's packages, and apt-get is missing"
+  mkdir -p "$TOOLS/apt/partial"
+  [[ ! $(find "$TOOLS/apt" -name updated -mmin -60) ]] || return 0
+  apt-get -qq "${APT[@]}" update >&2
+  touch "$TOOLS/apt/updated"
+}
+
 # Unpacks a package together with those of its dependencies that this machine lacks.
 unpack_debian() { # PACKAGE
   local work=$TOOLS/debian/.partial archive
-  local -a packages apt=(apt-get -qq -o "Dir::State::Lists=$TOOLS/apt" -o APT::Sandbox::User=root)
-  command -v apt-get >/dev/null || die "the lab takes $1 from Debian's packages, and apt-get is missing"
+  local -a packages
   say "unpacking Debian's $1 into $TOOLS"
+  update_apt_lists
   rm -rf "$work"
-  mkdir -p "$work/root" "$TOOLS/apt/partial"
-  if [[ ! $(find "$TOOLS/apt" -name updated -mmin -60) ]]; then
-    "${apt[@]}" update >&2
-    touch "$TOOLS/apt/updated"
-  fi
-  mapfile -t packages < <("${apt[@]}" install --simulate --no-install-recommends "$1" | awk '$1 == "Inst" {print $2}')
-  (cd "$work" && "${apt[@]}" download "$1" "${packages[@]}" >&2)
+  mkdir -p "$work/root"
+  mapfile -t packages < <(apt-get -qq "${APT[@]}" install --simulate --no-install-recommends "$1" | awk '$1 == "Inst" {print $2}')
+  (cd "$work" && apt-get -qq "${APT[@]}" download "$1" "${packages[@]}" >&2)
   for archive in "$work"/*.deb; do dpkg-deb --extract "$archive" "$work/root"; done
   mv "$work/root" "$TOOLS/debian/$1"
   rm -r "$work"
+}
+
+# Links the folder of Debian's kernel and its modules as $TOOLS/bin/linux. It needs kmod.
+fetch_linux() {
+  local image
+  update_apt_lists
+  image=$(apt-cache "${APT[@]}" depends linux-image-amd64 | awk '$1 == "Depends:" {print $2}')
+  [[ -d $TOOLS/debian/$image ]] || unpack_debian "$image"
+  ln -sf "$TOOLS/bin/kmod" "$TOOLS/debian/$image/depmod"
+  ln -sf "$TOOLS/bin/kmod" "$TOOLS/debian/$image/modprobe"
+  "$TOOLS/debian/$image/depmod" --basedir "$TOOLS/debian/$image" "${image#linux-image-}"
+  ln -s "$TOOLS/debian/$image" "$TOOLS/bin/linux"
+}
+
+# Compiles one file of tests/src/bin into a static program, and prints its path.
+compile() { # NAME
+  local source=$HERE/../src/bin/$1.rs program
+  program=$TOOLS/$1-$(sha256sum "$source" | cut -c1-16)
+  [[ -e $program ]] || (
+    flock 8
+    [[ ! -e $program ]] || exit 0
+    rustc --edition 2024 -C target-feature=+crt-static -C strip=symbols -o "$TOOLS/$1" "$source"
+    mv "$TOOLS/$1" "$program"
+  ) 8>"$TOOLS/$1.lock"
+  echo "$program"
 }
 
 from_conda() { # PROGRAM PACKAGE
