@@ -1,19 +1,28 @@
 # Every target installs what it lacks; see docs/contributing.md.
 PREPARED := tools/prepare
 
-.PHONY: help demo test image manifests bench chaos fuzz
+.PHONY: help deploy stage push demo test image manifests bench chaos fuzz
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+deploy: ## Install or upgrade Lodestone in kubectl's cluster, through IMAGE=registry.example.com/lodestone
+	@$(PREPARED) tools/deploy
+
+stage: ## Push to IMAGE, try it on every node, and write the manifest and Helm values that name it
+	@$(PREPARED) tools/stage
+
+push: ## Build the image and push it to IMAGE
+	@$(PREPARED) tools/push
+
+image: ## Build the image into target/lodestone-image.tar
+	@$(PREPARED) tools/image
 
 demo: ## Show Lodestone on a throwaway cluster, as root; KEEP=1 leaves the cluster up
 	@$(PREPARED) tools/demo $(if $(filter 1,$(KEEP)),--keep)
 
 test: ## Run every test, as root; ONLY="layer2 bgp" picks end-to-end suites
-	@$(PREPARED) --debian pip3=python3-pip tests/run $(ONLY)
-
-image: ## Build the image into target/lodestone-image.tar
-	@$(PREPARED) tools/image
+	@$(PREPARED) --debian pip3=python3-pip --debian buildah=buildah tests/run $(ONLY)
 
 manifests: ## Regenerate the CRDs and manifests/lodestone.yaml
 	@$(PREPARED) --need helm manifests/generate

@@ -3,6 +3,7 @@
 mod check;
 mod connection;
 mod explain;
+mod manifest;
 mod output;
 mod rebalance;
 mod site;
@@ -26,6 +27,8 @@ pub(crate) enum Command {
     Check(Invocation<check::Options>),
     /// Move layer-2 addresses back to the nodes that rank first for them
     Rebalance(Invocation<rebalance::Options>),
+    /// Print the manifest that installs this version
+    Manifest(manifest::Options),
     /// Print a completion script for a shell
     Completion {
         /// The shell that will read the script
@@ -41,6 +44,7 @@ impl Command {
             Self::Status(call) => status::run(call.options, call.flags.or(leading)).await,
             Self::Explain(call) => explain::run(call.options, call.flags.or(leading)).await,
             Self::Rebalance(call) => rebalance::run(call.options, call.flags.or(leading)).await,
+            Self::Manifest(options) => manifest::run(&options, &leading),
             Self::Completion { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut grammar(), "lodestone", &mut script);

@@ -2,6 +2,7 @@
 
 mod check;
 mod examples;
+mod manifest;
 
 use std::io::Write;
 use std::process::{Command, Stdio};
