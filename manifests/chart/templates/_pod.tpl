@@ -55,15 +55,32 @@ volumes:
 {{ get (first .).Values.tls (printf "%sMetricsTLSSecret" (last .)) }}
 {{- end }}
 
+{{/* The component's image values over the common ones. MetalLB's default counts as unset. */}}
+{{- define "lodestone.image" -}}
+{{- $root := first . }}
+{{- $own := deepCopy (get $root.Values (last .)).image }}
+{{- if eq (toString $own.repository) (printf "quay.io/metallb/%s" (last .)) }}
+{{- $own = omit $own "repository" }}
+{{- end }}
+{{- merge $own $root.Values.image | toYaml }}
+{{- end }}
+
+{{/*
+The HTTPS metrics port. Takes the root. Before version 0.16, MetalLB's default metricsPort was 7472
+and served plain HTTP, which httpPort does here.
+*/}}
+{{- define "lodestone.httpsPort" -}}
+{{- with .Values.prometheus }}
+{{- ternary 9120 (int .metricsPort) (and (eq (int .metricsPort) 7472) (eq (int .httpPort) 7472)) }}
+{{- end }}
+{{- end }}
+
 {{/* A container's fields, but for its arguments, variables, ports and privileges. */}}
 {{- define "lodestone.container" -}}
 {{- $root := first . }}
 {{- $component := last . }}
 {{- $values := get $root.Values $component }}
-{{- $image := merge (deepCopy $values.image) $root.Values.image }}
-{{- if hasSuffix (printf "metallb/%s" $component) $image.repository }}
-{{- fail (printf "%s.image.repository is %q, which is MetalLB's image: remove it and set image.repository to Lodestone's" $component $image.repository) }}
-{{- end -}}
+{{- $image := include "lodestone.image" . | fromYaml -}}
 name: {{ $component }}
 image: {{ printf "%s:%s" $image.repository ($image.tag | default $root.Chart.AppVersion) | toYaml }}
 imagePullPolicy: {{ $image.pullPolicy }}
@@ -103,7 +120,7 @@ volumeMounts:
 {{- $values := get $root.Values (last .) -}}
 - --log-level={{ $values.logLevel }}
 - --log-format={{ $values.logFormat }}
-- --port={{ $root.Values.prometheus.metricsPort }}
+- --port={{ include "lodestone.httpsPort" $root }}
 - --http-port={{ $root.Values.prometheus.httpPort }}
 - --health-probe-port={{ $values.livenessProbe.port }}
 {{- with $root.Values.loadBalancerClass }}
@@ -134,7 +151,7 @@ volumeMounts:
 
 {{/* The metrics ports that are on, or nothing. Takes the root. */}}
 {{- define "lodestone.metricsPorts" -}}
-{{- range $name, $port := dict "metricshttps" .Values.prometheus.metricsPort "monitoring" .Values.prometheus.httpPort }}
+{{- range $name, $port := dict "metricshttps" (include "lodestone.httpsPort" . | int) "monitoring" .Values.prometheus.httpPort }}
 {{- if $port }}
 - name: {{ $name }}
   containerPort: {{ $port }}

@@ -19,7 +19,7 @@ spec:
     {{- include "lodestone.selectorLabels" (list . "") | nindent 4 }}
   ports:
     - name: metricshttps
-      port: {{ .Values.prometheus.metricsPort }}
+      port: {{ include "lodestone.httpsPort" . }}
       targetPort: metricshttps
       protocol: TCP
 ---

@@ -1,0 +1,80 @@
+{{- /* Refuses values that pass the schema, but would be lost or would keep a Pod from running. */}}
+
+{{- range $path, $rule := .Files.Get "metallb-defaults.yaml" | fromYaml }}
+{{- $keys := splitList "." $path }}
+{{- $parent := $.Values }}
+{{- range initial $keys }}{{ $parent = get $parent . | default dict }}{{ end }}
+{{- $value := index $parent (last $keys) }}
+{{- $accepted := kindIs "invalid" $value }}
+{{- range $default := $rule.defaults }}
+{{- $whole := $value }}
+{{- if and (kindIs "map" $default) (kindIs "map" $value) }}
+{{- $whole = mergeOverwrite (deepCopy $default) $value }}
+{{- end }}
+{{- $accepted = or $accepted (eq (toJson $whole) (toJson $default)) }}
+{{- end }}
+{{- if not $accepted }}
+{{- fail (printf "%s is a value of MetalLB's chart, and is taken only at its default. Remove it: %s" $path $rule.instead) }}
+{{- end }}
+{{- end }}
+
+{{- range $component := list "controller" "speaker" }}
+{{- $values := get $.Values $component }}
+{{- if $values.enabled }}
+
+{{- $image := include "lodestone.image" (list $ $component) | fromYaml }}
+{{- $repository := $image.repository | default "" }}
+{{- $tag := $image.tag | default $.Chart.AppVersion }}
+{{- $inherits := eq $repository (toString $.Values.image.repository) }}
+{{- $key := ternary "image" (printf "%s.image" $component) (or $inherits (not $repository)) }}
+{{- if not $repository }}
+{{- fail "image.repository is empty: set it to where you pushed Lodestone's image" }}
+{{- else if regexMatch "metallb[/-](controller|speaker)$" $repository }}
+{{- fail (printf "%s.repository is %q, which is MetalLB's image: remove it and set image.repository to Lodestone's" $key $repository) }}
+{{- else if or (contains "://" $repository) (and (contains ":" (base $repository)) (not (hasSuffix "@sha256" $repository))) }}
+{{- fail (printf "%s.repository is %q: give the registry and the name alone, and any tag or digest in %s.tag" $key $repository $key) }}
+{{- else if not (regexMatch `^\w[\w.-]{0,127}(@\w+:[0-9a-f]+)?$` $tag) }}
+{{- fail (printf "the %s's image.tag is %q: write TAG, or TAG@sha256:DIGEST" $component $tag) }}
+{{- else if and (eq $tag (toString $values.image.tag)) (ne $repository (toString $values.image.repository)) (regexMatch `^v?0\.(9|1\d)\b` $tag) }}
+{{- fail (printf "%s.image.tag is %q, which is a version of MetalLB: remove it. If it is your tag of Lodestone, set %s.image.repository too" $component $tag $component) }}
+{{- end }}
+
+{{- $context := $values.securityContext | default dict }}
+{{- if and (eq $component "speaker") (or $context.runAsUser $context.runAsNonRoot) }}
+{{- fail "speaker.securityContext runs the speaker as a user other than root, to whom Kubernetes gives no NET_RAW: remove runAsUser and runAsNonRoot. It has no other privilege" }}
+{{- else if and $context.runAsNonRoot (not $context.runAsUser) }}
+{{- fail "controller.securityContext has runAsNonRoot, and the image names no user: set runAsUser to a number other than 0" }}
+{{- end }}
+
+{{- $ports := list (include "lodestone.httpsPort" $ | int) (int $.Values.prometheus.httpPort) (int $values.livenessProbe.port) | compact }}
+{{- if ne (len $ports) (len (uniq $ports)) }}
+{{- fail (printf "prometheus.metricsPort, prometheus.httpPort and %s.livenessProbe.port name one port twice: give each its own" $component) }}
+{{- end }}
+
+{{- end }}
+{{- end }}
+
+{{- if .Values.controller.enabled }}
+{{- include "lodestone.checkDuration" (list "controller.releaseDelay" .Values.controller.releaseDelay "0s" "24h") }}
+{{- end }}
+{{- if .Values.speaker.enabled }}
+{{- include "lodestone.checkDuration" (list "speaker.failureTimeout" .Values.speaker.failureTimeout "60ms" "60s") }}
+{{- with .Values.speaker.memberlist.mlBindAddrOverride }}
+{{- if not (regexMatch `^(\d+(\.\d+){3}|[[:xdigit:].]*:[[:xdigit:].:]+|\$\(\w+\))$` .) }}
+{{- fail (printf "speaker.memberlist.mlBindAddrOverride is %q: give an IP address, or remove it" .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* Takes (list NAME VALUE LEAST MOST). Templates can compare durations only as the times that they lead to. */}}
+{{- define "lodestone.checkDuration" }}
+{{- if index . 1 }}
+{{- $times := list }}
+{{- range rest . }}
+{{- $times = append $times (dateInZone "2006-01-02 15:04:05.000" (dateModify . (toDate "2006" "2000")) "UTC") }}
+{{- end }}
+{{- if or (lt (first $times) (index $times 1)) (gt (first $times) (last $times)) }}
+{{- fail (printf "%s is %s: give a time from %s to %s" (index . 0) (index . 1) (index . 2) (index . 3)) }}
+{{- end }}
+{{- end }}
+{{- end }}
