@@ -5,6 +5,7 @@
 //! - `daemon` owns the watches, the Lease and the clock. It alone does I/O.
 //!
 //! [`Snapshot`] runs the same decisions on objects that were read once.
+#![cfg_attr(test, allow(clippy::disallowed_methods, reason = "virtual time needs a first instant"))]
 
 mod control;
 mod daemon;

@@ -1,4 +1,4 @@
-//! What the allocator keeps of a Service and of a Node.
+//! What the allocator keeps of a Service.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -6,10 +6,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use lodestone_crds::service::{self as read, Classes, Handler};
-use lodestone_crds::{Config, Family, Labels};
-use lodestone_runtime::Key;
+use lodestone_crds::{Config, Family, Key, Labels};
 
-use crate::plan::{Obstacle, Sharing, Terms};
+use crate::plan::{Obstacle, Sharing, Tenancy};
 use crate::status::Status;
 
 /// A Service that is ours to serve, that uses an address, or that still carries our marks.
@@ -20,7 +19,7 @@ pub(crate) struct Service {
     pub version: Box<str>,
     pub created: Timestamp,
     pub role: Role,
-    pub terms: Arc<Terms>,
+    pub tenancy: Arc<Tenancy>,
     pub status: Status,
 }
 
@@ -59,21 +58,21 @@ impl Service {
     /// Trims a Service, to nothing if it is of no concern.
     pub(crate) fn trim(service: &core::Service, classes: &Classes) -> Option<Self> {
         let status = Status::of(service);
-        let (role, terms) = match classes.handler(service) {
+        let (role, tenancy) = match classes.handler(service) {
             Some(handler) => (
                 Role::Served(Box::new(Needs::of(service, handler))),
-                Terms::Served(Sharing::of(service, handler)),
+                Tenancy::Served(Sharing::of(service, handler)),
             ),
             None if read::is_load_balancer(service) => {
                 status.addresses.first()?;
-                (Role::Foreign, Terms::Foreign)
+                (Role::Foreign, Tenancy::Foreign)
             }
             None => {
                 let reserved = read::external_addresses(service).unwrap_or_default();
                 if reserved.is_empty() && status.pool.is_none() && status.condition.is_none() {
                     return None;
                 }
-                (Role::Other(reserved), Terms::NodePort)
+                (Role::Other(reserved), Tenancy::NodePort)
             }
         };
         let metadata = &service.metadata;
@@ -83,7 +82,7 @@ impl Service {
             version: metadata.resource_version.as_deref().unwrap_or_default().into(),
             created: metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0),
             role,
-            terms: Arc::new(terms),
+            tenancy: Arc::new(tenancy),
             status,
         })
     }
@@ -158,11 +157,6 @@ impl Request {
         let pool = read::requested_pool(service).map(excerpt);
         Ok(Self { families, one_will_do, pool, addresses })
     }
-}
-
-/// A Node's own addresses.
-pub(crate) fn node_addresses(addresses: &[core::NodeAddress]) -> Vec<IpAddr> {
-    addresses.iter().filter_map(|entry| entry.address.parse().ok()).collect()
 }
 
 fn parse_families(text: &str) -> Result<Vec<Family>, Obstacle> {

@@ -1,4 +1,5 @@
 //! The allocator's decisions on objects that were read once.
+#![expect(clippy::disallowed_methods, reason = "any instant will do, since no time passes")]
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -7,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
+use lodestone_crds::objects::NodeFacts;
 use lodestone_crds::service::Classes;
-use lodestone_crds::{Config, Labels};
-use lodestone_runtime::Key;
+use lodestone_crds::{Config, Key, Labels};
 
 use crate::control::report;
 use crate::plan::{Decision, Planner};
-use crate::service::{Service, node_addresses};
+use crate::service::Service;
 
 /// Everything but the configuration that decides who gets which address.
 #[derive(Clone, Debug)]
@@ -29,15 +30,12 @@ impl Snapshot {
         classes: &Classes,
         services: &[core::Service],
         namespaces: &[core::Namespace],
-        nodes: &[core::Node],
+        nodes: &[NodeFacts],
     ) -> Self {
         let labels = |namespace: &core::Namespace| {
             (Key::of(namespace), namespace.metadata.labels.clone().unwrap_or_default())
         };
-        let addresses = |node: &core::Node| {
-            let listed = node.status.as_ref().and_then(|status| status.addresses.as_deref());
-            (Key::of(node), node_addresses(listed.unwrap_or_default()))
-        };
+        let addresses = |node: &NodeFacts| (Key::new("", &node.name), node.addresses.clone());
         Self {
             services: services.iter().filter_map(|s| Service::trim(s, classes)).collect(),
             namespaces: namespaces.iter().map(labels).collect(),

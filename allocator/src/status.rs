@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, LoadBalancerIngress};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use lodestone_crds::Condition;
 use lodestone_crds::names::{annotation, condition};
 use lodestone_crds::service::assigned_addresses;
@@ -37,6 +36,7 @@ pub(crate) struct Status {
 }
 
 impl Status {
+    /// `service` is as [`ServiceObject`](lodestone_crds::objects::ServiceObject) reads it.
     pub(crate) fn of(service: &core::Service) -> Self {
         let status = service.status.as_ref();
         let ingress = status.and_then(|status| status.load_balancer.as_ref()?.ingress.as_deref());
@@ -61,7 +61,6 @@ impl Status {
                 .cloned()
                 .collect(),
             rival: managers
-                .filter(|entry| owns_ingress(entry))
                 .filter_map(|entry| entry.manager.clone())
                 .find(|manager| manager != FIELD_MANAGER),
             others_annotation_bytes: annotations
@@ -135,11 +134,6 @@ impl Status {
         });
         ours.chain(others.clone().filter(|entry| entry.ip.is_none()).cloned()).collect()
     }
-}
-
-fn owns_ingress(entry: &ManagedFieldsEntry) -> bool {
-    let owned = entry.fields_v1.as_ref();
-    owned.is_some_and(|fields| !fields.0["f:status"]["f:loadBalancer"]["f:ingress"].is_null())
 }
 
 const ANNOTATIONS: [&str; 2] = [annotation::ALLOCATED_FROM_POOL, PREVIOUS_ADDRESSES];

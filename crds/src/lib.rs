@@ -3,6 +3,7 @@
 //! - [`kinds`] are what users write, as loosely typed as the API server may hold them.
 //! - [`config`] turns those into precise types, with a [`Verdict`] on each object.
 //! - [`reports`] are what the daemons publish.
+//! - [`objects`] reads Services, Nodes and the metadata of anything.
 //! - [`service`] reads what a Service asks for.
 //! - [`schema`] generates the CustomResourceDefinitions.
 
@@ -11,6 +12,7 @@ mod condition;
 pub mod config;
 pub mod kinds;
 pub mod names;
+pub mod objects;
 pub mod reports;
 pub mod schema;
 mod selector;
@@ -24,5 +26,6 @@ pub use config::{
 pub use kinds::{
     BFDProfile, BGPAdvertisement, BGPPeer, Community, IPAddressPool, Kind, L2Advertisement,
 };
+pub use objects::Key;
 pub use reports::{ConfigurationState, ServiceBGPStatus, ServiceL2Status};
 pub use selector::{LabelSelector, Labels, Requirement, Selector, Selectors};

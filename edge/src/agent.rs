@@ -1,12 +1,14 @@
 //! The agent's main loop.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kube::Client;
-use lodestone_runtime::{Health, Metrics, Pages, Shutdown, StartError, connect, serve_http};
+use k8s_openapi::jiff::Timestamp;
+use lodestone_runtime::{
+    Client, Health, Metrics, Pages, ServiceConditions, Shutdown, StartError, serve_http,
+};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::{error, info, warn};
 
@@ -16,7 +18,6 @@ use crate::metrics::EdgeMetrics;
 use crate::plan::{Plan, Snapshot};
 use crate::refusal::Refusal;
 use crate::settings::Settings;
-use crate::status::{self, Update};
 use crate::{Error, host};
 
 pub(crate) async fn run(settings: Settings) -> Result<(), Error> {
@@ -24,10 +25,12 @@ pub(crate) async fn run(settings: Settings) -> Result<(), Error> {
     let hangup = signal(SignalKind::hangup()).map_err(StartError::Signals)?;
     info!(version = env!("CARGO_PKG_VERSION"), mode = settings.mode.name(), "starting");
     let _lock = host::prepare(&settings)?;
-    let client = connect(Some(&settings.kubeconfig)).await?;
+    let client =
+        Client::connect(Some(&settings.kubeconfig), None).await.map_err(StartError::from)?;
 
     let (health, registry) = (Health::default(), Metrics::open_metrics());
     let metrics = EdgeMetrics::register(&registry, settings.mode);
+    client.monitor(&registry);
     let pages = Pages { health: Some(health.clone()), metrics: Some(registry) };
     if let Err(error) = serve_http(&[settings.metrics_address], pages).await {
         error!("{error}; going on without metrics");
@@ -35,7 +38,7 @@ pub(crate) async fn run(settings: Settings) -> Result<(), Error> {
 
     let mut agent = Agent {
         deployment: Deployment::resume(&settings, &metrics).await?,
-        updates: status::start_writer(client.clone()),
+        conditions: ServiceConditions::start(&client, "lodestone-edge"),
         metrics: &metrics,
         health,
         attempt: None,
@@ -51,7 +54,7 @@ pub(crate) async fn run(settings: Settings) -> Result<(), Error> {
 
 struct Agent<'a> {
     deployment: Deployment<'a>,
-    updates: watch::Sender<Vec<Update>>,
+    conditions: ServiceConditions,
     metrics: &'a EdgeMetrics,
     health: Health,
     attempt: Option<Attempt>,
@@ -69,19 +72,17 @@ struct Attempt {
 
 impl Agent<'_> {
     async fn follow(&mut self, client: &Client, settings: &Settings, mut hangup: Signal) {
-        let mut cluster = Cluster::default();
         let mut watches = Watches::start(client, settings);
         loop {
             let retry = self.attempt.as_ref().and_then(|attempt| attempt.retry).map(|(at, _)| at);
+            let is_whole = watches.cluster().is_some();
             let force = tokio::select! {
-                () = watches.changed(&mut cluster) => false,
+                () = watches.changed() => false,
                 () = sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => false,
-                _ = hangup.recv(), if watches.synced() => true,
+                _ = hangup.recv(), if is_whole => true,
             };
-            watches.settle(&mut cluster).await;
-            if !watches.synced() {
-                continue;
-            }
+            watches.settle().await;
+            let Some(cluster) = watches.cluster() else { continue };
             let Plan { wanted, mut refused } = Plan::new(&cluster);
             let due = retry.is_some_and(|at| at <= Instant::now());
             let attempt = match self.attempt.take() {
@@ -127,14 +128,15 @@ impl Agent<'_> {
         }
         let managed = cluster.services.values().filter(|entry| entry.request.is_some()).count();
         self.metrics.count_services(managed - refused.len(), refused.len());
-        let updates = cluster.services.iter().filter_map(|(key, entry)| {
+        let now = Timestamp::now();
+        let changes = cluster.services.iter().filter_map(|(key, entry)| {
             let outcome = match refused.get(key.as_str()) {
                 Some(refusal) => Some(Err(refusal)),
                 None => entry.request.as_ref().map(Result::as_ref),
             };
-            entry.reported.as_ref()?.update(key, outcome)
+            Some((key.clone(), entry.reported.as_ref()?.change(outcome, now)?))
         });
-        self.updates.send_replace(updates.collect());
+        self.conditions.set_all(changes);
         self.refused = refused;
     }
 }

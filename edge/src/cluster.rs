@@ -1,15 +1,17 @@
 //! The trimmed copy of the cluster, and the watches that keep it current.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::ListParams;
-use kube::{Api, Client};
+use lodestone_crds::Key;
+use lodestone_crds::objects::{NodeFacts, ServiceObject};
 use lodestone_crds::service::{assigned_addresses, is_load_balancer};
-use lodestone_runtime::{ApiError, Change, Key, Source, Watch, bounded};
+use lodestone_runtime::{ApiError, Client, Mirror, Source, Watch};
 use tokio::time::{Instant, timeout_at};
 
 use crate::nodes::Node;
@@ -19,31 +21,30 @@ use crate::service::Service;
 use crate::settings::Settings;
 use crate::status::Reported;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Cluster {
-    pub(crate) services: BTreeMap<Key, Entry>,
-    pub(crate) nodes: BTreeMap<Key, Node>,
+    pub(crate) services: Arc<BTreeMap<Key, Entry>>,
+    pub(crate) nodes: Arc<BTreeMap<Key, Node>>,
 }
 
 impl Cluster {
     /// Reads the cluster once.
     pub(crate) async fn list(client: &Client, settings: &Settings) -> Result<Self, ApiError> {
-        let all = ListParams::default();
-        let services = bounded(Api::<core::Service>::all(client.clone()).list(&all)).await?;
-        let nodes = bounded(Api::<core::Node>::all(client.clone()).list(&all)).await?;
-        Ok(Self::of(services, nodes, settings))
+        let services = Source::all::<core::Service>().list(client).await?;
+        Ok(Self::of(services, Source::nodes().list(client).await?, settings))
     }
 
     pub(crate) fn of(
-        services: impl IntoIterator<Item = core::Service>,
-        nodes: impl IntoIterator<Item = core::Node>,
+        services: impl IntoIterator<Item = ServiceObject>,
+        nodes: impl IntoIterator<Item = NodeFacts>,
         settings: &Settings,
     ) -> Self {
-        let entry = |object| Some((Key::of(&object), Entry::trim(object, settings)?));
-        let node = |object| (Key::of(&object), Node::trim(object, settings));
+        let entry =
+            |ServiceObject(object)| Some((Key::of(&object), Entry::trim(object, settings)?));
+        let node = |facts: NodeFacts| (Key::new("", &facts.name), Node::trim(facts, settings));
         Self {
-            services: services.into_iter().filter_map(entry).collect(),
-            nodes: nodes.into_iter().map(node).collect(),
+            services: Arc::new(services.into_iter().filter_map(entry).collect()),
+            nodes: Arc::new(nodes.into_iter().map(node).collect()),
         }
     }
 }
@@ -84,66 +85,43 @@ impl Entry {
 
 /// Keeps a [`Cluster`] current.
 pub(crate) struct Watches {
-    services: Feed<Entry>,
-    nodes: Feed<Node>,
+    services: Mirror<Entry>,
+    nodes: Mirror<Node>,
 }
 
 impl Watches {
     pub(crate) fn start(client: &Client, settings: &Settings) -> Self {
         let (for_services, for_nodes) = (settings.clone(), settings.clone());
-        let services = Watch::start(client, Source::all::<core::Service>(), move |object| {
-            Entry::trim(object, &for_services)
-        });
-        let nodes =
-            Watch::start(client, Source::all::<core::Node>().page_size(50), move |object| {
-                Some(Node::trim(object, &for_nodes))
-            });
+        let service = move |ServiceObject(object)| Entry::trim(object, &for_services);
+        let node = move |facts| Some(Node::trim(facts, &for_nodes));
         Self {
-            services: Feed { watch: services, synced: false },
-            nodes: Feed { watch: nodes, synced: false },
+            services: Mirror::new(Watch::start(client, Source::all::<core::Service>(), service)),
+            nodes: Mirror::new(Watch::start(client, Source::nodes(), node)),
         }
     }
 
-    /// Whether both lists have been read whole. Until then, an absence means nothing.
-    pub(crate) fn synced(&self) -> bool {
-        self.services.synced && self.nodes.synced
+    /// `None` until both lists have been read whole. During a later list the objects are stale at
+    /// worst, never missing.
+    pub(crate) fn cluster(&self) -> Option<Cluster> {
+        let (services, nodes) = (self.services.objects().clone(), self.nodes.objects().clone());
+        let is_whole = self.services.watch().has_synced() && self.nodes.watch().has_synced();
+        is_whole.then_some(Cluster { services, nodes })
     }
 
     /// Waits for a change that survives trimming. Cancel safe.
-    pub(crate) async fn changed(&mut self, cluster: &mut Cluster) {
+    pub(crate) async fn changed(&mut self) {
         tokio::select! {
-            () = self.services.changed(&mut cluster.services) => {}
-            () = self.nodes.changed(&mut cluster.nodes) => {}
+            _ = self.services.changed() => {}
+            _ = self.nodes.changed() => {}
         }
     }
 
     /// Takes in the rest of a burst of changes.
-    pub(crate) async fn settle(&mut self, cluster: &mut Cluster) {
+    pub(crate) async fn settle(&mut self) {
         let latest = Instant::now() + LONGEST_BURST;
         while Instant::now() < latest
-            && timeout_at(Instant::now() + QUIET, self.changed(cluster)).await.is_ok()
+            && timeout_at(Instant::now() + QUIET, self.changed()).await.is_ok()
         {}
-    }
-}
-
-struct Feed<T> {
-    watch: Watch<T>,
-    synced: bool,
-}
-
-impl<T: PartialEq + Send + 'static> Feed<T> {
-    async fn changed(&mut self, objects: &mut BTreeMap<Key, T>) {
-        loop {
-            match self.watch.next().await {
-                // During a later list the objects are stale at worst, never missing.
-                Change::Listing => continue,
-                Change::Applied(key, object) if objects.get(&key) == Some(&object) => continue,
-                Change::Applied(key, object) => drop(objects.insert(key, object)),
-                Change::Deleted(key) => drop(objects.remove(&key)),
-                Change::Synced => self.synced = true,
-            }
-            return;
-        }
     }
 }
 

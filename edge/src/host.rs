@@ -7,7 +7,6 @@ use std::net::IpAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
-use nix::ifaddrs::getifaddrs;
 use nix::net::if_::if_nametoindex;
 use socket2::{Domain, Type};
 
@@ -45,14 +44,15 @@ pub(crate) fn prepare(settings: &Settings) -> Result<File, HostError> {
 }
 
 /// The addresses now on this host's interfaces.
+#[cfg(target_os = "linux")]
 pub(crate) fn addresses() -> HashSet<IpAddr> {
-    let entries = getifaddrs().into_iter().flatten().filter_map(|entry| entry.address);
-    entries
-        .filter_map(|address| match address.as_sockaddr_in() {
-            Some(v4) => Some(v4.ip().into()),
-            None => Some(address.as_sockaddr_in6()?.ip().into()),
-        })
-        .collect()
+    lodestone_host::addresses().into_iter().flatten().map(|address| address.net.addr()).collect()
+}
+
+/// The agent runs only on Linux.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn addresses() -> HashSet<IpAddr> {
+    HashSet::new()
 }
 
 /// Finds what a program's checker cannot see, but would fail its reload for all Services.

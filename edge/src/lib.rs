@@ -24,7 +24,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use lodestone_runtime::{ApiError, LogOptions, StartError, connect};
+use lodestone_runtime::{ApiError, Client, LogOptions, StartError};
 
 use crate::cluster::Cluster;
 pub use crate::host::HostError;
@@ -71,7 +71,9 @@ pub async fn run(options: Options) -> Result<(), Error> {
 
 async fn render(settings: &Settings) -> Result<(), Error> {
     let templates = Templates::load(settings)?;
-    let cluster = Cluster::list(&connect(Some(&settings.kubeconfig)).await?, settings).await?;
+    let client =
+        Client::connect(Some(&settings.kubeconfig), None).await.map_err(StartError::from)?;
+    let cluster = Cluster::list(&client, settings).await?;
     let plan = Plan::new(&cluster);
     for (service, refusal) in &plan.refused {
         eprintln!("Service {service} is left out: {refusal}");

@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1 as core;
-use lodestone_crds::Family;
-use lodestone_crds::names::label;
-use lodestone_runtime::Key;
+use lodestone_crds::objects::NodeFacts;
+use lodestone_crds::{Family, Key};
 use serde::{Deserialize, Serialize};
 
 use crate::service::is_plain_word;
@@ -22,23 +20,11 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(crate) fn trim(node: core::Node, settings: &Settings) -> Self {
-        let status = node.status.unwrap_or_default();
-        let listed = status.addresses.unwrap_or_default();
-        let holds = |kind: &str| {
-            let mut conditions = status.conditions.iter().flatten();
-            conditions.any(|condition| condition.type_ == kind && condition.status == "True")
-        };
-        let labels = node.metadata.labels.unwrap_or_default();
+    pub(crate) fn trim(facts: NodeFacts, settings: &Settings) -> Self {
         Self {
-            addresses: ["InternalIP", "ExternalIP"]
-                .iter()
-                .flat_map(|kind| listed.iter().filter(move |entry| entry.type_ == *kind))
-                .filter_map(|entry| entry.address.parse().ok())
-                .collect(),
-            ready: holds("Ready") && !holds("NetworkUnavailable"),
-            excluded: labels.contains_key(label::EXCLUDE_FROM_LOAD_BALANCERS)
-                && !settings.ignore_exclude_lb,
+            ready: facts.ready && !facts.network_unavailable,
+            excluded: facts.is_excluded(settings.ignore_exclude_lb),
+            addresses: facts.addresses,
         }
     }
 }

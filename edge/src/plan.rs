@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
-use lodestone_crds::Family;
-use lodestone_runtime::Key;
+use lodestone_crds::{Family, Key};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Cluster, Entry};
@@ -41,7 +40,7 @@ impl Plan {
     pub(crate) fn new(cluster: &Cluster) -> Self {
         let mut wanted = Snapshot { services: BTreeMap::new(), nodes: backends(&cluster.nodes) };
         let mut refused = BTreeMap::new();
-        let mut claims = Claims::new(cluster);
+        let mut holders = Holders::new(cluster);
 
         let mut queue: Vec<_> = (cluster.services.iter())
             .filter_map(|(key, entry)| Some((key, entry, entry.request.as_ref()?)))
@@ -51,7 +50,7 @@ impl Plan {
         for &(key, entry, request) in &queue {
             let (Ok(service), Some(reported)) = (request, &entry.reported) else { continue };
             for socket in reported.served_of(service) {
-                claims.sockets.entry(socket).or_insert(key);
+                holders.sockets.entry(socket).or_insert(key);
             }
         }
 
@@ -61,11 +60,15 @@ impl Plan {
                 if let Some(family) = families.find(|family| wanted.nodes[family].is_empty()) {
                     return Err(Refusal::NoNodes(family));
                 }
-                claims.take(key, entry, &service).map(|()| service)
+                holders.take(key, entry, &service).map(|()| service)
             });
             match verdict {
-                Ok(service) => drop(wanted.services.insert(key.to_string(), service)),
-                Err(refusal) => drop(refused.insert(key.to_string(), refusal)),
+                Ok(service) => {
+                    wanted.services.insert(key.to_string(), service);
+                }
+                Err(refusal) => {
+                    refused.insert(key.to_string(), refusal);
+                }
             }
         }
         Self { wanted, refused }
@@ -73,13 +76,13 @@ impl Plan {
 }
 
 /// Who has which address and port.
-struct Claims<'a> {
+struct Holders<'a> {
     nodes: HashMap<IpAddr, &'a Key>,
     granted: HashMap<IpAddr, &'a Key>,
     sockets: HashMap<Socket, &'a Key>,
 }
 
-impl<'a> Claims<'a> {
+impl<'a> Holders<'a> {
     fn new(cluster: &'a Cluster) -> Self {
         let each = |key, addresses: &'a [IpAddr]| addresses.iter().map(move |&ip| (ip, key));
         let Cluster { nodes, services } = cluster;

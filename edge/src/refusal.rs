@@ -2,9 +2,8 @@
 
 use std::net::IpAddr;
 
-use lodestone_crds::Family;
 use lodestone_crds::service::RequestError;
-use lodestone_runtime::Key;
+use lodestone_crds::{Family, Key};
 
 use crate::service::Socket;
 

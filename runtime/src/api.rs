@@ -1,39 +1,10 @@
-//! Calls to the API server: connecting, deadlines, errors in plain words and retry pauses.
+//! Calls to the API server: deadlines, errors in plain words and retry pauses.
 
 use std::error::Error;
 use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Status;
-use kube::{Client, Config};
-
-use crate::StartError;
-
-/// Builds a client from `kubeconfig`, or else from `KUBECONFIG`, `~/.kube/config` or the Pod.
-///
-/// The client never retries by itself: only the caller knows whether a write is still wanted.
-pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, StartError> {
-    let unusable = |error: &dyn Error| StartError::Credentials(without_quotation(error));
-    let mut config = match kubeconfig {
-        Some(path) => {
-            let file = Kubeconfig::read_from(path).map_err(|error| unusable(&error))?;
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-                .await
-                .map_err(|error| unusable(&error))?
-        }
-        None => Config::infer().await.map_err(|error| unusable(&error))?,
-    };
-    config.default_retry = false;
-    config.connect_timeout = Some(CONNECT_TIMEOUT);
-    Client::try_from(config).map_err(|error| unusable(&error))
-}
-
-/// The first line of an error about a kubeconfig. The rest quotes the file, tokens included.
-pub fn without_quotation(error: &dyn Error) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
-}
 
 /// Gives an API call a deadline, so that a connection that died silently cannot hang its caller.
 pub async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
@@ -52,6 +23,9 @@ pub enum ApiError {
     /// There was no answer in time. A write may have taken effect, or still may.
     #[error("the API server did not answer in time")]
     Timeout,
+    /// A list or a watch went on over another connection, perhaps to a server with another past.
+    #[error("the connection to the API server was replaced")]
+    Reconnected,
 }
 
 impl ApiError {
@@ -59,8 +33,16 @@ impl ApiError {
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Status(status) => Some(status.code),
-            Self::Transport(_) | Self::Timeout => None,
+            Self::Transport(_) | Self::Timeout | Self::Reconnected => None,
         }
+    }
+
+    /// How long a busy server wants to be left alone, or `None` for any other failure.
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        let Self::Status(status) = self else { return None };
+        let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
+        let is_busy = status.code == 429 || status.code == 503 && seconds > 0;
+        is_busy.then(|| Duration::from_secs(seconds.max(1).into()).min(LONGEST_RETRY_AFTER))
     }
 
     /// Whether the server is away or overloaded, as opposed to refusing this very call.
@@ -73,20 +55,23 @@ impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Status(status),
-            other => {
-                let causes =
-                    std::iter::successors(Some(&other as &dyn Error), |&error| error.source());
-                Self::Transport(causes.last().map(ToString::to_string).unwrap_or_default())
-            }
+            other => Self::Transport(root_cause(&other)),
         }
     }
+}
+
+/// The innermost error, since the layers round it say little.
+pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
 }
 
 fn explain(status: &Status) -> String {
     let Status { code, message, .. } = status;
     match code {
         401 => format!("the API server refuses these credentials: {message}"),
-        403 => format!(
+        // Admission webhooks and quotas give 403 too. Only the authorizer names the user.
+        403 if message.contains("User \"") && message.contains("\" cannot ") => format!(
             "missing permission: {message}; apply the RBAC rules of this release's manifests"
         ),
         _ => format!("{message} (HTTP {code})"),
@@ -119,5 +104,19 @@ pub(crate) fn jittered(period: Duration) -> Duration {
     period / 1000 * (500 + (RandomState::new().hash_one(()) % 500) as u32)
 }
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_authorizer_s_refusal_points_to_rbac() {
+        let blames_rbac =
+            |message| explain(&Status::failure(message, "").with_code(403)).contains("RBAC");
+        assert!(blames_rbac(r#"services is forbidden: User "a" cannot list resource "services""#));
+        assert!(!blames_rbac(r#"admission webhook "a.example.com" denied the request"#));
+        assert!(!blames_rbac(r#"events "a" is forbidden: exceeded quota: objects"#));
+    }
+}

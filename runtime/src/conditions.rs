@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use http::Method;
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
-use kube::Client;
-use lodestone_crds::Condition;
 use lodestone_crds::config::StatusUpdate;
+use lodestone_crds::{Condition, Key};
 use prometheus_client::metrics::counter::Counter;
 use serde_json::{Value, json};
 
-use crate::Key;
+use crate::Client;
 use crate::writer::driver::{APPLY_PATCH, Call, STRATEGIC_PATCH};
 use crate::writer::hash;
 use crate::writer::patch::{Patch, Patcher};

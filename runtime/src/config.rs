@@ -1,30 +1,29 @@
 //! The configuration objects of the install namespace, kept current.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{Client, Resource};
 use lodestone_crds::kinds::{Body, Object};
+use lodestone_crds::objects::Slim;
 use lodestone_crds::schema::Installed;
 use lodestone_crds::{
     BFDProfile, BGPAdvertisement, BGPPeer, Community, IPAddressPool, Kind, L2Advertisement, Objects,
 };
-use serde::Deserialize;
 use tokio::time::{Instant, sleep_until};
 use tracing::error;
 
-use crate::{Backoff, Change, Key, Source, Watch};
+use crate::{Backoff, Client, Mirror, Source, Watch};
 
 /// Watches the six kinds that users write.
 #[derive(Debug)]
 pub struct ConfigWatch {
-    pools: Mirror<IPAddressPool>,
-    l2_advertisements: Mirror<L2Advertisement>,
-    bgp_advertisements: Mirror<BGPAdvertisement>,
-    peers: Mirror<BGPPeer>,
-    bfd_profiles: Mirror<BFDProfile>,
-    communities: Mirror<Community>,
+    pools: Mirror<Box<IPAddressPool>>,
+    l2_advertisements: Mirror<Box<L2Advertisement>>,
+    bgp_advertisements: Mirror<Box<BGPAdvertisement>>,
+    peers: Mirror<Box<BGPPeer>>,
+    bfd_profiles: Mirror<Box<BFDProfile>>,
+    communities: Mirror<Box<Community>>,
     /// The first and the latest change that have not been yielded.
     pending: Option<(Instant, Instant)>,
     /// Whether one of those adds, removes or edits a pool.
@@ -36,12 +35,12 @@ impl ConfigWatch {
     pub fn start(client: &Client, namespace: &str) -> Self {
         tokio::spawn(check_definitions(client.clone()));
         Self {
-            pools: Mirror::start(client, namespace),
-            l2_advertisements: Mirror::start(client, namespace),
-            bgp_advertisements: Mirror::start(client, namespace),
-            peers: Mirror::start(client, namespace),
-            bfd_profiles: Mirror::start(client, namespace),
-            communities: Mirror::start(client, namespace),
+            pools: mirror(client, namespace),
+            l2_advertisements: mirror(client, namespace),
+            bgp_advertisements: mirror(client, namespace),
+            peers: mirror(client, namespace),
+            bfd_profiles: mirror(client, namespace),
+            communities: mirror(client, namespace),
             pending: None,
             pools_edited: false,
         }
@@ -57,7 +56,12 @@ impl ConfigWatch {
                 .filter(|_| self.is_synced())
                 .map(|(first, latest)| (latest + QUIET).min(first + LONGEST_DELAY));
             tokio::select! {
-                edited = self.pools.changed() => self.pools_edited |= edited,
+                change = self.pools.changed() => {
+                    self.pools_edited |= change.is_some_and(|(key, old)| {
+                        let new = self.pools.objects().get(&key);
+                        old.as_ref().map(|pool| &pool.spec) != new.map(|pool| &pool.spec)
+                    });
+                }
                 _ = self.l2_advertisements.changed() => {}
                 _ = self.bgp_advertisements.changed() => {}
                 _ = self.peers.changed() => {}
@@ -70,99 +74,62 @@ impl ConfigWatch {
         }
         (self.pending, self.pools_edited) = (None, false);
         Objects {
-            pools: self.pools.to_vec(),
-            l2_advertisements: self.l2_advertisements.to_vec(),
-            bgp_advertisements: self.bgp_advertisements.to_vec(),
-            peers: self.peers.to_vec(),
-            bfd_profiles: self.bfd_profiles.to_vec(),
-            communities: self.communities.to_vec(),
+            pools: to_vec(&self.pools),
+            l2_advertisements: to_vec(&self.l2_advertisements),
+            bgp_advertisements: to_vec(&self.bgp_advertisements),
+            peers: to_vec(&self.peers),
+            bfd_profiles: to_vec(&self.bfd_profiles),
+            communities: to_vec(&self.communities),
         }
     }
 
-    /// Whether [`Self::next`] is about to yield other pools than it last did.
-    pub fn pools_are_changing(&self) -> bool {
-        self.pools_edited && self.is_synced()
+    /// Whether the pools that [`Self::next`] last yielded may not be the cluster's: an edit is about
+    /// to be yielded, or a watch has not caught up after a failure.
+    pub fn may_be_stale(&self) -> bool {
+        self.pools_edited || !self.is_synced()
     }
 
     fn is_synced(&self) -> bool {
-        self.pools.synced
-            && self.l2_advertisements.synced
-            && self.bgp_advertisements.synced
-            && self.peers.synced
-            && self.bfd_profiles.synced
-            && self.communities.synced
+        self.pools.watch().is_synced()
+            && self.l2_advertisements.watch().is_synced()
+            && self.bgp_advertisements.watch().is_synced()
+            && self.peers.watch().is_synced()
+            && self.bfd_profiles.watch().is_synced()
+            && self.communities.watch().is_synced()
     }
 }
 
-#[derive(Debug)]
-struct Mirror<K> {
-    watch: Watch<Box<K>>,
-    objects: BTreeMap<Key, Box<K>>,
-    synced: bool,
-}
-
-impl<S: Body + Send + 'static> Mirror<Object<S>> {
-    fn start(client: &Client, namespace: &str) -> Self {
-        let watch = Watch::start(
-            client,
-            Source::namespaced::<Object<S>>(namespace),
-            |mut object: Box<Object<S>>| {
-                object.meta_mut().managed_fields = None;
-                // kubectl's copy of the object is as large as the object, and has any password in the clear.
-                if let Some(annotations) = &mut object.metadata.annotations {
-                    annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-                }
-                Some(object)
-            },
-        );
-        Self { watch, objects: BTreeMap::new(), synced: false }
-    }
-
-    /// Takes the next change, and returns whether it adds, removes or edits a spec.
-    async fn changed(&mut self) -> bool {
-        match self.watch.next().await {
-            Change::Listing => self.synced = false,
-            Change::Applied(key, object) => {
-                let generation = object.metadata.generation;
-                let old = self.objects.insert(key, object);
-                return old.is_none_or(|old| old.metadata.generation != generation);
-            }
-            Change::Deleted(key) => return self.objects.remove(&key).is_some(),
-            Change::Synced => self.synced = true,
+fn mirror<S: Body + Send + 'static>(client: &Client, namespace: &str) -> Mirror<Box<Object<S>>> {
+    let trim = |mut object: Box<Object<S>>| {
+        object.metadata.managed_fields = None;
+        // kubectl's copy of the object is as large as the object, and has any password in the clear.
+        if let Some(annotations) = &mut object.metadata.annotations {
+            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
-        false
-    }
+        Some(object)
+    };
+    Mirror::new(Watch::start(client, Source::namespaced::<Object<S>>(namespace), trim))
+}
 
-    fn to_vec(&self) -> Vec<Object<S>> {
-        self.objects.values().map(|object| (**object).clone()).collect()
-    }
+fn to_vec<S: Body + Send + 'static>(mirror: &Mirror<Box<Object<S>>>) -> Vec<Object<S>> {
+    mirror.objects().values().map(|object| (**object).clone()).collect()
 }
 
 /// Helm never upgrades CRDs, and an older schema silently drops the fields that it does not know.
 async fn check_definitions(client: Client) {
-    #[derive(Deserialize)]
-    struct Definition {
-        metadata: Metadata,
-    }
-    #[derive(Deserialize)]
-    struct Metadata {
-        annotations: Option<BTreeMap<String, String>>,
-    }
-
     let source = Source::all::<CustomResourceDefinition>();
     let mut outdated = Vec::new();
     let mut backoff = Backoff::default();
     for name in Kind::ALL.map(Kind::crd_name) {
         let answer = loop {
-            match source.get::<Definition>(&client, &name).await {
+            match source.get::<Slim>(&client, &name).await {
                 Err(error) if error.is_outage() => backoff.pause().await,
                 answer => break answer,
             }
         };
         match answer {
             Ok(definition)
-                if Installed::of(definition.metadata.annotations.as_ref())
-                    != Installed::Current =>
+                if Installed::of(Some(&definition.metadata.annotations)) != Installed::Current =>
             {
                 outdated.push(name)
             }

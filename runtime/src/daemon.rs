@@ -5,12 +5,12 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::Args;
-use kube::Client;
 use tracing::{error, info, warn};
 
 use crate::tls::{TlsOptions, serve_https};
 use crate::{
-    ConfigMetrics, Events, Health, LogOptions, Metrics, Pages, Shutdown, connect, serve_http,
+    Client, ConfigMetrics, Events, Health, LogOptions, Metrics, Pages, Shutdown, Unusable,
+    serve_http,
 };
 
 /// The flags that the allocator and the speaker share.
@@ -108,8 +108,9 @@ impl Daemon {
                 "--tls-cipher-suites and --tls-curve-preferences have no effect: only AEAD ciphers with forward secrecy are offered"
             );
         }
-        let client = connect(options.kubeconfig.as_deref()).await?;
+        let client = Client::connect(options.kubeconfig.as_deref(), None).await?;
         let (health, metrics) = (Health::default(), Metrics::default());
+        client.monitor(&metrics);
 
         if options.health_probe_port != 0 {
             let addresses = match component {
@@ -163,7 +164,7 @@ fn everywhere(port: u16) -> [SocketAddr; 2] {
 pub enum StartError {
     /// Neither a kubeconfig nor a service account is usable.
     #[error("no usable credentials for the API server; run in a Pod or name a kubeconfig: {0}")]
-    Credentials(String),
+    Credentials(#[from] Unusable),
     /// A port cannot be bound.
     #[error("cannot listen on port {port}: {error}; free it or choose another")]
     Listen {

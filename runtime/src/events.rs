@@ -1,4 +1,5 @@
 //! Kubernetes events, written in the background.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -6,14 +7,14 @@ use std::time::Duration;
 
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
-use kube::Client;
+use lodestone_crds::Key;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tracing::{debug, warn};
 
 use crate::writer::Intent;
 use crate::writer::driver::{Call, Driver, JSON, METADATA_ONLY, Target};
-use crate::{ApiError, Key};
+use crate::{ApiError, Client};
 
 /// The type of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]

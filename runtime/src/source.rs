@@ -1,11 +1,15 @@
 //! Where objects of a kind are found.
 
-use kube::api::GetParams;
-use kube::core::Request;
-use kube::{Client, Resource};
+use kube::Resource;
+use kube::api::{ApiResource, GetParams};
+use kube::core::{DynamicObject, Request};
+use lodestone_crds::objects;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use tracing::warn;
 
-use crate::{ApiError, bounded};
+use crate::list::Header;
+use crate::{ApiError, Client, bounded};
 
 /// Objects to watch or to read.
 #[derive(Clone, Debug)]
@@ -17,30 +21,42 @@ pub struct Source {
     pub(crate) fields: Option<String>,
     pub(crate) page_size: u32,
     pub(crate) may_lag: bool,
+    salvage: fn(&str) -> Option<String>,
 }
 
 impl Source {
     /// Every object of kind `K`.
     pub fn all<K: Resource<DynamicType = ()>>() -> Self {
-        Self::new::<K>(None)
+        Self::of(&ApiResource::erase::<K>(&()), None)
     }
 
     /// The objects of kind `K` in one namespace.
     pub fn namespaced<K: Resource<DynamicType = ()>>(namespace: &str) -> Self {
-        Self::new::<K>(Some(namespace))
+        Self::of(&ApiResource::erase::<K>(&()), Some(namespace))
     }
 
-    fn new<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Self {
-        let resource =
-            format!("{}.{}", K::plural(&()), K::group(&())).trim_end_matches('.').to_owned();
+    /// Every Node, in small pages, since each lists its images.
+    pub fn nodes() -> Self {
+        Self { page_size: 50, ..Self::all::<k8s_openapi::api::core::v1::Node>() }
+    }
+
+    /// The objects of a kind that has no type here, in one namespace or in all.
+    pub fn of(kind: &ApiResource, namespace: Option<&str>) -> Self {
+        let resource = format!("{}.{}", kind.plural, kind.group).trim_end_matches('.').to_owned();
         Self {
-            request: Request::new(K::url_path(&(), namespace)),
+            request: Request::new(DynamicObject::url_path(kind, namespace)),
             resource,
             labels: None,
             fields: None,
             page_size: 250,
             may_lag: false,
+            salvage: |_| None,
         }
+    }
+
+    /// The kind's name in URLs and RBAC rules.
+    pub fn plural(&self) -> &str {
+        self.resource.split('.').next().unwrap_or_default()
     }
 
     /// Only those that match a label selector.
@@ -69,6 +85,27 @@ impl Source {
         Self { may_lag: true, ..self }
     }
 
+    /// Reads an object that does not fit its type from the JSON that `salvage` makes of it.
+    pub fn salvaging(self, salvage: fn(&str) -> Option<String>) -> Self {
+        Self { salvage, ..self }
+    }
+
+    /// `None`, and a line in the log, if nothing can be made of the object.
+    pub(crate) fn read<T: DeserializeOwned>(&self, object: &RawValue) -> Option<T> {
+        let error = match objects::read(object.get()) {
+            Ok(read) => return Some(read),
+            Err(error) => error,
+        };
+        // serde's message may quote a value, and the value may be a password.
+        warn!(
+            resource = self.resource,
+            object = %Header::of(object).ok()?.key(),
+            column = error.column(),
+            "an object does not fit its schema; apply this release's CRDs, then the object"
+        );
+        objects::read(&(self.salvage)(object.get())?).ok()
+    }
+
     /// Reads one object as `T`, which may name just the fields of interest.
     pub async fn get<T: DeserializeOwned>(
         &self,
@@ -77,6 +114,8 @@ impl Source {
     ) -> Result<T, ApiError> {
         let request =
             self.request.get(name, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
-        bounded(client.request(request)).await
+        let text = bounded(client.request_text(request)).await?;
+        let unfit = |_| ApiError::Transport(format!("{name} does not fit its schema"));
+        objects::read(&text).map_err(unfit)
     }
 }

@@ -12,8 +12,8 @@ use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use k8s_openapi::api::authorization::v1::{
     NonResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
 };
+use kube::Api;
 use kube::api::PostParams;
-use kube::{Api, Client};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -21,7 +21,7 @@ use tokio_rustls::rustls::{ALL_VERSIONS, ServerConfig, crypto, version};
 use tracing::{debug, warn};
 
 use crate::server::{exchange, listen, plain};
-use crate::{ApiError, Pages, StartError, bounded};
+use crate::{ApiError, Client, Pages, StartError, bounded};
 
 #[derive(Args, Clone, Debug)]
 pub(crate) struct TlsOptions {
@@ -125,7 +125,7 @@ async fn review(client: &Client, headers: &HeaderMap) -> Result<StatusCode, ApiE
     let params = PostParams::default();
     let spec = TokenReviewSpec { token: Some(token.trim().to_owned()), audiences: None };
     let reviewed = bounded(
-        Api::all(client.clone()).create(&params, &TokenReview { spec, ..Default::default() }),
+        Api::all(client.kube()).create(&params, &TokenReview { spec, ..Default::default() }),
     )
     .await?;
     let Some(user) = reviewed
@@ -147,7 +147,7 @@ async fn review(client: &Client, headers: &HeaderMap) -> Result<StatusCode, ApiE
         resource_attributes: None,
     };
     let access = bounded(
-        Api::all(client.clone())
+        Api::all(client.kube())
             .create(&params, &SubjectAccessReview { spec, ..Default::default() }),
     )
     .await?;

@@ -2,30 +2,35 @@
 //!
 //! kube's own watcher would hold each page as whole objects, stop at one that does not parse, and
 //! take five minutes to notice a dead connection.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
-use std::pin::pin;
 use std::time::Duration;
 
-use futures::{AsyncBufReadExt, TryStreamExt};
-use kube::Client;
-use kube::api::{ListParams, VersionMatch, WatchParams};
-use kube::core::Status;
+use futures::TryStreamExt;
+use http_body_util::BodyExt;
+use kube::api::WatchParams;
+use lodestone_crds::Key;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use tokio::io::AsyncBufReadExt;
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, yield_now};
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::io::StreamReader;
 use tracing::{debug, error, info, warn};
 
 use crate::api::jittered;
-use crate::{ApiError, Backoff, Key, Source, bounded};
+use crate::client::Interest;
+use crate::list::{Header, Pages, Position, parse};
+use crate::{ApiError, Backoff, Client, LogOnce, Source, bounded};
 
 /// What a [`Watch`] yields.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change<T> {
-    /// A list begins: at the start, and whenever events were missed.
+    /// What is known may be stale, until a list ends: at the start, and after any failure.
     Listing,
     /// The object is new or changed. It may be another object (another UID) under the same name.
     Applied(Key, T),
@@ -40,6 +45,8 @@ pub enum Change<T> {
 pub struct Watch<T> {
     changes: mpsc::Receiver<Change<T>>,
     task: JoinHandle<()>,
+    is_synced: bool,
+    has_synced: bool,
 }
 
 impl<T> Drop for Watch<T> {
@@ -61,27 +68,49 @@ impl<T: Send + 'static> Watch<T> {
         let watcher = Watcher {
             client: client.clone(),
             source,
-            read: Box::new(move |text| serde_json::from_str(text).map(&mut trim)),
+            read: Box::new(move |source, object| source.read(object).map(&mut trim)),
+            interest: client.contact.add_interest(),
             sender,
             known: HashMap::new(),
             hasher: RandomState::new(),
-            complaint: None,
+            complaint: LogOnce::default(),
         };
-        Self { changes, task: tokio::spawn(watcher.run()) }
+        Self { changes, task: tokio::spawn(watcher.run()), is_synced: false, has_synced: false }
     }
 
     /// The next change. Cancel safe.
     pub async fn next(&mut self) -> Change<T> {
-        self.changes.recv().await.expect("the watcher runs until its Watch is dropped")
+        let change = self.changes.recv().await;
+        self.note(change.expect("the watcher runs until its Watch is dropped"))
     }
 
     /// A change that is already waiting, for handling changes in batches.
     pub fn try_next(&mut self) -> Option<Change<T>> {
-        self.changes.try_recv().ok()
+        self.changes.try_recv().ok().map(|change| self.note(change))
+    }
+
+    /// Whether the changes taken so far include a whole list, and no failure since.
+    pub fn is_synced(&self) -> bool {
+        self.is_synced
+    }
+
+    /// Whether a whole list has ever been taken. Until then, an absence means nothing.
+    pub fn has_synced(&self) -> bool {
+        self.has_synced
+    }
+
+    fn note(&mut self, change: Change<T>) -> Change<T> {
+        match change {
+            Change::Listing => self.is_synced = false,
+            Change::Synced => (self.is_synced, self.has_synced) = (true, true),
+            Change::Applied(..) | Change::Deleted(_) => {}
+        }
+        change
     }
 }
 
-type Reader<T> = Box<dyn FnMut(&str) -> serde_json::Result<Option<T>> + Send>;
+/// Gives `None` for an unreadable object, and `Some(None)` for one of no interest.
+type Reader<T> = Box<dyn FnMut(&Source, &RawValue) -> Option<Option<T>> + Send>;
 
 struct Watcher<T> {
     client: Client,
@@ -91,155 +120,159 @@ struct Watcher<T> {
     /// The objects that the consumer holds.
     known: HashMap<Key, Known>,
     hasher: RandomState,
-    /// The HTTP status of the failure last logged; `Some(None)` for an outage.
-    complaint: Option<Option<u16>>,
+    interest: Interest,
+    /// By HTTP status, which is `None` for an outage.
+    complaint: LogOnce<Option<u16>>,
 }
 
 struct Known {
-    version_hash: u64,
+    text_hash: u64,
     listed: bool,
 }
 
 impl<T> Watcher<T> {
+    /// Any failure is followed by a list. A watch cannot tell that etcd was restored meanwhile: the
+    /// server takes a version from a past that it has lost, and says nothing.
     async fn run(mut self) {
         let mut backoff = Backoff::default();
-        let mut version = None;
+        self.send(Change::Listing).await;
         loop {
-            let result = match &mut version {
-                None => self.list().await.map(|listed| version = Some(listed)),
-                Some(version) => self.follow(version, &mut backoff).await,
+            let error = match self.list().await {
+                Ok(mut position) => {
+                    let contact = self.client.contact.clone();
+                    let error = tokio::select! {
+                        error = self.follow(&mut position, &mut backoff) => error,
+                        () = contact.lost() => ApiError::Timeout,
+                    };
+                    self.interest.set_current(false);
+                    self.send(Change::Listing).await;
+                    error
+                }
+                Err(error) => error,
             };
-            let Err(error) = result else { continue };
-            if error.code() == Some(410) {
-                debug!(resource = self.source.resource, "the watch expired; listing again");
-            } else {
-                self.complain(&error);
+            self.complain(&error);
+            match error.retry_after() {
+                Some(pause) => sleep(pause).await,
+                None => backoff.pause().await,
             }
-            // 504 is also the answer to a version from the future, as after a restore of etcd.
-            if matches!(error.code(), Some(404 | 410 | 504)) {
-                version = None;
-            }
-            backoff.pause().await;
         }
     }
 
-    /// Lists everything and returns the version to watch from.
-    async fn list(&mut self) -> Result<String, ApiError> {
-        let mut params = ListParams {
-            label_selector: self.source.labels.clone(),
-            field_selector: self.source.fields.clone(),
-            limit: Some(self.source.page_size),
-            ..ListParams::default()
-        };
-        if std::mem::take(&mut self.source.may_lag) {
-            // Not version 0, for which the server ignores the limit.
-            params = params.at("1").matching(VersionMatch::NotOlderThan);
-        }
+    /// Lists everything and returns where to watch from.
+    async fn list(&mut self) -> Result<Position, ApiError> {
         self.known.values_mut().for_each(|known| known.listed = false);
-        self.send(Change::Listing).await;
-        let version = loop {
-            let request = self.source.request.list(&params).map_err(kube::Error::BuildRequest)?;
-            let text = bounded(self.client.request_text(request)).await?;
-            let page: Page<'_> = parse(&text)?;
-            for object in page.items.unwrap_or_default() {
-                self.apply(parse::<Object>(object.get())?.metadata, object).await;
+        let mut pages = Pages::start(&self.client, &self.source);
+        self.source.may_lag = false;
+        while let Some(page) = pages.next().await? {
+            for objects in page.chunks(OBJECTS_PER_TURN) {
+                // The connection's task must run for the next page to be asked for and taken in.
+                yield_now().await;
+                for object in objects {
+                    self.apply(Header::of(object)?, object).await;
+                }
             }
-            if page.metadata.r#continue.is_empty() {
-                break page.metadata.resource_version;
-            }
-            (params.resource_version, params.version_match) = (None, None);
-            params.continue_token = Some(page.metadata.r#continue);
-        };
+        }
         let gone: Vec<Key> =
             self.known.extract_if(|_, known| !known.listed).map(|(key, _)| key).collect();
         for key in gone {
             self.send(Change::Deleted(key)).await;
         }
-        self.recover();
         self.send(Change::Synced).await;
-        Ok(version)
+        Ok(pages.position)
     }
 
-    /// Follows one watch request to its end, advancing `version`.
-    async fn follow(
-        &mut self,
-        version: &mut String,
-        backoff: &mut Backoff,
-    ) -> Result<(), ApiError> {
-        let period = jittered(WATCH_PERIOD);
+    /// Renews the watch until that fails.
+    async fn follow(&mut self, position: &mut Position, backoff: &mut Backoff) -> ApiError {
+        loop {
+            let opened = Instant::now();
+            let result = self.follow_once(position).await;
+            let is_brief = opened.elapsed() < Duration::from_secs(1);
+            if !is_brief {
+                backoff.reset();
+            }
+            match result {
+                Err(error) => return error,
+                // A server that is shutting down closes each watch at once.
+                Ok(()) if is_brief => {
+                    return ApiError::Transport("it closed a watch at once".into());
+                }
+                Ok(()) => {}
+            }
+        }
+    }
+
+    /// Follows one watch request to its end.
+    async fn follow_once(&mut self, position: &mut Position) -> Result<(), ApiError> {
+        // HTTP/2 has pings. Otherwise only the watch's own end shows that its connection lives.
+        let period = jittered(if position.connection.is_some() { PERIOD } else { HTTP1_PERIOD });
         let params = WatchParams {
             label_selector: self.source.labels.clone(),
             field_selector: self.source.fields.clone(),
             timeout: Some(period.as_secs() as u32),
             ..WatchParams::default()
         };
-        let request =
-            self.source.request.watch(&params, version).map_err(kube::Error::BuildRequest)?;
-        let client = self.client.clone();
-        let mut lines = pin!(bounded(client.request_stream(request)).await?.lines());
-        self.recover();
-        let opened = tokio::time::Instant::now();
-        // The server ends the watch after `period`; a connection that outlasts it in silence is dead.
-        while let Some(line) = tokio::time::timeout_at(
-            (opened + period).max(tokio::time::Instant::now()) + GRACE,
-            lines.try_next(),
-        )
-        .await
-        .map_err(|_| ApiError::Timeout)?
-        .map_err(kube::Error::ReadEvents)?
+        let request = self.source.request.watch(&params, &position.version);
+        let response =
+            bounded(self.client.open(request.map_err(kube::Error::BuildRequest)?)).await?;
+        if response.extensions().get().copied() != position.connection {
+            return Err(ApiError::Reconnected);
+        }
+        self.interest.set_current(true);
+        if self.complaint.clear() {
+            info!("watching {} again", self.source.resource);
+        }
+        let bytes = response.into_body().into_data_stream().map_err(std::io::Error::other);
+        let (mut lines, end) = (StreamReader::new(bytes).lines(), Instant::now() + period);
+        while let Some(line) = timeout_at(end.max(Instant::now()) + GRACE, lines.next_line())
+            .await
+            .map_err(|_| ApiError::Timeout)?
+            .map_err(kube::Error::ReadEvents)?
         {
-            let event: Event<'_> = parse(&line)?;
+            let event: Event<'_> = parse(line.as_bytes())?;
             if event.r#type == EventType::Error {
-                return Err(ApiError::Status(Box::new(parse::<Status>(event.object.get())?)));
+                return Err(ApiError::Status(parse(event.object.get().as_bytes())?));
             }
-            let metadata = parse::<Object>(event.object.get())?.metadata;
-            version.clone_from(&metadata.resource_version);
+            let header = Header::of(event.object)?;
+            position.version.clone_from(&header.resource_version);
             match event.r#type {
-                EventType::Added | EventType::Modified => self.apply(metadata, event.object).await,
-                EventType::Deleted => self.delete(metadata.key()).await,
+                EventType::Added | EventType::Modified => self.apply(header, event.object).await,
+                EventType::Deleted => self.delete(header.key()).await,
                 EventType::Bookmark | EventType::Error => {}
             }
-        }
-        // A server that is shutting down closes each watch at once.
-        if opened.elapsed() < Duration::from_secs(1) {
-            backoff.pause().await;
-        } else {
-            backoff.reset();
         }
         Ok(())
     }
 
-    async fn apply(&mut self, metadata: Metadata, object: &RawValue) {
-        let key = metadata.key();
-        let version_hash = self.hasher.hash_one((&metadata.uid, &metadata.resource_version));
+    /// Cancel safe: `known` changes only with what is sent.
+    async fn apply(&mut self, header: Header, object: &RawValue) {
+        let key = header.key();
+        // Not the version, which after a restore can name another content. Events have the kind in
+        // front of the metadata, and lists do not.
+        let text = object.get();
+        let text_hash =
+            self.hasher.hash_one(text.split_once("\"metadata\"").map_or(text, |it| it.1));
         if let Some(known) = self.known.get_mut(&key) {
             known.listed = true;
-            if known.version_hash == version_hash {
+            if known.text_hash == text_hash {
                 return;
             }
         }
-        match (self.read)(object.get()) {
-            Ok(Some(trimmed)) => {
+        match (self.read)(&self.source, object) {
+            Some(Some(trimmed)) => {
+                let Ok(place) = self.sender.reserve().await else { return };
                 // The consumer shares the key that is already held, not a second copy of it.
-                let entry =
-                    self.known.entry(key).insert_entry(Known { version_hash, listed: true });
-                let key = entry.key().clone();
-                self.send(Change::Applied(key, trimmed)).await;
+                let entry = self.known.entry(key).insert_entry(Known { text_hash, listed: true });
+                place.send(Change::Applied(entry.key().clone(), trimmed));
             }
-            Ok(None) => self.delete(key).await,
-            // serde's message may quote a value, and the value may be a password.
-            Err(error) => warn!(
-                resource = self.source.resource,
-                object = %key,
-                column = error.column(),
-                "ignoring an object that does not fit its schema; apply this release's CRDs, then the object"
-            ),
+            Some(None) => self.delete(key).await,
+            None => {}
         }
     }
 
     async fn delete(&mut self, key: Key) {
-        if self.known.remove(&key).is_some() {
-            self.send(Change::Deleted(key)).await;
+        if self.known.contains_key(&key) {
+            self.send(Change::Deleted(key.clone())).await;
+            self.known.remove(&key);
         }
     }
 
@@ -249,36 +282,20 @@ impl<T> Watcher<T> {
     }
 
     fn complain(&mut self, error: &ApiError) {
+        let resource = &self.source.resource;
+        if error.code() == Some(410) || matches!(error, ApiError::Reconnected) {
+            return debug!("listing {resource} again: {error}");
+        }
         let kind = error.code().filter(|_| !error.is_outage());
-        if self.complaint.replace(kind) == Some(kind) {
+        if !self.complaint.is_new(kind) {
             return;
         }
-        let resource = &self.source.resource;
         match kind {
             Some(404) => error!("the CRD {resource} is not installed; apply this release's CRDs"),
             Some(_) => error!("cannot watch {resource}: {error}"),
             None => warn!("cannot watch {resource}: {error}; going on with what is known"),
         }
     }
-
-    fn recover(&mut self) {
-        if self.complaint.take().is_some() {
-            info!("watching {} again", self.source.resource);
-        }
-    }
-}
-
-fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, ApiError> {
-    serde_json::from_str(text).map_err(|error| {
-        ApiError::Transport(format!("its answer is garbled at column {}", error.column()))
-    })
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: Metadata,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -298,27 +315,8 @@ enum EventType {
     Error,
 }
 
-#[derive(Deserialize)]
-struct Object {
-    metadata: Metadata,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    namespace: String,
-    name: String,
-    uid: String,
-    resource_version: String,
-    r#continue: String,
-}
-
-impl Metadata {
-    fn key(&self) -> Key {
-        Key::new(&self.namespace, &self.name)
-    }
-}
-
 const QUEUE_LENGTH: usize = 256;
-const WATCH_PERIOD: Duration = Duration::from_secs(30);
+const OBJECTS_PER_TURN: usize = 32;
+const PERIOD: Duration = Duration::from_secs(600);
+const HTTP1_PERIOD: Duration = Duration::from_secs(25);
 const GRACE: Duration = Duration::from_secs(5);

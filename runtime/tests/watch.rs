@@ -32,7 +32,8 @@ async fn changes(answers: Vec<(&'static str, u16, String)>, count: usize) -> Vec
         }
     });
     let trim = |object: Numbered| Some(object.number).filter(|&number| number != 0);
-    let mut watch = Watch::start(&Client::new(server, "default"), Source::all::<ConfigMap>(), trim);
+    let mut watch =
+        Watch::start(&Client::new(server, "default").into(), Source::all::<ConfigMap>(), trim);
     let mut changes = Vec::new();
     while changes.len() < count {
         let change = tokio::time::timeout(std::time::Duration::from_secs(60), watch.next()).await;

@@ -18,8 +18,9 @@ use contention::{Advice, Contention};
 use flight::Flight;
 pub(crate) use flight::WriteResult;
 use jiff::Timestamp;
+use lodestone_crds::Key;
 use lodestone_crds::{Config, Labels};
-use lodestone_runtime::{Change, Key};
+use lodestone_runtime::Change;
 pub(crate) use notice::Notice;
 use serde_json::Value;
 

@@ -1,68 +1,38 @@
 //! The watches of one term. They begin with it, so the first list shows every earlier write.
 
-use std::collections::HashMap;
 use std::iter::successors;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
+use lodestone_crds::objects::{NodeFacts, ServiceObject, Slim, service_remains};
 use lodestone_crds::service::Classes;
-use lodestone_crds::{Config, Labels, Objects};
-use lodestone_runtime::{Change, ConfigWatch, Daemon, Key, Source, Watch};
-use serde::Deserialize;
+use lodestone_crds::{Config, Key, Labels, Objects};
+use lodestone_runtime::{Change, ConfigWatch, Daemon, Mirror, Source, Watch};
 
 use crate::control::Controller;
-use crate::service::{Service, node_addresses};
+use crate::service::Service;
 
 pub(super) struct Inputs {
     services: Watch<Service>,
     namespaces: Watch<Labels>,
-    nodes: Watch<(Labels, Vec<IpAddr>)>,
+    nodes: Mirror<NodeFacts>,
     configuration: ConfigWatch,
-    namespaces_listed: bool,
-    nodes_listed: bool,
-    /// Whether two BGP advertisements conflict depends on the Nodes that they select.
-    node_labels: HashMap<Key, Labels>,
     objects: Option<Objects>,
     /// `None` when it has to be compiled again.
     config: Option<Arc<Config>>,
 }
 
-/// The fields of interest in a Node or a Namespace.
-#[derive(Deserialize)]
-struct Slim {
-    metadata: Metadata,
-    #[serde(default)]
-    status: NodeStatus,
-}
-
-#[derive(Deserialize)]
-struct Metadata {
-    #[serde(default)]
-    labels: Labels,
-}
-
-#[derive(Default, Deserialize)]
-struct NodeStatus {
-    #[serde(default)]
-    addresses: Vec<core::NodeAddress>,
-}
-
 impl Inputs {
     pub(super) fn start(daemon: &Daemon, classes: Classes) -> Self {
         let client = &daemon.client;
-        let trim = move |service: core::Service| Service::trim(&service, &classes);
+        let services = Source::all::<core::Service>().salvaging(service_remains);
+        let trim = move |ServiceObject(service)| Service::trim(&service, &classes);
         let labels = |namespace: Slim| Some(namespace.metadata.labels);
-        let node =
-            |node: Slim| Some((node.metadata.labels, node_addresses(&node.status.addresses)));
         Self {
-            services: Watch::start(client, Source::all::<core::Service>(), trim),
+            services: Watch::start(client, services, trim),
             namespaces: Watch::start(client, Source::all::<core::Namespace>(), labels),
-            nodes: Watch::start(client, Source::all::<core::Node>().page_size(50), node),
+            nodes: Mirror::new(Watch::start(client, Source::nodes(), Some)),
             configuration: ConfigWatch::start(client, &daemon.namespace),
-            namespaces_listed: false,
-            nodes_listed: false,
-            node_labels: HashMap::new(),
             objects: None,
             config: None,
         }
@@ -77,14 +47,15 @@ impl Inputs {
                 return changes.map(|change| controller.observe(change)).map(|()| 1).sum();
             }
             change = self.namespaces.next() => match change {
-                Change::Listing => {}
+                Change::Listing | Change::Synced => {}
                 Change::Applied(key, labels) => {
                     controller.observe_namespace(key.name(), Some(labels));
                 }
                 Change::Deleted(key) => controller.observe_namespace(key.name(), None),
-                Change::Synced => self.namespaces_listed = true,
             },
-            change = self.nodes.next() => return self.feed_node(change, controller),
+            change = self.nodes.changed() => if let Some((key, old)) = change {
+                return self.feed_node(key, old, controller);
+            },
             objects = self.configuration.next() => {
                 (self.objects, self.config) = (Some(objects), None);
             }
@@ -92,14 +63,18 @@ impl Inputs {
         1
     }
 
-    /// The configuration, once everything that a decision depends on has been listed.
+    /// The configuration, while every watch that a decision depends on has caught up.
     pub(super) fn config(&mut self, controller: &mut Controller) -> Option<(&Objects, &Config)> {
-        let listed = self.namespaces_listed && self.nodes_listed && controller.has_learnt();
+        let listed = self.namespaces.is_synced()
+            && self.nodes.watch().is_synced()
+            && controller.has_learnt();
         // The choice of a pool is for good, and a Service may be applied together with its pool.
-        let current = listed && !self.configuration.pools_are_changing();
+        let current = listed && !self.configuration.may_be_stale();
         let objects = self.objects.as_ref().filter(|_| current)?;
         let config = self.config.get_or_insert_with(|| {
-            let nodes: Vec<&Labels> = self.node_labels.values().collect();
+            // Whether two BGP advertisements conflict depends on the Nodes that they select.
+            let nodes: Vec<&Labels> =
+                self.nodes.objects().values().map(|node| &node.labels).collect();
             let config = Arc::new(Config::compile(objects, Some(&nodes)));
             controller.configure(config.clone());
             config
@@ -107,25 +82,11 @@ impl Inputs {
         Some((objects, config))
     }
 
-    fn feed_node(
-        &mut self,
-        change: Change<(Labels, Vec<IpAddr>)>,
-        controller: &mut Controller,
-    ) -> u64 {
-        match change {
-            Change::Listing => return 0,
-            Change::Synced => self.nodes_listed = true,
-            Change::Applied(key, (labels, addresses)) => {
-                controller.observe_node(key.clone(), addresses);
-                if self.node_labels.get(&key) == Some(&labels) {
-                    return 0;
-                }
-                self.node_labels.insert(key, labels);
-            }
-            Change::Deleted(key) => {
-                self.node_labels.remove(&key);
-                controller.observe_node(key, Vec::new());
-            }
+    fn feed_node(&mut self, key: Key, old: Option<NodeFacts>, controller: &mut Controller) -> u64 {
+        let node = self.nodes.objects().get(&key);
+        controller.observe_node(key, node.map(|node| node.addresses.clone()).unwrap_or_default());
+        if old.as_ref().map(|node| &node.labels) == node.map(|node| &node.labels) {
+            return 0;
         }
         self.config = None;
         1

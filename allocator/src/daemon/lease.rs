@@ -1,4 +1,5 @@
 //! Takes, renews and releases the Lease, by compare-and-swap.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use std::time::{Duration, Instant};
 
@@ -49,7 +50,7 @@ impl Candidate {
         let (sender, tenure) = watch::channel(None);
         let (resignation, resigned) = oneshot::channel();
         let campaign = Campaign {
-            leases: Api::namespaced(daemon.client.clone(), &daemon.namespace),
+            leases: Api::namespaced(daemon.client.kube(), &daemon.namespace),
             election: Election::new(daemon.pod_name.as_deref(), rand::random()),
             duration,
             tenure: sender,

@@ -13,7 +13,9 @@ use clap::Args;
 use lease::Candidate;
 use lodestone_crds::service::Classes;
 use lodestone_crds::{Config, names};
-use lodestone_runtime::{Component, ConfigWatch, Daemon, DaemonOptions, StartError};
+use lodestone_runtime::{
+    Component, ConfigWatch, Daemon, DaemonOptions, StartError, duration_within,
+};
 use metrics::Gauges;
 use term::{End, Term};
 use tracing::{info, warn};
@@ -122,20 +124,11 @@ async fn stand_by(daemon: &Daemon, outvoted: impl Future<Output = ()>) {
 }
 
 fn release_delay(text: &str) -> Result<Duration, String> {
-    duration(text, 0, 24 * 3600)
+    duration_within(text, Duration::ZERO..=Duration::from_hours(24))
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {
-    duration(text, 2, 3600)
-}
-
-fn duration(text: &str, least: u64, most: u64) -> Result<Duration, String> {
-    let parsed = text.trim().parse::<kube::core::Duration>().ok();
-    parsed
-        .filter(|duration| !duration.is_negative() && !text.trim().is_empty())
-        .map(Duration::from)
-        .filter(|duration| (least..=most).contains(&duration.as_secs()))
-        .ok_or_else(|| format!("write a duration with its unit, from {least}s to {}h", most / 3600))
+    duration_within(text, Duration::from_secs(2)..=Duration::from_hours(1))
 }
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);

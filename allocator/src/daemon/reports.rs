@@ -1,4 +1,5 @@
 //! Writes the status of the configuration objects, and the ConfigurationState `controller`.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use jiff::Timestamp;
 use lodestone_crds::names::{self, condition, label};

@@ -1,17 +1,20 @@
 //! Drives the controller while this replica leads.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use std::time::{Duration, Instant};
 
 use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use http::header::{ACCEPT, HeaderValue};
 use jiff::Timestamp;
-use kube::Client;
 use kube::api::{Patch, PatchParams};
 use kube::core::Request;
+use lodestone_crds::objects::Slim;
 use lodestone_crds::service::Classes;
-use lodestone_runtime::{ApiError, Daemon, Severity, Subject, bounded};
-use serde::Deserialize;
+use lodestone_runtime::{
+    ApiError, Client, Daemon, LogOnce, METADATA_ONLY, Severity, Subject, bounded,
+};
 use tokio::time::{sleep_until, timeout};
 use tracing::{debug, info, warn};
 
@@ -33,8 +36,7 @@ pub(super) struct Term<'a> {
     /// When the counters and conditions were last reported, and when they are next.
     reported: Option<Instant>,
     report_at: Option<Instant>,
-    /// Whether the last write failed, so that an outage is logged once.
-    failing: bool,
+    complaint: LogOnce,
 }
 
 pub(super) enum End {
@@ -60,7 +62,7 @@ impl<'a> Term<'a> {
             writes: FuturesUnordered::new(),
             reported: None,
             report_at: None,
-            failing: false,
+            complaint: LogOnce::default(),
         }
     }
 
@@ -130,7 +132,7 @@ impl<'a> Term<'a> {
             Err(error) if matches!(error.code(), Some(404 | 409)) => WriteResult::Outdated,
             Err(error) => {
                 self.daemon.config_metrics.update_errors.inc();
-                if !std::mem::replace(&mut self.failing, true) {
+                if self.complaint.is_new(()) {
                     warn!(%service, "cannot write the Service's status: {error}; retrying");
                 }
                 if error.is_outage() {
@@ -140,7 +142,9 @@ impl<'a> Term<'a> {
                 }
             }
         };
-        self.failing &= outcome != WriteResult::Applied;
+        if outcome == WriteResult::Applied {
+            self.complaint.clear();
+        }
         debug!(%service, ?outcome, "wrote a status");
         self.controller.finish(write, outcome, Instant::now());
     }
@@ -169,16 +173,6 @@ impl<'a> Term<'a> {
 
 /// Returns whether the write moved the Service's version.
 async fn send(client: Client, write: Write, until: Instant) -> (Write, Result<bool, ApiError>) {
-    #[derive(Deserialize)]
-    struct Answer {
-        metadata: Metadata,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Metadata {
-        resource_version: Box<str>,
-    }
-
     // The process may have been frozen since the write was decided.
     if Instant::now() >= until {
         return (write, Err(ApiError::Timeout));
@@ -187,7 +181,7 @@ async fn send(client: Client, write: Write, until: Instant) -> (Write, Result<bo
         let params =
             PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
         let services = format!("/api/v1/namespaces/{}/services", write.service.namespace());
-        let request = Request::new(services)
+        let mut request = Request::new(services)
             .patch_subresource(
                 "status",
                 write.service.name(),
@@ -195,7 +189,8 @@ async fn send(client: Client, write: Write, until: Instant) -> (Write, Result<bo
                 &Patch::Strategic(&write.patch),
             )
             .map_err(kube::Error::BuildRequest)?;
-        client.request::<Answer>(request).await
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static(METADATA_ONLY));
+        client.request::<Slim>(request).await
     };
     let result =
         bounded(call).await.map(|answer| answer.metadata.resource_version != write.version);

@@ -3,9 +3,8 @@
 use std::fmt::{self, Display};
 use std::net::IpAddr;
 
-use lodestone_crds::Family;
 use lodestone_crds::service::RequestError;
-use lodestone_runtime::Key;
+use lodestone_crds::{Family, Key};
 
 use super::Clash;
 use crate::service::IP_FAMILIES;

@@ -5,11 +5,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use lodestone_crds::address::number;
-use lodestone_crds::{Family, Pool};
-use lodestone_runtime::Key;
+use lodestone_crds::{Family, Key, Pool};
 use rangemap::RangeInclusiveSet;
 
-use super::sharing::{Clash, Terms};
+use super::sharing::{Clash, Tenancy};
 
 /// Its size follows the addresses in use, never the size of the pools.
 #[derive(Debug, Default)]
@@ -26,7 +25,7 @@ pub(super) struct Ledger {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Reservation {
     pub service: Key,
-    pub terms: Arc<Terms>,
+    pub tenancy: Arc<Tenancy>,
     pub hold: Hold,
 }
 
@@ -34,7 +33,7 @@ pub(super) struct Reservation {
 pub(super) enum Hold {
     /// The address is in the Service's status.
     Rightful,
-    /// The address is in its status, but it came there, or changed its terms, after a Service that
+    /// The address is in its status, but it came there, or changed its tenancy, after a Service that
     /// it may not share with.
     Contested,
     /// The address is on its way to the status.
@@ -55,13 +54,13 @@ impl Ledger {
         &'a self,
         address: IpAddr,
         service: &'a Key,
-        terms: &'a Terms,
+        tenancy: &'a Tenancy,
     ) -> impl Iterator<Item = (&'a Reservation, Clash)> {
         let others = self
             .reservations(address)
             .iter()
             .filter(move |reservation| reservation.service != *service);
-        others.filter_map(|reservation| Some((reservation, terms.clash(&reservation.terms)?)))
+        others.filter_map(|reservation| Some((reservation, tenancy.clash(&reservation.tenancy)?)))
     }
 
     /// Replaces a Service's reservation on an address. A contested reservation becomes rightful if it can.
@@ -70,8 +69,8 @@ impl Ledger {
             self.reservations.entry(address).or_insert_with(|| Vec::with_capacity(1));
         let position = reservations.iter().position(|old| old.service == *service);
         let old = position.map(|position| reservations.remove(position));
-        if let Some(key) = old.as_ref().and_then(|old| old.terms.sharing_key())
-            && !reservations.iter().any(|other| other.terms.sharing_key() == Some(key))
+        if let Some(key) = old.as_ref().and_then(|old| old.tenancy.sharing_key())
+            && !reservations.iter().any(|other| other.tenancy.sharing_key() == Some(key))
             && let Some(addresses) = self.shared.get_mut(key)
         {
             addresses.remove(&address);
@@ -80,7 +79,7 @@ impl Ledger {
             }
         }
         if let Some(reservation) = reservation {
-            if let Some(key) = reservation.terms.sharing_key() {
+            if let Some(key) = reservation.tenancy.sharing_key() {
                 self.shared.entry(key.clone()).or_default().insert(address);
             }
             // A rightful holder is judged first, so that a harmless edit does not cost it its place.
@@ -161,7 +160,7 @@ fn settle_contests(reservations: &mut [Reservation]) {
         let reservation = &reservations[index];
         let bars = |other: &Reservation| {
             other.hold == Hold::Rightful
-                && reservation.terms.clash(&other.terms).is_some_and(|c| c.evicts())
+                && reservation.tenancy.clash(&other.tenancy).is_some_and(|c| c.evicts())
         };
         if reservation.hold == Hold::Contested && !reservations.iter().any(bars) {
             reservations[index].hold = Hold::Rightful;

@@ -14,13 +14,13 @@ use std::time::{Duration, Instant};
 
 pub use decision::{Decision, Loss, Obstacle, Refusal, Standing};
 use ledger::{Hold, Ledger, Reservation};
+use lodestone_crds::Key;
 use lodestone_crds::kinds::Usage;
 use lodestone_crds::{Config, Family, InEffect, Kind, Labels, Pool};
-use lodestone_runtime::Key;
 use policy::Case;
 use queue::{Precedence, Turn, Waiters, Want};
 pub use sharing::Clash;
-pub(crate) use sharing::{Sharing, Terms};
+pub(crate) use sharing::{Sharing, Tenancy};
 
 use crate::service::Service;
 
@@ -305,7 +305,7 @@ impl Planner {
         let reserved: BTreeSet<IpAddr> =
             held.iter().chain(decided).chain(&entry.sent).copied().collect();
         let before = std::mem::replace(&mut entry.reserved, reserved.iter().copied().collect());
-        let terms = entry.service.terms.clone();
+        let tenancy = entry.service.tenancy.clone();
         for address in before.into_iter().filter(|address| !reserved.contains(address)) {
             self.put(address, key, None);
         }
@@ -315,7 +315,7 @@ impl Planner {
             self.put(
                 address,
                 key,
-                Some(Reservation { service: key.clone(), terms: terms.clone(), hold }),
+                Some(Reservation { service: key.clone(), tenancy: tenancy.clone(), hold }),
             );
         }
     }
@@ -325,7 +325,7 @@ impl Planner {
         let promised = |reservation: &Reservation| reservation.hold == Hold::Promised;
         // A promise is made only where it fits, and keeping it changes nothing for the others.
         let expected = match (old, &reservation) {
-            (Some(old), Some(new)) if old.terms != new.terms => false,
+            (Some(old), Some(new)) if old.tenancy != new.tenancy => false,
             (Some(old), Some(new)) if promised(old) == promised(new) => return,
             (Some(old), Some(_)) => promised(old),
             (None, Some(new)) => promised(new),
@@ -334,7 +334,8 @@ impl Planner {
         // A change under any sharing key of the address can make room for that key's waiters.
         let concerned =
             self.ledger.reservations(address).iter().filter(|_| !expected).chain(&reservation);
-        let keys: BTreeSet<_> = concerned.filter_map(|c| c.terms.sharing_key().cloned()).collect();
+        let keys: BTreeSet<_> =
+            concerned.filter_map(|c| c.tenancy.sharing_key().cloned()).collect();
         if !(expected && old.is_some()) {
             keys.into_iter().for_each(|key| self.wake_line(&Want::Shared(key)));
             self.wake_line(&Want::Address(address));

@@ -155,8 +155,8 @@ impl<'a> Case<'a> {
     fn serve_addresses(&mut self, request: &Request) -> Result<Decision, Obstacle> {
         let pool = self.requested(request)?;
         for &address in request.addresses.iter().filter(|address| !self.holds(**address)) {
-            let Service { key, terms, .. } = self.service;
-            let clashes = self.planner.ledger.clashes(address, key, terms);
+            let Service { key, tenancy, .. } = self.service;
+            let clashes = self.planner.ledger.clashes(address, key, tenancy);
             if let Some((reservation, clash)) =
                 clashes.min_by_key(|(reservation, _)| &reservation.service)
             {
@@ -222,7 +222,7 @@ impl<'a> Case<'a> {
         request: &Request,
     ) -> (Vec<IpAddr>, Option<Family>) {
         let (mut addresses, mut missing) = (Vec::new(), None);
-        let sharing_key = self.service.terms.sharing_key();
+        let sharing_key = self.service.tenancy.sharing_key();
         for family in Family::ALL.into_iter().filter(|family| request.families.contains(family)) {
             let fits = |address: &IpAddr| Family::of(*address) == family && pool.contains(*address);
             let own = self.own().filter(fits).find(|address| self.may_have(*address));
@@ -295,20 +295,20 @@ impl<'a> Case<'a> {
     }
 
     fn contest(&self) -> Option<Loss> {
-        let Service { key, terms, status, .. } = self.service;
+        let Service { key, tenancy, status, .. } = self.service;
         let address = *status.addresses.iter().find(|a| self.hold(**a) == Some(Hold::Contested))?;
-        let mut clashes = self.planner.ledger.clashes(address, key, terms);
+        let mut clashes = self.planner.ledger.clashes(address, key, tenancy);
         let (reservation, clash) = clashes
             .find(|(reservation, why)| reservation.hold == Hold::Rightful && why.evicts())?;
         Some(Loss::Contested(address, reservation.service.clone(), clash))
     }
 
     fn add_warnings(&self, decision: &mut Decision) {
-        let (ledger, Service { key, terms, .. }) = (&self.planner.ledger, self.service);
+        let (ledger, Service { key, tenancy, .. }) = (&self.planner.ledger, self.service);
         let addresses = decision.addresses.iter().copied();
         decision.node_address = addresses.clone().find(|address| ledger.is_node(*address));
         decision.tolerated = addresses
-            .flat_map(|address| ledger.clashes(address, key, terms))
+            .flat_map(|address| ledger.clashes(address, key, tenancy))
             .filter(|(reservation, clash)| reservation.hold == Hold::Rightful && !clash.evicts())
             .min_by_key(|(reservation, _)| &reservation.service)
             .map(|(reservation, clash)| Box::new((reservation.service.clone(), clash)));
@@ -327,8 +327,8 @@ impl<'a> Case<'a> {
     }
 
     pub(super) fn may_have(&self, address: IpAddr) -> bool {
-        let Service { key, terms, .. } = self.service;
-        self.holds(address) || self.planner.ledger.clashes(address, key, terms).next().is_none()
+        let Service { key, tenancy, .. } = self.service;
+        self.holds(address) || self.planner.ledger.clashes(address, key, tenancy).next().is_none()
     }
 
     fn hold(&self, address: IpAddr) -> Option<Hold> {

@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use lodestone_crds::Family;
-use lodestone_runtime::Key;
+use lodestone_crds::{Family, Key};
 
 /// A change that a Service waits for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

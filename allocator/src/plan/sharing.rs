@@ -7,9 +7,9 @@ use k8s_openapi::api::core::v1 as core;
 use lodestone_crds::Labels;
 use lodestone_crds::service::{Handler, sharing_key};
 
-/// The terms on which a Service uses its addresses.
+/// The tenancy on which a Service uses its addresses.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Terms {
+pub(crate) enum Tenancy {
     /// One of ours, which shares only if it has a key.
     Served(Option<Box<Sharing>>),
     Foreign,
@@ -49,7 +49,7 @@ pub enum Clash {
     Namespace,
 }
 
-impl Terms {
+impl Tenancy {
     pub(super) fn sharing_key(&self) -> Option<&Arc<str>> {
         match self {
             Self::Served(sharing) => sharing.as_ref().map(|sharing| &sharing.key),

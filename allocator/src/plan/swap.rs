@@ -5,8 +5,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use lodestone_crds::{Family, Pool};
-use lodestone_runtime::Key;
+use lodestone_crds::{Family, Key, Pool};
 
 use super::policy::Case;
 use super::{Entry, Planner};
@@ -81,7 +80,7 @@ impl<'a> Search<'a> {
 
     fn address(&mut self, asker: &'a Entry, address: IpAddr) -> Availability {
         let planner = self.planner;
-        let clashes = planner.ledger.clashes(address, &asker.service.key, &asker.service.terms);
+        let clashes = planner.ledger.clashes(address, &asker.service.key, &asker.service.tenancy);
         all(clashes.map(|(reservation, _)| self.leaves(&reservation.service, address)))
     }
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use lodestone_crds::{Config, Labels, Pool};
-use lodestone_runtime::Key;
+use lodestone_crds::{Config, Key, Labels, Pool};
 use serde_json::Value;
 
 use super::world::addresses;

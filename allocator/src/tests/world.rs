@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use lodestone_crds::service::Classes;
-use lodestone_crds::{Config, Objects};
-use lodestone_runtime::{Change, Key};
+use lodestone_crds::{Config, Key, Objects};
+use lodestone_runtime::Change;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

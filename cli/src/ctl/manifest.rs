@@ -37,8 +37,10 @@ pub(super) fn run(options: &Options, leading: &Flags) -> Result<ExitCode> {
     let shipped = Regex::new(" image: lodestone:.*").expect("a valid pattern");
     let mut text = shipped.replace_all(MANIFEST, NoExpand(&image)).into_owned();
     if !options.pull_secrets.is_empty() {
-        let secrets: Value = options.pull_secrets.iter().map(|name| json!({"name": name})).collect();
-        text = text.replace(CONTAINERS, &format!("\n      imagePullSecrets: {secrets}{CONTAINERS}"));
+        let secrets: Value =
+            options.pull_secrets.iter().map(|name| json!({"name": name})).collect();
+        text =
+            text.replace(CONTAINERS, &format!("\n      imagePullSecrets: {secrets}{CONTAINERS}"));
     }
     output::write(text.as_bytes()).map(|()| ExitCode::SUCCESS)
 }

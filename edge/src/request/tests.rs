@@ -14,7 +14,7 @@ fn request(mode: &str, extra: &str, changes: &Value) -> Option<Result<Service, R
             object[part][field] = value.clone();
         }
     }
-    cluster(&settings(mode, extra), &[object]).services.pop_first()?.1.request
+    cluster(&settings(mode, extra), &[object]).services.values().next()?.request.clone()
 }
 
 fn listeners(extra: &str, changes: &Value) -> Vec<Listener> {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
-use kube::{Client, Resource};
-use lodestone_crds::Labels;
+use kube::Resource;
+use lodestone_crds::{Key, Labels};
 use prometheus_client::metrics::counter::Counter;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -22,7 +22,7 @@ use self::target::{Collection, View};
 use crate::writer::driver::{Call, Driver, MERGE_PATCH};
 use crate::writer::hash;
 use crate::writer::patch::{Patch, Patcher};
-use crate::{Change, Key, Source, Watch};
+use crate::{Change, Client, Source, Watch};
 
 /// Writes objects that consist of labels and a status `S`, in the background, one at a time.
 ///

@@ -1,10 +1,10 @@
 //! Status objects: what is wanted of one, and the writes that lead there from what is stored.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lodestone_crds::Labels;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use lodestone_crds::objects::Meta;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -15,18 +15,10 @@ use crate::writer::{Intent, hash};
 #[derive(Debug, Deserialize)]
 #[serde(bound = "S: DeserializeOwned")]
 pub struct StatusObject<S> {
-    metadata: Metadata,
+    metadata: Meta,
     /// `None` if it has none yet, or one that cannot be read.
     #[serde(default, deserialize_with = "if_readable")]
     pub status: Option<S>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    resource_version: Box<str>,
-    labels: Labels,
-    annotations: BTreeMap<String, IgnoredAny>,
 }
 
 impl<S: Serialize> StatusObject<S> {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use http::Method;
 use k8s_openapi::api::core::v1::Node;
-use kube::{Client, Resource};
-use lodestone_crds::Labels;
+use kube::Resource;
+use lodestone_crds::{Key, Labels};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 
 use super::object::{StatusObject, Stored, Wanted, Write};
 use crate::writer::driver::{APPLY_PATCH, Call, JSON, JSON_PATCH, MERGE_PATCH, Target, now};
-use crate::{ApiError, Key, Source};
+use crate::{ApiError, Client, Source};
 
 /// The objects of one kind in one namespace.
 pub(super) struct Collection<S> {

@@ -1,4 +1,5 @@
 //! Runs a [`Writer`] in the background.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use std::fmt::{self, Display};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,7 +8,6 @@ use std::time::{Duration, Instant};
 use futures::future::OptionFuture;
 use http::Method;
 use http::header::{ACCEPT, CONTENT_TYPE};
-use kube::Client;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -15,7 +15,7 @@ use tokio::time::{sleep_until, timeout};
 use tracing::{debug, warn};
 
 use super::{Intent, WriteResult, Writer};
-use crate::{ApiError, bounded};
+use crate::{ApiError, Client, LogOnce, bounded};
 
 /// Makes the API calls for one kind of intent.
 pub(crate) trait Target<K, I: Intent>: Send + Sync + 'static {
@@ -78,7 +78,7 @@ where
 
 impl<K: Clone + Ord + Display, I: Intent> Shared<K, I> {
     async fn run(self: Arc<Self>, what: String, target: impl Target<K, I>) {
-        let mut has_warned = false;
+        let mut complaint = LogOnce::default();
         loop {
             let (write, deadline) = {
                 let mut writer = self.lock();
@@ -94,14 +94,15 @@ impl<K: Clone + Ord + Display, I: Intent> Shared<K, I> {
             };
             let result = match target.send(&key, write).await {
                 Ok(stored) => {
-                    has_warned = false;
+                    complaint.clear();
                     WriteResult::Applied(stored)
                 }
                 Err(error) => {
                     let result = result_of(&error);
                     // The watches report an outage.
-                    if matches!(result, WriteResult::Refused | WriteResult::Failed) && !has_warned {
-                        has_warned = true;
+                    if matches!(result, WriteResult::Refused | WriteResult::Failed)
+                        && complaint.is_new(error.code())
+                    {
                         warn!("cannot write {what} {key}: {error}");
                     } else {
                         debug!("cannot write {what} {key}: {error}");
@@ -173,7 +174,7 @@ pub(crate) fn now() -> Instant {
 
 pub(crate) const JSON: &str = "application/json";
 /// Asks for an answer without the object's spec and status.
-pub(crate) const METADATA_ONLY: &str =
+pub const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
 pub(crate) const JSON_PATCH: &str = "application/json-patch+json";

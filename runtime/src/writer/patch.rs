@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use kube::Client;
+use lodestone_crds::Key;
+use lodestone_crds::objects::Slim;
 use prometheus_client::metrics::counter::Counter;
-use serde::Deserialize;
 
 use super::driver::{Call, Driver, METADATA_ONLY, Target};
 use super::{Intent, Writer};
-use crate::{ApiError, Key};
+use crate::{ApiError, Client};
 
 /// Keeps each patch until the API server takes it, its object is gone, or the caller withdraws it.
 #[derive(Clone, Debug)]
@@ -92,17 +92,7 @@ impl Target<Key, Patch> for Server {
         _: &Key,
         (call, is_conditional): (Call, bool),
     ) -> Result<Option<Version>, ApiError> {
-        #[derive(Deserialize)]
-        struct Answer {
-            metadata: Metadata,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Metadata {
-            resource_version: Version,
-        }
-
-        match call.send::<Answer>(&self.client, METADATA_ONLY).await {
+        match call.send::<Slim>(&self.client, METADATA_ONLY).await {
             Ok(answer) => Ok(is_conditional.then_some(answer.metadata.resource_version)),
             Err(error) if error.code() == Some(404) => Ok(None),
             Err(error) => {

@@ -1,6 +1,6 @@
 use jiff::Timestamp;
-use lodestone_crds::{Condition, ServiceL2Status};
-use lodestone_runtime::{Key, Publisher, ServiceConditions, StatusChange};
+use lodestone_crds::{Condition, Key, ServiceL2Status};
+use lodestone_runtime::{Publisher, ServiceConditions, StatusChange};
 use serde_json::{Value, json};
 
 use crate::pass;

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use lodestone_runtime::{Events, Key, Severity, Subject};
+use lodestone_crds::Key;
+use lodestone_runtime::{Events, Severity, Subject};
 use serde_json::Value;
 
 use crate::pass;

@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use http::{Method, Request, Response};
-use kube::Client;
 use kube::client::Body;
+use lodestone_runtime::Client;
 use serde_json::{Value, json};
 
 use crate::pass;
@@ -52,7 +52,7 @@ impl Server {
                 Ok::<_, Infallible>(response.unwrap())
             }
         });
-        Client::new(service, "default")
+        kube::Client::new(service, "default").into()
     }
 
     async fn answer(&self, request: Request<Body>) -> Result<String, u16> {

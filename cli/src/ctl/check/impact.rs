@@ -5,8 +5,7 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 use kube::ResourceExt;
-use lodestone_crds::{Config, Labels, service};
-use lodestone_runtime::Key;
+use lodestone_crds::{Config, Key, Labels, service};
 use serde::Serialize;
 
 use super::finding::{Findings, Place};

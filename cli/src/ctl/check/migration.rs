@@ -3,10 +3,11 @@
 use anyhow::Result;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
-use lodestone_runtime::Key;
+use lodestone_crds::Key;
+use lodestone_runtime::Source;
 
 use super::finding::{Findings, Place};
-use crate::ctl::connection::{Connection, Query};
+use crate::ctl::connection::Connection;
 use crate::ctl::site::Inventory;
 
 /// Finds the FRR configuration that users have written in a cluster.
@@ -16,9 +17,8 @@ pub(super) async fn frr(
     found: &mut Findings,
 ) -> Result<()> {
     let place = Place::in_cluster("ConfigMap", "bgpextras");
-    let query = Query::all::<ConfigMap>()
-        .within(&inventory.install_namespace)
-        .matching("metadata.name=bgpextras");
+    let query = Source::namespaced::<ConfigMap>(&inventory.install_namespace)
+        .fields("metadata.name=bgpextras");
     match connection.list_if_allowed::<ConfigMap>(query).await? {
         Some(maps) => {
             let extras = maps.iter().filter_map(|map| map.data.as_ref()?.get("extras"));
@@ -33,9 +33,9 @@ pub(super) async fn frr(
     }
 
     let kind = GroupVersionKind::gvk("frrk8s.metallb.io", "v1beta1", "FRRConfiguration");
-    let query = Query::of(ApiResource::from_gvk(&kind));
+    let query = Source::of(&ApiResource::from_gvk(&kind), None);
     let generated: Vec<_> =
-        inventory.nodes.iter().map(|node| format!("metallb-{}", Key::of(node).name())).collect();
+        inventory.nodes.iter().map(|node| format!("metallb-{}", node.name)).collect();
     for object in connection.list_if_allowed::<DynamicObject>(query).await?.unwrap_or_default() {
         let key = Key::of(&object);
         if !generated.iter().any(|name| name == key.name()) {

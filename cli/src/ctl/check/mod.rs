@@ -13,7 +13,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use kube::ResourceExt;
 use lodestone_crds::{Config, names};
 use serde::Serialize;
 
@@ -98,7 +97,7 @@ async fn against_cluster(
     for document in documents {
         intake.add(document, namespaces, &mut findings);
     }
-    let labels: Vec<_> = inventory.nodes.iter().map(ResourceExt::labels).collect();
+    let labels: Vec<_> = inventory.nodes.iter().map(|node| &node.labels).collect();
     let config = Config::compile(&intake.objects, Some(&labels));
     review::review(&intake, &config, &mut findings);
     let changes = impact::predict(&mut inventory, &intake, &config, &mut findings);

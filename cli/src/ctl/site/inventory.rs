@@ -4,15 +4,17 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::{Result, bail};
-use k8s_openapi::api::core::v1::{Namespace, Node, Service};
+use k8s_openapi::api::core::v1::{Namespace, Service};
 use lodestone_allocator::Snapshot;
 use lodestone_crds::kinds::{Body, Object};
+use lodestone_crds::objects::{NodeFacts, ServiceObject, service_remains};
 use lodestone_crds::service::Classes;
 use lodestone_crds::{ConfigurationState, IPAddressPool, Kind, Objects, names};
+use lodestone_runtime::Source;
 use serde::de::IgnoredAny;
 
 use crate::ctl::Flags;
-use crate::ctl::connection::{Connection, Query};
+use crate::ctl::connection::Connection;
 use crate::ctl::output::some_of;
 
 pub(in crate::ctl) struct Inventory {
@@ -27,7 +29,7 @@ pub(in crate::ctl) struct Inventory {
     pub states: Vec<ConfigurationState>,
     pub services: Vec<Service>,
     pub namespaces: Vec<Namespace>,
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<NodeFacts>,
 }
 
 pub(in crate::ctl) struct Stray {
@@ -44,7 +46,7 @@ impl fmt::Display for Stray {
 
 impl Inventory {
     pub(in crate::ctl) async fn read(connection: &Connection, flags: &Flags) -> Result<Self> {
-        let everywhere = connection.list_if_allowed(Query::all::<ConfigurationState>()).await?;
+        let everywhere = connection.list_if_allowed(Source::all::<ConfigurationState>()).await?;
         let installs = everywhere.iter().flatten();
         let installs: BTreeSet<String> = installs
             .filter_map(|state: &ConfigurationState| state.metadata.namespace.clone())
@@ -63,13 +65,13 @@ impl Inventory {
         };
         let (pools, mut states, services, namespaces, nodes) = tokio::try_join!(
             connection
-                .list_if_allowed::<IgnoredAny>(Query::all::<IPAddressPool>().within(&namespace)),
+                .list_if_allowed::<IgnoredAny>(Source::namespaced::<IPAddressPool>(&namespace)),
             connection.list_if_served::<ConfigurationState>(
-                Query::all::<ConfigurationState>().within(&namespace)
+                Source::namespaced::<ConfigurationState>(&namespace)
             ),
-            connection.list(Query::all::<Service>()),
-            connection.list(Query::all::<Namespace>()),
-            connection.list(Query::all::<Node>()),
+            connection.list(Source::all::<Service>().salvaging(service_remains)),
+            connection.list(Source::all::<Namespace>()),
+            connection.list(Source::nodes()),
         )?;
         states.retain(|state| state.status.version.is_some());
         let reported = states.first().and_then(|state| state.status.load_balancer_class.as_deref());
@@ -84,7 +86,7 @@ impl Inventory {
             objects,
             strays,
             states,
-            services,
+            services: services.into_iter().map(|ServiceObject(service)| service).collect(),
             namespaces,
             nodes,
         })
@@ -126,10 +128,14 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// The objects of the install namespace. Strays are found only if the user may see them.
     async fn read<S: Body>(&self, strays: &mut Vec<Stray>) -> Result<Vec<Object<S>>> {
-        let query = Query::all::<Object<S>>;
+        let query = Source::all::<Object<S>>;
         let mut objects: Vec<Object<S>> = match self.connection.list_if_allowed(query()).await? {
             Some(everywhere) => everywhere,
-            None => self.connection.list_if_served(query().within(self.namespace)).await?,
+            None => {
+                self.connection
+                    .list_if_served(Source::namespaced::<Object<S>>(self.namespace))
+                    .await?
+            }
         };
         objects.retain(|object| {
             let namespace = object.metadata.namespace.as_deref().unwrap_or_default();

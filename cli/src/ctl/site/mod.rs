@@ -5,25 +5,22 @@ mod inventory;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::time::Duration;
 
 use anyhow::Result;
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Event, Pod, Service};
+use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use lodestone_allocator::Decision;
 use lodestone_crds::reports::{bgp, layer2};
-use lodestone_crds::{Condition, ServiceBGPStatus, ServiceL2Status};
-use lodestone_runtime::Key;
-use lodestone_speaker::cluster::{self, Cluster, NodeObject, SliceReader};
-use lodestone_speaker::layer2::Terms;
+use lodestone_crds::{Condition, Key, ServiceBGPStatus, ServiceL2Status};
+use lodestone_speaker::cluster::{self, Cluster, SliceReader};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(super) use self::daemons::{Absence, Daemons, session_trouble, unheard};
 pub(super) use self::inventory::Inventory;
 use super::Flags;
-use super::connection::{Connection, Query};
+use super::connection::Connection;
+use lodestone_runtime::Source;
 
 pub(super) struct Site {
     pub inventory: Inventory,
@@ -36,22 +33,19 @@ pub(super) struct Site {
     pub slices: BTreeMap<Key, Vec<EndpointSlice>>,
     pub layer2: BTreeMap<Key, layer2::Announcement>,
     pub bgp: BTreeMap<Key, Vec<bgp::Announcement>>,
-    /// By the Service's UID.
-    conflicts: BTreeMap<String, String>,
 }
 
 impl Site {
     pub(super) async fn read(connection: &Connection, flags: &Flags) -> Result<Self> {
         let inventory = Inventory::read(connection, flags).await?;
         let namespace = &inventory.install_namespace;
-        let (slices, pods, layer2, conflicts, routed) = tokio::try_join!(
-            connection.list::<EndpointSlice>(Query::all::<EndpointSlice>()),
-            connection.list_if_allowed::<Pod>(Query::all::<Pod>().within(namespace)),
+        let (slices, pods, layer2, routed) = tokio::try_join!(
+            connection.list::<EndpointSlice>(Source::all::<EndpointSlice>()),
+            connection.list_if_allowed::<Pod>(Source::namespaced::<Pod>(namespace)),
             read_layer2(connection, namespace),
-            read_conflicts(connection),
-            connection.list_if_served::<ServiceBGPStatus>(
-                Query::all::<ServiceBGPStatus>().within(namespace)
-            ),
+            connection.list_if_served::<ServiceBGPStatus>(Source::namespaced::<ServiceBGPStatus>(
+                namespace
+            )),
         )?;
         let cluster = speakers_view(&inventory, &slices)?;
         Ok(Self {
@@ -64,23 +58,22 @@ impl Site {
             bgp: group(routed.into_iter().map(|ServiceBGPStatus { status, .. }| {
                 (Key::new(&status.service_namespace, &status.service_name), status)
             })),
-            conflicts,
             inventory,
             cluster,
         })
     }
 
-    /// What a speaker has lately said of another host that claims the Service's address.
-    pub(super) fn conflict(&self, service: &Service) -> Option<&String> {
-        self.conflicts.get(service.metadata.uid.as_ref()?)
+    /// Another host that the Service's announcer finds answering for one of its addresses.
+    pub(super) fn conflict(&self, service: &Service) -> Option<&layer2::Conflict> {
+        let announcement = self.layer2.get(&Key::of(service))?;
+        let mut conflicts = self.daemons.layer2(&announcement.node)?.conflicts.iter();
+        conflicts.find(|conflict| announcement.addresses.contains(&conflict.address))
     }
 
-    /// The interfaces that a node's speaker reports and that the advertisements allow.
-    pub(super) fn links(&self, node: &str, terms: &Terms) -> Vec<&layer2::Link> {
+    /// The names of the interfaces that a node's speaker can answer on.
+    pub(super) fn interfaces(&self, node: &str) -> impl Iterator<Item = &String> {
         let reported = self.daemons.layer2(node).into_iter().flat_map(|report| &report.interfaces);
-        let allowed =
-            |name: &String| terms.interfaces.is_empty() || terms.interfaces.contains(name);
-        reported.filter(|link| allowed(&link.name)).collect()
+        reported.map(|link| &link.name)
     }
 }
 
@@ -89,24 +82,11 @@ pub(super) async fn read_layer2(
     connection: &Connection,
     namespace: &str,
 ) -> Result<BTreeMap<Key, ServiceL2Status>> {
-    let query = Query::all::<ServiceL2Status>().within(namespace);
+    let query = Source::namespaced::<ServiceL2Status>(namespace);
     let reports = connection.list_if_served::<ServiceL2Status>(query).await?.into_iter();
     let key =
         |status: &layer2::Announcement| Key::new(&status.service_namespace, &status.service_name);
     Ok(reports.map(|report| (key(&report.status), report)).collect())
-}
-
-/// A speaker tells of a conflict by an event, and again every ten minutes while it goes on.
-async fn read_conflicts(connection: &Connection) -> Result<BTreeMap<String, String>> {
-    let query = Query::all::<Event>().matching("reason=AddressConflict");
-    let mut events = connection.list_if_allowed::<Event>(query).await?.unwrap_or_default();
-    events.sort_by_key(|event| event.last_timestamp.clone());
-    let horizon = Timestamp::now() - Duration::from_secs(11 * 60);
-    let recent = events.into_iter().filter_map(|event| {
-        let time = Some(event.last_timestamp?.0).filter(|time| *time > horizon)?;
-        Some((event.involved_object.uid?, format!("At {time}, {}", event.message?)))
-    });
-    Ok(recent.collect())
 }
 
 pub(super) fn is_on_subnet(link: &layer2::Link, address: IpAddr) -> bool {
@@ -124,7 +104,7 @@ fn speakers_view(inventory: &Inventory, slices: &[EndpointSlice]) -> Result<Clus
         Cluster::new(inventory.states.iter().any(|state| state.status.ignore_exclude_label));
     cluster.set_objects(inventory.objects.clone());
     for node in &inventory.nodes {
-        cluster.set_node(Key::of(node).name(), Some(trim::<NodeObject>(node)?.into()));
+        cluster.set_node(&node.name, Some(node.clone()));
     }
     for service in &inventory.services {
         let trimmed = cluster::Service::read(service.clone(), &inventory.classes);

@@ -1,5 +1,6 @@
 //! `lodestone status`.
 
+mod duplicates;
 mod screen;
 
 use std::collections::BTreeSet;
@@ -14,11 +15,12 @@ use kube::core::PartialObjectMeta;
 use lodestone_crds::kinds::Usage;
 use lodestone_crds::schema::Installed;
 use lodestone_crds::service::{self, Handler};
-use lodestone_crds::{Family, Kind, names};
-use lodestone_runtime::Key;
+use lodestone_crds::{Family, Key, Kind, names};
+use lodestone_runtime::Source;
 use serde::Serialize;
 
-use super::connection::{Connection, Query};
+use self::duplicates::duplicates;
+use super::connection::Connection;
 use super::output::{Report, some_of};
 use super::site::{Absence, Site, condition, group, session_trouble, unheard};
 use super::{Flags, explain};
@@ -113,8 +115,8 @@ pub(super) async fn run(options: Options, flags: Flags) -> Result<ExitCode> {
 async fn outdated_crds(connection: &Connection) -> Result<Option<String>> {
     let mut outdated = Vec::new();
     for kind in Kind::ALL {
-        let query = Query::all::<CustomResourceDefinition>()
-            .matching(&format!("metadata.name={}", kind.crd_name()));
+        let query = Source::all::<CustomResourceDefinition>()
+            .fields(format!("metadata.name={}", kind.crd_name()));
         let found = connection
             .list_if_allowed::<PartialObjectMeta<CustomResourceDefinition>>(query)
             .await?;
@@ -186,11 +188,7 @@ fn speakers(site: &Site) -> Vec<SpeakerRow> {
         node: node.to_string(),
         running: speaker.is_ok(),
         version: speaker.as_ref().ok().and_then(|state| state.version.clone()),
-        interfaces: site
-            .links(node, &Default::default())
-            .iter()
-            .map(|link| link.name.clone())
-            .collect(),
+        interfaces: site.interfaces(node).cloned().collect(),
         layer2: owned.get(&**node).map_or(0, Vec::len),
     });
     rows.collect()
@@ -224,9 +222,12 @@ impl Overview {
         for (absence, nodes) in group(absent.filter(|(absence, _)| **absence != Absence::NoPod)) {
             problems.push(format!("The speaker of {} {absence}", some_of(nodes)));
         }
+        problems.extend(duplicates(&site.inventory));
         problems.extend(site.cluster.config().faults().map(ToString::to_string));
         problems.extend(site.inventory.strays.iter().map(ToString::to_string));
         for node in daemons.speakers.keys() {
+            let fault = daemons.layer2(node).and_then(|report| report.fault.as_ref());
+            problems.extend(fault.map(|fault| format!("The speaker of {node} {fault}")));
             let report = daemons.layer2(node).filter(|report| !report.unheard.is_empty());
             problems.extend(report.map(|report| format!("{node} {}", unheard(&report.unheard))));
         }

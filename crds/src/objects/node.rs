@@ -1,0 +1,83 @@
+//! What the daemons and the command need to know of a Node.
+
+use std::net::IpAddr;
+
+use serde::Deserialize;
+
+use super::{Conditions, Flag, Slim};
+use crate::Labels;
+use crate::names::label;
+
+/// A Node, less everything that changes with each status report.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Slim<Spec, Status>")]
+pub struct NodeFacts {
+    pub name: String,
+    pub labels: Labels,
+    /// Its internal addresses, then its external ones.
+    pub addresses: Vec<IpAddr>,
+    /// The Ready condition is True.
+    pub ready: bool,
+    /// It is marked unschedulable.
+    pub cordoned: bool,
+    /// The NetworkUnavailable condition is True.
+    pub network_unavailable: bool,
+    /// It is waiting for its finalizers.
+    pub deleted: bool,
+    pub taints: Vec<Taint>,
+}
+
+/// What keeps Pods off a Node.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+impl NodeFacts {
+    /// Whether its label keeps it out of load balancers, unless told to ignore that label.
+    pub fn is_excluded(&self, ignore_label: bool) -> bool {
+        !ignore_label && self.labels.contains_key(label::EXCLUDE_FROM_LOAD_BALANCERS)
+    }
+}
+
+impl From<Slim<Spec, Status>> for NodeFacts {
+    fn from(Slim { metadata, spec, status }: Slim<Spec, Status>) -> Self {
+        let of_type = |wanted| status.addresses.iter().filter(move |entry| entry.r#type == wanted);
+        let addresses = of_type("InternalIP").chain(of_type("ExternalIP"));
+        let conditions = Conditions { conditions: status.conditions };
+        Self {
+            deleted: metadata.is_deleted(),
+            name: metadata.name,
+            labels: metadata.labels,
+            addresses: addresses.filter_map(|entry| entry.address.parse().ok()).collect(),
+            ready: conditions.holds("Ready"),
+            cordoned: spec.unschedulable,
+            network_unavailable: conditions.holds("NetworkUnavailable"),
+            taints: spec.taints,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Vec<Flag>,
+    addresses: Vec<Address>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    r#type: String,
+    address: String,
+}
