@@ -18,7 +18,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
-    lodestone.io/schema-revision: "1"
+    lodestone.io/schema-revision: "2"
   name: bfdprofiles.metallb.io
 spec:
   conversion:
@@ -176,7 +176,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
-    lodestone.io/schema-revision: "1"
+    lodestone.io/schema-revision: "2"
   name: bgpadvertisements.metallb.io
 spec:
   conversion:
@@ -530,7 +530,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
-    lodestone.io/schema-revision: "1"
+    lodestone.io/schema-revision: "2"
   name: bgppeers.metallb.io
 spec:
   conversion:
@@ -1216,7 +1216,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
-    lodestone.io/schema-revision: "1"
+    lodestone.io/schema-revision: "2"
   name: communities.metallb.io
 spec:
   conversion:
@@ -1351,7 +1351,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
-    lodestone.io/schema-revision: "1"
+    lodestone.io/schema-revision: "2"
   name: configurationstates.metallb.io
 spec:
   conversion:
@@ -1490,6 +1490,35 @@ spec:
               layer2:
                 description: The speaker's links, and the other speakers as it hears them.
                 properties:
+                  awaitingProxy:
+                    description: >-
+                      The node has not been Ready since its speaker started, or its service proxy
+                      does not forward yet. Other nodes then rank higher.
+                    type: boolean
+                  conflicts:
+                    description: >-
+                      The addresses of this node for which another host answers too. At most 50 are
+                      listed.
+                    items:
+                      description: Another host that answers for an address.
+                      properties:
+                        address:
+                          description: The address.
+                          type: string
+                        mac:
+                          description: The other host's MAC address.
+                          type: string
+                        node:
+                          description: The other host's name, if it is a node.
+                          type: string
+                      required:
+                      - address
+                      - mac
+                      type: object
+                    type: array
+                  fault:
+                    description: Why the speaker can hear no other at all, such as another program on its port.
+                    type: string
                   interfaces:
                     description: The interfaces that the speaker can answer on.
                     items:
@@ -1501,6 +1530,12 @@ spec:
                         name:
                           description: The name of the interface.
                           type: string
+                        noArp:
+                          description: It cannot answer for IPv4 addresses, because it has no broadcast.
+                          type: boolean
+                        noNdp:
+                          description: It cannot answer for IPv6 addresses, because it has no link-local address.
+                          type: boolean
                         subnets:
                           description: The subnets that it is on.
                           items:
@@ -1542,7 +1577,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
-    lodestone.io/schema-revision: "1"
+    lodestone.io/schema-revision: "2"
   name: ipaddresspools.metallb.io
 spec:
   conversion:
@@ -1846,7 +1881,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
-    lodestone.io/schema-revision: "1"
+    lodestone.io/schema-revision: "2"
   name: l2advertisements.metallb.io
 spec:
   conversion:
@@ -2224,7 +2259,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
-    lodestone.io/schema-revision: "1"
+    lodestone.io/schema-revision: "2"
   name: servicebgpstatuses.metallb.io
 spec:
   conversion:
@@ -2293,7 +2328,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
-    lodestone.io/schema-revision: "1"
+    lodestone.io/schema-revision: "2"
   name: servicel2statuses.metallb.io
 spec:
   conversion:

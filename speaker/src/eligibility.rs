@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use lodestone_crds::objects::NodeFacts;
 use lodestone_crds::{BgpAdvert, Config, L2Advert, Labels, Pool, Selectors, names};
 
-use crate::cluster::{Barred, Cluster, Node, NodeName, Service};
+use crate::cluster::{Barred, Cluster, NodeName, Service};
 
 /// A Service that is to be announced by advertisements of kind `A`.
 #[derive(Clone, Debug)]
@@ -78,7 +79,7 @@ pub trait Advertisement: Sized {
 impl<'a, A: Advertisement> Coverage<'a, A> {
     /// Fails for a gap that is not about any node.
     pub fn of(cluster: &'a Cluster, service: &'a Service) -> Result<Self, ServiceGap> {
-        let placement = cluster.placement(&service.key).ok_or(ServiceGap::OutsidePools)?;
+        let placement = cluster.pool_of(&service.key).ok_or(ServiceGap::OutsidePools)?;
         let (pool, all) = (placement.pool, A::all(placement.config).iter());
         let advertisements: Vec<_> =
             all.filter(|advert| advert.applies_to(pool, &service.labels)).collect();
@@ -92,7 +93,7 @@ impl<'a, A: Advertisement> Coverage<'a, A> {
     }
 
     /// The advertisements by which a node may announce the Service: at least one.
-    pub fn on(&self, name: &str, node: &Node) -> Result<Vec<&'a A>, NodeGap> {
+    pub fn on(&self, name: &str, node: &NodeFacts) -> Result<Vec<&'a A>, NodeGap> {
         let advertisements = selecting(self.cluster, self.advertisements.iter().copied(), node)?;
         if self.service.local && !self.cluster.endpoints(&self.service.key).on(name) {
             return Err(NodeGap::NoLocalEndpoint);
@@ -117,7 +118,7 @@ impl ServiceGap {
 pub(crate) fn selecting<'a, A: Advertisement>(
     cluster: &Cluster,
     advertisements: impl Iterator<Item = &'a A>,
-    node: &Node,
+    node: &NodeFacts,
 ) -> Result<Vec<&'a A>, NodeGap> {
     let selecting: Vec<_> =
         advertisements.filter(|advert| advert.nodes().matches(&node.labels)).collect();

@@ -1,6 +1,7 @@
 //! Attracts the traffic of LoadBalancer Services to a node, by ARP, NDP or BGP.
 //!
 //! The decisions build on any platform, for `lodestone explain`. The daemon needs Linux.
+#![cfg_attr(test, allow(clippy::disallowed_methods, reason = "virtual time needs a first instant"))]
 
 #[cfg(target_os = "linux")]
 mod announcer;
@@ -9,6 +10,8 @@ pub mod cluster;
 mod condition;
 #[cfg(target_os = "linux")]
 mod daemon;
+#[cfg(target_os = "linux")]
+mod debounce;
 pub mod eligibility;
 pub mod layer2;
 pub mod routing;

@@ -1,10 +1,10 @@
 //! Small clusters for the unit tests.
 
-use lodestone_crds::Objects;
-use lodestone_runtime::Key;
+use lodestone_crds::objects::NodeFacts;
+use lodestone_crds::{Key, Objects};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Node, Service, SliceReader};
+use crate::cluster::{Cluster, Service, SliceReader};
 
 /// A kind, a name and a spec.
 pub(crate) type Object = (&'static str, &'static str, Value);
@@ -32,7 +32,7 @@ pub(crate) fn cluster(more: &[Object]) -> Cluster {
     cluster.set_objects(objects);
     for name in ["a", "b", "c"] {
         let labels = [("name".into(), name.into())].into();
-        cluster.set_node(name, Some(Node { labels, ..Node::default() }));
+        cluster.set_node(name, Some(NodeFacts { labels, ..NodeFacts::default() }));
     }
     cluster
 }

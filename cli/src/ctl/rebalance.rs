@@ -1,7 +1,6 @@
 //! `lodestone rebalance`. The speakers decide: this only asks the holders to look again.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -10,18 +9,17 @@ use anyhow::{Context, Result};
 use clap::Args;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use lodestone_crds::ServiceL2Status;
 use lodestone_crds::reports::layer2::{self, REBALANCE_ANNOTATION};
-use lodestone_runtime::{Key, bounded};
-use lodestone_speaker::cluster::Service;
-use lodestone_speaker::layer2::{assess, tie_break};
+use lodestone_crds::{Key, ServiceL2Status};
+use lodestone_runtime::bounded;
+use lodestone_speaker::layer2::Snapshot;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::connection::{Connection, plainly};
 use super::output::{Level, Page, Report, cell, count};
-use super::site::{Site, is_on_subnet, read_layer2};
+use super::site::{Site, read_layer2};
 use super::{Flags, exit_code, explain};
 
 #[derive(Args)]
@@ -77,65 +75,36 @@ pub(super) async fn run(options: Options, flags: Flags) -> Result<ExitCode> {
     Ok(exit_code(plan.dry_run || plan.moves.iter().all(|one| one.moved)))
 }
 
-/// Services that share an address move together, by the ranking of the oldest.
+/// Services that share an address move together.
 fn moves(site: &Site, is_wanted: impl Fn(&Key) -> bool) -> Vec<Move> {
-    let mut services: Vec<_> =
-        site.cluster.services().filter(|service| site.layer2.contains_key(&service.key)).collect();
-    services.sort_by_key(|service| service.created);
-    let mut eldest = BTreeMap::<IpAddr, &Key>::new();
-    let mut groups = BTreeMap::<&Key, Vec<&Service>>::new();
-    for service in services {
-        let group = service
-            .addresses
-            .iter()
-            .find_map(|address| eldest.get(address).copied())
-            .unwrap_or(&service.key);
-        eldest.extend(service.addresses.iter().map(|address| (*address, group)));
-        groups.entry(group).or_default().push(service);
-    }
-    let mut moves = Vec::new();
-    for group in groups.values().filter(|group| group.iter().any(|service| is_wanted(&service.key)))
+    let (snapshot, mut moves) = (Snapshot::new(&site.cluster), Vec::new());
+    for (group, services) in
+        snapshot.groups().filter(|(_, services)| services.iter().any(&is_wanted))
     {
-        let Some(to) = first_in_rank(site, group[0]) else { continue };
-        moves.extend(group.iter().map(|service| Move {
-            key: service.key.clone(),
-            service: service.key.to_string(),
-            addresses: service.addresses.to_vec(),
-            from: site.layer2[&service.key].node.clone(),
-            to: to.into(),
-            moved: false,
+        let ranking = snapshot.ranking(group, |node| site.daemons.layer2(node));
+        moves.extend(services.into_iter().filter_map(|key| {
+            Some(Move {
+                service: key.to_string(),
+                addresses: site.cluster.service(&key)?.addresses.to_vec(),
+                from: site.layer2.get(&key)?.node.clone(),
+                to: ranking.first()?.to_string(),
+                moved: false,
+                key,
+            })
         }));
     }
     moves.retain(|one| one.from != one.to);
+    moves.sort_by(|a, b| a.key.cmp(&b.key));
     moves
-}
-
-fn first_in_rank<'a>(site: &'a Site, service: &'a Service) -> Option<&'a str> {
-    let assessment = assess(&site.cluster, service).ok()?;
-    let mut candidates: Vec<_> =
-        assessment.nodes().filter_map(|(node, terms)| Some((node, terms.ok()?))).collect();
-    candidates.sort_by_cached_key(|(node, terms)| {
-        let uncordoned = !site.cluster.nodes()[*node].cordoned;
-        Reverse((uncordoned, terms.score, tie_break(node, service.addresses[0])))
-    });
-    let able = candidates
-        .into_iter()
-        .map(|(node, terms)| (node, site.links(node, &terms)))
-        .filter(|(_, links)| !links.is_empty());
-    let best = able.min_by_key(|(_, links)| {
-        let on_subnet = |address: &&IpAddr| links.iter().any(|link| is_on_subnet(link, **address));
-        Reverse(service.addresses.iter().filter(on_subnet).count())
-    });
-    best.map(|(node, _)| &**node)
 }
 
 async fn carry_out(
     connection: &Connection,
     namespace: &str,
     moves: &mut [Move],
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<()> {
-    let api = Api::<ServiceL2Status>::namespaced(connection.client.clone(), namespace);
+    let api = Api::<ServiceL2Status>::namespaced(connection.client.kube(), namespace);
     let annotate = async |key: &Key, value: Value| {
         let name = layer2::status_name(key.namespace(), key.name());
         let patch =
@@ -157,7 +126,7 @@ async fn carry_out(
                 (one.moved, one.to) = (true, report.status.node.clone());
             }
         }
-        if start.elapsed() >= patience {
+        if start.elapsed() >= timeout {
             // A request left standing would move an address when nobody expects it.
             for one in moves.iter() {
                 if reports

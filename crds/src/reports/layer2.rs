@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::ops::Not;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -120,6 +121,49 @@ pub struct NodeReport {
     /// The nodes whose speakers are ready but cannot be heard: a firewall, or keys that differ.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unheard: Vec<String>,
+    /// Why the speaker can hear no other at all, such as another program on its port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
+    /// The node has not been Ready since its speaker started, or its service proxy does not
+    /// forward yet. Other nodes then rank higher.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub awaiting_proxy: bool,
+    /// The addresses of this node for which another host answers too. At most 50 are listed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<Conflict>,
+}
+
+/// Another host that answers for an address.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Conflict {
+    /// The address.
+    #[schemars(with = "String")]
+    pub address: IpAddr,
+    /// The other host's MAC address.
+    #[schemars(with = "String")]
+    pub mac: Mac,
+    /// The other host's name, if it is a node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+}
+
+impl fmt::Display for Conflict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { address, mac, node } = self;
+        match node {
+            Some(node) => write!(
+                f,
+                "node {node} ({mac}) also answers for {address}; if kube-proxy runs in IPVS mode, \
+                 set strictARP: true in its configuration"
+            ),
+            None => write!(
+                f,
+                "another host, {mac}, also answers for {address}; take the address off that host, \
+                 or out of the pool"
+            ),
+        }
+    }
 }
 
 /// A usable interface of a node.
@@ -135,6 +179,12 @@ pub struct Link {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub subnets: Vec<IpNet>,
+    /// It cannot answer for IPv4 addresses, because it has no broadcast.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub no_arp: bool,
+    /// It cannot answer for IPv6 addresses, because it has no link-local address.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub no_ndp: bool,
 }
 
 /// An Ethernet address, written as `02:00:5e:10:00:01`.

@@ -7,6 +7,7 @@ mod structural;
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use structural::schema_of;
 
 use crate::kinds::{
     BFDProfileSpec, BGPAdvertisementSpec, BGPPeerSpec, Body, CommunitySpec, IPAddressPoolSpec,
@@ -14,11 +15,10 @@ use crate::kinds::{
 };
 use crate::names::{GROUP, annotation};
 use crate::reports::{ComponentState, bgp, layer2};
-use structural::schema_of;
 
 /// Every CRD carries this number as an annotation. Raise it in a release whose daemons need a
 /// field that the previous release's CRDs would drop.
-pub const REVISION: u32 = 1;
+pub const REVISION: u32 = 2;
 
 /// How an installed CRD compares with the one that this version expects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

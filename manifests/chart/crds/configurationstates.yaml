@@ -5,7 +5,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
-    lodestone.io/schema-revision: "1"
+    lodestone.io/schema-revision: "2"
   name: configurationstates.metallb.io
 spec:
   conversion:
@@ -144,6 +144,35 @@ spec:
               layer2:
                 description: The speaker's links, and the other speakers as it hears them.
                 properties:
+                  awaitingProxy:
+                    description: >-
+                      The node has not been Ready since its speaker started, or its service proxy
+                      does not forward yet. Other nodes then rank higher.
+                    type: boolean
+                  conflicts:
+                    description: >-
+                      The addresses of this node for which another host answers too. At most 50 are
+                      listed.
+                    items:
+                      description: Another host that answers for an address.
+                      properties:
+                        address:
+                          description: The address.
+                          type: string
+                        mac:
+                          description: The other host's MAC address.
+                          type: string
+                        node:
+                          description: The other host's name, if it is a node.
+                          type: string
+                      required:
+                      - address
+                      - mac
+                      type: object
+                    type: array
+                  fault:
+                    description: Why the speaker can hear no other at all, such as another program on its port.
+                    type: string
                   interfaces:
                     description: The interfaces that the speaker can answer on.
                     items:
@@ -155,6 +184,12 @@ spec:
                         name:
                           description: The name of the interface.
                           type: string
+                        noArp:
+                          description: It cannot answer for IPv4 addresses, because it has no broadcast.
+                          type: boolean
+                        noNdp:
+                          description: It cannot answer for IPv6 addresses, because it has no link-local address.
+                          type: boolean
                         subnets:
                           description: The subnets that it is on.
                           items:

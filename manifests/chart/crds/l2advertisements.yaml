@@ -5,7 +5,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
-    lodestone.io/schema-revision: "1"
+    lodestone.io/schema-revision: "2"
   name: l2advertisements.metallb.io
 spec:
   conversion:

@@ -3,6 +3,7 @@
 //! [`Packet`] is the wire format, [`Session`] is the state machine, which is handed packets and
 //! the time, and `Monitor` (Linux only) runs one session over UDP. A session can outlive its
 //! process: see [`Session::suspend`].
+#![cfg_attr(test, allow(clippy::disallowed_methods, reason = "virtual time needs a first instant"))]
 
 #[cfg(target_os = "linux")]
 mod driver;

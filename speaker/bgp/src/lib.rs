@@ -3,6 +3,7 @@
 //! [`packet`] is the wire format, [`Session`] is the state machine, which is handed bytes and the
 //! time, and `Peer` (Linux only) runs one session over TCP. The speaker always makes the
 //! connection, so there are no collisions to resolve. Received routes are checked and dropped.
+#![cfg_attr(test, allow(clippy::disallowed_methods, reason = "virtual time needs a first instant"))]
 
 #[cfg(target_os = "linux")]
 mod driver;

@@ -1,9 +1,9 @@
 //! ICMP echo (RFC 792, RFC 4443 section 4).
 
-use std::future::pending;
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::task::{Context, Poll};
 
 use pnet::packet::util::checksum;
 use socket2::{Domain, Protocol, Socket, Type};
@@ -17,7 +17,8 @@ use crate::{AsyncSocket, Outlet};
 pub struct Echo {
     outlet: Outlet,
     identifier: u16,
-    receivers: [Option<AsyncSocket>; 2],
+    /// Each with whether it is yet to be read empty.
+    receivers: [Option<(AsyncSocket, bool)>; 2],
 }
 
 impl Echo {
@@ -25,7 +26,7 @@ impl Echo {
     pub fn open() -> Self {
         let identifier = rand::random();
         let receivers = [Domain::IPV4, Domain::IPV6].map(|domain| {
-            let receiver = listen(domain, identifier);
+            let receiver = listen(domain, identifier).map(|socket| (socket, false));
             receiver.inspect_err(|error| debug!("no echo replies for {domain:?}: {error}")).ok()
         });
         Self { outlet: Outlet::new(icmp_socket), identifier, receivers }
@@ -51,18 +52,19 @@ impl Echo {
         self.outlet.send(&request, to);
     }
 
-    /// Waits for a reply, and returns its source. Cancel safe.
-    pub async fn recv(&self) -> IpAddr {
-        let [v4, v6] = self.receivers.each_ref().map(Option::as_ref);
-        tokio::select! {
-            source = next_source(v4) => source,
-            source = next_source(v6) => source,
+    /// The source of the next reply.
+    pub fn poll_reply(&mut self, context: &mut Context<'_>) -> Poll<IpAddr> {
+        for (receiver, has_replies) in self.receivers.iter_mut().flatten() {
+            while *has_replies || receiver.poll_arrival(context).is_ready() {
+                let reply = source(receiver.socket());
+                *has_replies =
+                    !reply.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
+                if let Ok(Some(source)) = reply {
+                    return Poll::Ready(source);
+                }
+            }
         }
-    }
-
-    /// The source of a reply that has arrived already, whether or not the runtime has noticed it.
-    pub fn try_recv(&self) -> Option<IpAddr> {
-        self.receivers.iter().flatten().find_map(|receiver| source(receiver.socket()).ok()?)
+        Poll::Pending
     }
 }
 
@@ -84,15 +86,6 @@ fn listen(domain: Domain, identifier: u16) -> io::Result<AsyncSocket> {
     // What came before the filter was set has not passed it.
     while source(receiver.socket()).is_ok() {}
     Ok(receiver)
-}
-
-async fn next_source(receiver: Option<&AsyncSocket>) -> IpAddr {
-    let Some(receiver) = receiver else { return pending().await };
-    loop {
-        if let Ok(Some(source)) = receiver.read_with(source).await {
-            return source;
-        }
-    }
 }
 
 fn source(socket: &Socket) -> io::Result<Option<IpAddr>> {

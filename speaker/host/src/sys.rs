@@ -5,6 +5,7 @@ use std::ffi::CString;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
+use std::task::{Context, Poll};
 
 use socket2::{SockAddr, SockAddrStorage, Socket};
 use tokio::io::Interest;
@@ -36,6 +37,13 @@ impl AsyncSocket {
         self.0.async_io(Interest::READABLE | Interest::ERROR, read).await
     }
 
+    /// Ready once after each arrival. The caller must then read until the socket would block.
+    pub fn poll_arrival(&self, context: &mut Context<'_>) -> Poll<()> {
+        self.0
+            .poll_read_ready(context)
+            .map(|ready| ready.into_iter().for_each(|mut it| it.clear_ready()))
+    }
+
     /// Receives one packet. Cancel safe.
     pub async fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
         self.read_with(|mut socket| io::Read::read(&mut socket, buffer)).await
@@ -54,17 +62,6 @@ pub fn link_address(interface_index: u32, ether_type: u16, destination: [u8; 6])
     address.sll_addr[..6].copy_from_slice(&destination);
     // SAFETY: the storage holds an initialised address of this family and length.
     unsafe { SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as libc::socklen_t) }
-}
-
-/// The netlink(7) address that subscribes to a mask of multicast groups.
-pub(crate) fn netlink_address(groups: u32) -> SockAddr {
-    let mut storage = SockAddrStorage::zeroed();
-    // SAFETY: `sockaddr_nl` is one of this platform's socket address types.
-    let address = unsafe { storage.view_as::<libc::sockaddr_nl>() };
-    address.nl_family = libc::AF_NETLINK as libc::sa_family_t;
-    address.nl_groups = groups;
-    // SAFETY: the storage holds an initialised address of this family and length.
-    unsafe { SockAddr::new(storage, size_of::<libc::sockaddr_nl>() as libc::socklen_t) }
 }
 
 /// The index of the interface with this name, if there is one.

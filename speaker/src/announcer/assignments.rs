@@ -5,7 +5,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use lodestone_runtime::{Daemon, Events, Key, Severity};
+use lodestone_crds::Key;
+use lodestone_runtime::{Daemon, Events, Severity};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;

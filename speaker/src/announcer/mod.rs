@@ -4,6 +4,7 @@ mod assignments;
 mod state;
 
 use std::io;
+use std::time::Instant;
 
 use futures::future::Either;
 use lodestone_runtime::Daemon;
@@ -50,6 +51,14 @@ pub(crate) enum Departure {
     Restart,
     /// The node or its speaker is going: addresses are handed over and routes are withdrawn.
     Leave,
+}
+
+/// Sleeps for ever if there is no deadline.
+pub(crate) async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
 }
 
 /// Two announcers run side by side as one.

@@ -1,5 +1,5 @@
 //! This speaker's ConfigurationState, and the gauges that say the same.
-#![allow(clippy::disallowed_methods, reason = "a driver owns the clock")]
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use lodestone_runtime::Key;
+use lodestone_crds::Key;
 use serde::Deserialize;
 
 use super::NodeName;

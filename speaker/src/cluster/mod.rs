@@ -2,7 +2,6 @@
 //! Nothing here does I/O, so `lodestone explain` fills a [`Cluster`] just as a speaker does.
 
 mod endpoints;
-mod node;
 mod service;
 #[cfg(test)]
 mod tests;
@@ -10,15 +9,16 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use lodestone_crds::Key;
+use lodestone_crds::objects::NodeFacts;
 use lodestone_crds::{Config, Objects, Pool, names};
-use lodestone_runtime::Key;
 
 use self::endpoints::SliceIndex;
 pub use self::endpoints::{Endpoints, Slice, SliceObject, SliceReader};
-#[cfg(target_os = "linux")]
-pub(crate) use self::node::NodeStatus;
-pub use self::node::{Node, NodeName, NodeObject};
 pub use self::service::Service;
+
+/// The name of a Node. Cheap to clone.
+pub type NodeName = Arc<str>;
 
 /// The configuration, the Nodes, the speakers' Services and their endpoints.
 ///
@@ -28,8 +28,10 @@ pub struct Cluster {
     ignore_exclude_label: bool,
     objects: Objects,
     config: Arc<Config>,
-    nodes: BTreeMap<NodeName, Node>,
+    nodes: BTreeMap<NodeName, NodeFacts>,
     services: BTreeMap<Key, Entry>,
+    /// The Services that are not the speakers' to announce, but still have their condition.
+    stale_conditions: BTreeSet<Key>,
     slices: SliceIndex,
     needs_compiling: bool,
     changes: Changes,
@@ -55,7 +57,7 @@ pub struct Changes {
 
 /// The pool that a Service's addresses are in, and the configuration to announce them by.
 #[derive(Clone, Copy, Debug)]
-pub struct Placement<'a> {
+pub struct InPool<'a> {
     /// The pool.
     pub pool: &'a Pool,
     /// Take the advertisements from here. Once a pool is deleted or shrunk the allocator lets its
@@ -90,7 +92,7 @@ impl Cluster {
     }
 
     /// Every Node, by name.
-    pub fn nodes(&self) -> &BTreeMap<NodeName, Node> {
+    pub fn nodes(&self) -> &BTreeMap<NodeName, NodeFacts> {
         &self.nodes
     }
 
@@ -104,25 +106,34 @@ impl Cluster {
         self.services.get(key).map(|entry| &*entry.service)
     }
 
+    /// The Services that are not the speakers' to announce, but still have their condition.
+    pub fn stale_conditions(&self) -> impl Iterator<Item = &Key> {
+        self.stale_conditions.iter()
+    }
+
+    /// Whether a Service is one of those.
+    pub fn has_stale_condition(&self, key: &Key) -> bool {
+        self.stale_conditions.contains(key)
+    }
+
     /// A Service's usable endpoints.
     pub fn endpoints(&self, service: &Key) -> Endpoints<'_> {
         self.slices.endpoints(service)
     }
 
     /// `None` when no one pool holds all of the Service's addresses; it is then not announced.
-    pub fn placement(&self, service: &Key) -> Option<Placement<'_>> {
+    pub fn pool_of(&self, service: &Key) -> Option<InPool<'_>> {
         let entry = self.services.get(service)?;
         let config = entry.config.as_deref()?;
-        Some(Placement { pool: config.pool_of_all(&entry.service.addresses)?, config })
+        Some(InPool { pool: config.pool_of_all(&entry.service.addresses)?, config })
     }
 
     /// Why a node may announce nothing, if so.
-    pub fn barred(&self, node: &Node) -> Option<Barred> {
+    pub fn barred(&self, node: &NodeFacts) -> Option<Barred> {
         if node.network_unavailable {
             return Some(Barred::NetworkUnavailable);
         }
-        let excluded = node.labels.contains_key(names::label::EXCLUDE_FROM_LOAD_BALANCERS);
-        (excluded && !self.ignore_exclude_label).then_some(Barred::Excluded)
+        node.is_excluded(self.ignore_exclude_label).then_some(Barred::Excluded)
     }
 
     /// Replaces the configuration objects.
@@ -132,7 +143,7 @@ impl Cluster {
     }
 
     /// Replaces or removes a Node.
-    pub fn set_node(&mut self, name: &str, node: Option<Node>) {
+    pub fn set_node(&mut self, name: &str, node: Option<NodeFacts>) {
         let old = self.nodes.get(name);
         if old == node.as_ref() {
             return;
@@ -161,6 +172,15 @@ impl Cluster {
             self.services.insert(key.clone(), Entry { service, config });
         }
         self.changes.services.insert(key);
+    }
+
+    /// Notes whether a Service has a stale condition.
+    pub fn set_stale_condition(&mut self, key: &Key, is_stale: bool) {
+        let has_changed = match is_stale {
+            true => self.stale_conditions.insert(key.clone()),
+            false => self.stale_conditions.remove(key),
+        };
+        self.changes.services.extend(has_changed.then(|| key.clone()));
     }
 
     /// Replaces or removes an EndpointSlice.

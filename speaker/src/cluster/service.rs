@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use lodestone_crds::service::{self, Classes, Handler};
-use lodestone_crds::{Condition, Labels, names};
-use lodestone_runtime::{Key, Subject};
+use lodestone_crds::{Condition, Key, Labels, names};
+use lodestone_runtime::Subject;
 
 /// A LoadBalancer Service of the speakers' class that has been given an address.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,6 +50,14 @@ impl Service {
                 .find(|found| found.type_ == names::condition::ANNOUNCED)
                 .map(|found| Box::new(found.into())),
         })
+    }
+
+    /// Whether a Service has the speakers' condition, and is of no other load balancer's class.
+    pub fn has_condition(object: &core::Service, classes: &Classes) -> bool {
+        let mut conditions =
+            object.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let is_foreign = service::is_load_balancer(object) && classes.handler(object).is_none();
+        !is_foreign && conditions.any(|found| found.type_ == names::condition::ANNOUNCED)
     }
 
     /// The Service as the subject of an event.

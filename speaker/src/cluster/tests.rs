@@ -26,7 +26,7 @@ fn set_address(cluster: &mut Cluster, address: &str) {
 
 fn committed_pool(cluster: &mut Cluster) -> Option<String> {
     cluster.commit();
-    cluster.placement(&Key::new("shop", "web")).map(|placement| placement.pool.name.clone())
+    cluster.pool_of(&Key::new("shop", "web")).map(|placement| placement.pool.name.clone())
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn repeats_and_invalid_objects_change_nothing() {
     let mut cluster = Cluster::default();
     let fill = |cluster: &mut Cluster, pools: &[_]| {
         cluster.set_objects(objects(pools));
-        cluster.set_node("a", Some(Node::default()));
+        cluster.set_node("a", Some(NodeFacts::default()));
         set_address(cluster, "192.0.2.1");
         cluster.commit()
     };
@@ -75,9 +75,9 @@ fn repeats_and_invalid_objects_change_nothing() {
 #[test]
 fn the_exclusion_label_can_be_ignored_but_a_broken_network_cannot() {
     let labels = [(names::label::EXCLUDE_FROM_LOAD_BALANCERS.into(), String::new())].into();
-    let excluded = Node { labels, ..Node::default() };
+    let excluded = NodeFacts { labels, ..NodeFacts::default() };
     assert_eq!(Cluster::new(false).barred(&excluded), Some(Barred::Excluded));
     assert_eq!(Cluster::new(true).barred(&excluded), None);
-    let broken = Node { network_unavailable: true, ..Node::default() };
+    let broken = NodeFacts { network_unavailable: true, ..NodeFacts::default() };
     assert_eq!(Cluster::new(true).barred(&broken), Some(Barred::NetworkUnavailable));
 }

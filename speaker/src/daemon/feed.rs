@@ -2,17 +2,20 @@
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
+use lodestone_crds::Key;
+use lodestone_crds::objects::{NodeFacts, ServiceObject};
 use lodestone_crds::service::Classes;
-use lodestone_runtime::{Change, ConfigWatch, Daemon, Key, Source, Watch};
+use lodestone_runtime::{Change, ConfigWatch, Daemon, Source, Watch};
 use prometheus_client::metrics::counter::Counter;
 
-use crate::cluster::{Cluster, Node, NodeObject, Service, Slice, SliceReader};
+use crate::cluster::{Cluster, Service, Slice, SliceReader};
 
 pub(super) struct Feed {
     config: ConfigWatch,
     has_config: bool,
-    nodes: Input<Node>,
-    services: Input<Service>,
+    nodes: Input<NodeFacts>,
+    /// `None` for a Service that only has a stale condition.
+    services: Input<Option<Service>>,
     slices: Input<Slice>,
     updates: Counter,
 }
@@ -27,19 +30,22 @@ impl Feed {
         Self {
             config: ConfigWatch::start(client, &daemon.namespace),
             has_config: false,
-            nodes: Input::new(
+            nodes: Input::new(Watch::start(client, Source::nodes(), Some), |cluster, key, node| {
+                cluster.set_node(key.name(), node);
+            }),
+            services: Input::new(
                 Watch::start(
                     client,
-                    Source::all::<core::Node>().page_size(50),
-                    |node: NodeObject| Some(node.into()),
+                    Source::all::<core::Service>(),
+                    move |ServiceObject(service)| {
+                        let has_condition = Service::has_condition(&service, &classes);
+                        Service::read(service, &classes).map(Some).or(has_condition.then_some(None))
+                    },
                 ),
-                |cluster, key, node| cluster.set_node(key.name(), node),
-            ),
-            services: Input::new(
-                Watch::start(client, Source::all::<core::Service>(), move |service| {
-                    Service::read(service, &classes)
-                }),
-                Cluster::set_service,
+                |cluster, key, service| {
+                    cluster.set_stale_condition(&key, service == Some(None));
+                    cluster.set_service(key, service.flatten());
+                },
             ),
             slices: Input::new(
                 Watch::start(client, slices, move |slice| reader.read(slice)),
@@ -51,7 +57,10 @@ impl Feed {
 
     /// Whether everything has been listed once. Until then, an absence means nothing.
     pub(super) fn is_synced(&self) -> bool {
-        self.has_config && self.nodes.synced && self.services.synced && self.slices.synced
+        self.has_config
+            && self.nodes.watch.has_synced()
+            && self.services.watch.has_synced()
+            && self.slices.watch.has_synced()
     }
 
     /// Waits for changes and passes a batch of them to `cluster`. Cancel safe.
@@ -73,12 +82,11 @@ impl Feed {
 struct Input<T> {
     watch: Watch<T>,
     set: fn(&mut Cluster, Key, Option<T>),
-    synced: bool,
 }
 
 impl<T: Send + 'static> Input<T> {
     fn new(watch: Watch<T>, set: fn(&mut Cluster, Key, Option<T>)) -> Self {
-        Self { watch, set, synced: false }
+        Self { watch, set }
     }
 
     /// Returns the number of objects that changed.
@@ -88,10 +96,7 @@ impl<T: Send + 'static> Input<T> {
             match change {
                 Change::Applied(key, object) => (self.set)(cluster, key, Some(object)),
                 Change::Deleted(key) => (self.set)(cluster, key, None),
-                Change::Synced | Change::Listing => {
-                    self.synced |= matches!(change, Change::Synced);
-                    continue;
-                }
+                Change::Synced | Change::Listing => continue,
             }
             count += 1;
         }

@@ -17,6 +17,7 @@ use tracing::{error, info, warn};
 use self::feed::Feed;
 use crate::announcer::{Announcer, Assignments, Context, Departure, State};
 use crate::cluster::{Cluster, NodeName};
+use crate::condition::Conditions;
 use crate::layer2::{self, Layer2};
 use crate::routing::Bgp;
 
@@ -69,6 +70,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
     };
     let mut speaker = Speaker {
         announcers: (Layer2::start(&context, options.layer2)?, Bgp::start(&context)?),
+        conditions: Conditions::start(&daemon),
         feed: Feed::start(&daemon),
         resuming: context.state.clone().resume(daemon.clone()).boxed_local().fuse(),
         cluster: Cluster::new(options.ignore_exclude_lb),
@@ -93,6 +95,7 @@ struct Speaker {
     feed: Feed,
     cluster: Cluster,
     announcers: (Layer2, Bgp),
+    conditions: Conditions,
     /// The reading of the previous speaker's ConfigurationState.
     resuming: Fuse<LocalBoxFuture<'static, ()>>,
     /// Those last reported, or `None` until the caches have synced.
@@ -107,8 +110,10 @@ impl Speaker {
                 () = self.feed.pump(&mut self.cluster) => self.update(),
                 () = &mut self.resuming => self.update(),
                 event = self.announcers.next() => self.announcers.handle(&self.cluster, event?),
+                () = self.conditions.due() => {}
                 outcome = &mut end => return Ok(outcome),
             }
+            self.conditions.advance(&self.cluster, &mut self.announcers.0);
             let Context { daemon, node, .. } = &self.context;
             let is_known = self.verdicts.is_some() && self.cluster.nodes().contains_key(node);
             daemon.health.set_ready(is_known && self.announcers.is_ready());
@@ -133,6 +138,7 @@ impl Speaker {
         self.report_config();
         if !changes.is_empty() {
             self.announcers.update(&self.cluster, &changes);
+            self.conditions.update(&self.cluster, &changes);
         }
     }
 

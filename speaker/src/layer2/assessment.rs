@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use lodestone_crds::L2Advert;
+use lodestone_crds::objects::NodeFacts;
+use lodestone_mesh::{Stranded, Terms};
 
-use super::election::{Stranded, Terms};
-use crate::cluster::{Cluster, Node, NodeName, Service};
+use crate::cluster::{Cluster, NodeName, Service};
 use crate::eligibility::{Coverage, NodeGap, ServiceGap, closest};
 
 /// A Service that is to be announced by layer 2.
@@ -101,7 +102,7 @@ impl<'a> Assessment<'a> {
 }
 
 /// What the advertisements that select a node make of it.
-pub(super) fn terms(selecting: &[&L2Advert], node: &Node) -> Terms {
+pub(super) fn terms(selecting: &[&L2Advert], node: &NodeFacts) -> Terms {
     let named: BTreeSet<_> = selecting.iter().flat_map(|advert| &advert.interfaces).collect();
     let any_interface = selecting.iter().any(|advert| advert.interfaces.is_empty());
     Terms {

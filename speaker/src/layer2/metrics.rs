@@ -1,10 +1,8 @@
 //! The layer-2 metrics. The series of an address exist only while this node answers for it.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use lodestone_neighbor::{Count, Traffic};
 use lodestone_runtime::Metrics;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
@@ -12,36 +10,10 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 
-/// Packets counted by address. Clones share the counts.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Traffic(Arc<Mutex<BTreeMap<IpAddr, [u64; 4]>>>);
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Count {
-    Requests,
-    Responses,
-    Announcements,
-    Conflicts,
-}
-
 /// What is not counted by address.
 pub(super) struct Totals {
     pub failovers: Counter,
     pub unheard: Gauge,
-}
-
-impl Traffic {
-    pub(super) fn add(&self, address: IpAddr, count: Count, packets: usize) {
-        self.lock().entry(address).or_default()[count as usize] += packets as u64;
-    }
-
-    pub(super) fn forget(&self, address: IpAddr) {
-        self.lock().remove(&address);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<IpAddr, [u64; 4]>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 pub(super) fn register(metrics: &Metrics) -> (Traffic, Totals) {
@@ -92,16 +64,9 @@ struct Series {
 
 impl Collector for Series {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        // Copied first, so that the responder does not wait for the formatting.
-        let values: Vec<_> = self
-            .traffic
-            .lock()
-            .iter()
-            .map(|(&address, counts)| (address, counts[self.count as usize]))
-            .collect();
         let mut family =
             encoder.encode_descriptor(self.name, self.help, None, MetricType::Counter)?;
-        for (address, value) in values {
+        for (address, value) in self.traffic.counts(self.count) {
             family
                 .encode_family(&[("ip", address.to_string())])?
                 .encode_counter::<NoLabelSet, _, u64>(&value, None)?;

@@ -2,9 +2,11 @@
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgAction, Args, value_parser};
+use lodestone_runtime::duration_within;
 
 #[derive(Args, Clone, Debug)]
 #[group(id = "layer2")]
@@ -44,19 +46,29 @@ pub(crate) struct Options {
     /// The Secret whose `secretkey` seals the heartbeats
     #[arg(long, env = "METALLB_ML_SECRET_NAME", default_value = "memberlist", value_name = "NAME")]
     pub(super) ml_secret_name: String,
+
+    /// A folder that outlives the process, from which the next one resumes with no API server
+    #[arg(long, env = "LODESTONE_STATE_DIR", value_name = "FOLDER")]
+    pub(super) state_dir: Option<PathBuf>,
+}
+
+impl Options {
+    pub(super) fn election(&self) -> lodestone_mesh::Settings {
+        let Self { failure_timeout, l2_hold_time: hold_time, l2_failback: failback, .. } = *self;
+        lodestone_mesh::Settings { failure_timeout, hold_time, failback }
+    }
+
+    pub(super) fn responder(&self) -> lodestone_neighbor::Settings {
+        let Self { l2_announce_interval: announce_interval, l2_arp_rate: arp_rate, .. } = *self;
+        lodestone_neighbor::Settings { announce_interval, arp_rate }
+    }
 }
 
 fn duration(
     milliseconds: RangeInclusive<u64>,
 ) -> impl Clone + Fn(&str) -> Result<Duration, String> {
     let [least, most] = [*milliseconds.start(), *milliseconds.end()].map(Duration::from_millis);
-    move |text| {
-        let parsed = text.trim().parse::<kube::core::Duration>().ok();
-        let positive = parsed.filter(|parsed| !parsed.is_negative()).map(Duration::from);
-        positive
-            .filter(|duration| (least..=most).contains(duration))
-            .ok_or_else(|| format!("give a duration with its unit, from {least:?} to {most:?}"))
-    }
+    move |text| duration_within(text, least..=most)
 }
 
 const HOUR: u64 = 3_600_000;
@@ -70,7 +82,10 @@ mod tests {
         let parse = duration(60..=60_000);
         assert_eq!(parse(" 0.1s"), Ok(Duration::from_millis(100)));
         for text in ["", "300", "-1s", "59ms", "2m"] {
-            assert_eq!(parse(text).unwrap_err(), "give a duration with its unit, from 60ms to 60s");
+            assert_eq!(
+                parse(text).unwrap_err(),
+                "write a duration with its unit, from 60ms to 60s"
+            );
         }
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use lodestone_bgp::{Attributes, Community, MAX_COMMUNITIES};
+use lodestone_crds::objects::NodeFacts;
 use lodestone_crds::{BgpAdvert, CommunityValue, Family, Peer, Pool};
 
-use crate::cluster::{Cluster, Node, NodeName, Service};
+use crate::cluster::{Cluster, NodeName, Service};
 use crate::eligibility::{Coverage, NodeGap, ServiceGap, closest};
 
 /// A Service that is to be announced by BGP.
@@ -84,7 +85,7 @@ pub fn assess<'a>(
 
 impl<'a> Assessment<'a> {
     /// The routes that a node sends, sorted by peer and prefix and never empty.
-    pub fn routes(&self, name: &str, node: &Node) -> Result<Vec<Route<'a>>, Withheld> {
+    pub fn routes(&self, name: &str, node: &NodeFacts) -> Result<Vec<Route<'a>>, Withheld> {
         let Coverage { cluster, service, pool, .. } = self.0;
         let adverts = self.0.on(name, node)?;
         // Other contradictions come of a label on a pool or a node, and must not silence a whole
@@ -161,7 +162,7 @@ pub(super) fn routes_from<'a>(
 }
 
 /// Whether a node holds a session with a peer. It does even when it is barred.
-pub(super) fn connects(peer: &Peer, node: &Node) -> bool {
+pub(super) fn connects(peer: &Peer, node: &NodeFacts) -> bool {
     peer.node_selectors.matches(&node.labels)
 }
 

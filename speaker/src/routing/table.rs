@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use lodestone_bgp::{Attributes, RouteChange};
-use lodestone_runtime::Key;
+use lodestone_crds::Key;
 
 use super::Route;
 
@@ -16,7 +16,7 @@ pub(super) type PeerName = Arc<str>;
 
 #[derive(Debug, Default)]
 pub(super) struct Table {
-    claims: HashMap<Key, Box<[Claim]>>,
+    requests: HashMap<Key, Box<[Request]>>,
     /// For each peer, how many Services ask for a prefix with these attributes. An aggregate or a
     /// shared address has several.
     demand: BTreeMap<PeerName, Demand>,
@@ -30,7 +30,7 @@ type Demand = BTreeMap<(IpNet, Arc<Attributes>), u32>;
 
 /// A route that one Service asks for.
 #[derive(Debug, PartialEq)]
-pub(super) struct Claim {
+pub(super) struct Request {
     pub(super) peer: PeerName,
     pub(super) prefix: IpNet,
     attributes: Arc<Attributes>,
@@ -39,32 +39,32 @@ pub(super) struct Claim {
 impl Table {
     /// Replaces a Service's routes.
     pub(super) fn set(&mut self, service: &Key, routes: Vec<Route<'_>>) {
-        let claim = |route: Route<'_>| Claim {
+        let request = |route: Route<'_>| Request {
             peer: share(&mut self.names, route.peer.into()),
             prefix: route.prefix,
             attributes: share(&mut self.attributes, Arc::new(route.attributes)),
         };
-        let new: Box<[Claim]> = routes.into_iter().map(claim).collect();
-        if *new == *self.claims(service) {
+        let new: Box<[Request]> = routes.into_iter().map(request).collect();
+        if *new == *self.requests(service) {
             return;
         }
-        new.iter().for_each(|claim| self.count(claim, 1));
+        new.iter().for_each(|request| self.count(request, 1));
         let old = if new.is_empty() {
-            self.claims.remove(service)
+            self.requests.remove(service)
         } else {
-            self.claims.insert(service.clone(), new)
+            self.requests.insert(service.clone(), new)
         };
-        old.iter().flatten().for_each(|claim| self.count(claim, -1));
+        old.iter().flatten().for_each(|request| self.count(request, -1));
     }
 
     /// A Service's routes, sorted by peer.
-    pub(super) fn claims(&self, service: &Key) -> &[Claim] {
-        self.claims.get(service).map_or(&[], |claims| claims)
+    pub(super) fn requests(&self, service: &Key) -> &[Request] {
+        self.requests.get(service).map_or(&[], |requests| requests)
     }
 
     /// The Services that have routes.
     pub(super) fn services(&self) -> impl Iterator<Item = &Key> {
-        self.claims.keys()
+        self.requests.keys()
     }
 
     /// All of a peer's routes.
@@ -93,9 +93,9 @@ impl Table {
         prefixes.into_iter().map(|prefix| (prefix, merged(prefix))).collect()
     }
 
-    fn count(&mut self, claim: &Claim, change: i32) {
-        let demand = self.demand.entry(claim.peer.clone()).or_default();
-        match demand.entry((claim.prefix, claim.attributes.clone())) {
+    fn count(&mut self, request: &Request, change: i32) {
+        let demand = self.demand.entry(request.peer.clone()).or_default();
+        match demand.entry((request.prefix, request.attributes.clone())) {
             Entry::Vacant(first) => {
                 first.insert(1);
             }
@@ -108,9 +108,9 @@ impl Table {
             }
         }
         if demand.is_empty() {
-            self.demand.remove(&claim.peer);
+            self.demand.remove(&request.peer);
         }
-        self.touched.entry(claim.peer.clone()).or_default().insert(claim.prefix);
+        self.touched.entry(request.peer.clone()).or_default().insert(request.prefix);
     }
 }
 

@@ -1,13 +1,14 @@
 use std::collections::BTreeMap;
 
-use lodestone_runtime::Key;
+use lodestone_crds::Key;
+use lodestone_crds::objects::NodeFacts;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::decision::routes_from;
 use super::table::Table;
 use super::*;
-use crate::cluster::{Barred, Cluster, Node, Service, SliceReader};
+use crate::cluster::{Barred, Cluster, Service, SliceReader};
 use crate::eligibility::{NodeGap, ServiceGap};
 use crate::testing::{self, Object, bgp as advert, peer};
 
@@ -19,7 +20,7 @@ fn matching(key: &str) -> Value {
 fn cluster(more: &[Object]) -> Cluster {
     let mut cluster = testing::cluster(more);
     let labels = [("edge".into(), "yes".into())].into();
-    cluster.set_node("a", Some(Node { labels, ..Node::default() }));
+    cluster.set_node("a", Some(NodeFacts { labels, ..NodeFacts::default() }));
     cluster.commit();
     assert_eq!(cluster.config().error_summary(), "");
     cluster
@@ -127,7 +128,7 @@ fn a_node_label_that_joins_two_preferences_withholds_nothing() {
     let mut cluster = cluster(&[peer("tor", "198.51.100.1"), on("edge", 1), on("spine", 2)]);
     let service = add(&mut cluster, "web", "x", &["192.0.2.9"], "a");
     let labels = ["edge", "spine"].map(|key| (key.into(), "yes".into())).into();
-    cluster.set_node("a", Some(Node { labels, ..Node::default() }));
+    cluster.set_node("a", Some(NodeFacts { labels, ..NodeFacts::default() }));
     cluster.commit();
     assert_eq!(sent(&cluster, &service).map(|routes| routes.len()), Ok(1));
 }
@@ -142,7 +143,7 @@ fn endpoints_and_the_state_of_the_node_decide_too() {
     assert_eq!(judge("b", true), Some(NodeGap::NoLocalEndpoint.into()));
     assert_eq!((judge("b", false), judge("a", true)), (None, None));
 
-    cluster.set_node("a", Some(Node { network_unavailable: true, ..Node::default() }));
+    cluster.set_node("a", Some(NodeFacts { network_unavailable: true, ..NodeFacts::default() }));
     let service = add(&mut cluster, "web", "x", &["192.0.2.9"], "a");
     assert_eq!(sent(&cluster, &service), Err(NodeGap::Barred(Barred::NetworkUnavailable).into()));
 }

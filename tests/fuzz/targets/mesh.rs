@@ -2,5 +2,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    lodestone_speaker::layer2::fuzz::message(bytes);
+    lodestone_mesh::packet::parse(bytes);
 });

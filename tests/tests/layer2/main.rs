@@ -1,4 +1,5 @@
 //! Announcing by ARP and NDP. No allocator runs: the tests write addresses into the status.
+#![allow(clippy::disallowed_methods, reason = "a test reads the clock")]
 #![cfg(target_os = "linux")]
 
 mod bad_input;

@@ -1,7 +1,11 @@
 //! Conditions, statuses, events and metrics.
 
+use std::net::UdpSocket;
+use std::thread::sleep;
+use std::time::Duration;
+
 use anyhow::ensure;
-use lodestone_tests::{Lab, NAMESPACE, eventually};
+use lodestone_tests::{Lab, NAMESPACE, Output, binary, eventually};
 use serde_json::json;
 
 use crate::speakers::{
@@ -42,6 +46,32 @@ fn a_service_that_nobody_announces_says_why_until_somebody_does() {
     await_condition(&lab, "site", Some("NoEndpoints"));
     make_cluster_ip(&lab, "site");
     await_condition(&lab, "site", None);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_condition_goes_with_the_type_even_if_the_api_server_or_the_speaker_is_away() {
+    let lab = cluster_of(&["h1"]);
+    let speaker = speakers::start(&lab, ["h1"], &[]);
+    for (name, address) in [("first", "198.18.16.1"), ("second", "198.18.16.2")] {
+        serve(&lab, name, address);
+    }
+    for name in ["first", "second"] {
+        await_condition(&lab, name, Some("NoAdvertisement"));
+    }
+
+    // The speaker has seen the change by then, and acts on it two seconds after it.
+    make_cluster_ip(&lab, "first");
+    sleep(Duration::from_millis(800));
+    lab.stop("apiserver");
+    sleep(Duration::from_secs(2));
+    lab.start_again("apiserver");
+    await_condition(&lab, "first", None);
+
+    drop(speaker);
+    make_cluster_ip(&lab, "second");
+    let _speaker = speakers::start(&lab, ["h1"], &[]);
+    await_condition(&lab, "second", None);
 }
 
 #[test]
@@ -112,6 +142,89 @@ fn an_announcement_has_a_status_one_event_and_series_that_go_with_it() {
         Ok(())
     });
     assert!(lab.answerers(address).is_empty());
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_speaker_whose_port_is_taken_announces_and_says_so_until_it_is_free() {
+    let lab = cluster_of(&["h1"]);
+    let other_program = lab.on("h1", || UdpSocket::bind("[::]:7946")).unwrap();
+    lab.start_frr(None);
+    lab.apply_configuration("BGPAdvertisement", "all", json!({}));
+    apply_peer(&lab, "198.18.0.1");
+    let [speaker] = speakers::start(&lab, ["h1"], &[]);
+
+    serve(&lab, "site", "198.18.200.1");
+    eventually("the router has the route", || {
+        let route = lab.run("router", "ip route show 198.18.200.1");
+        ensure!(route.contains(&format!("via {}", lab.ipv4("h1"))), "{route}");
+        Ok(())
+    });
+    set_endpoint(&lab, "site", false);
+    await_condition(&lab, "site", Some("NoEndpoints"));
+
+    let fault = "cannot listen on UDP port 7946";
+    assert!(speaker.log().contains(fault), "{}", speaker.log());
+    let await_fault = |expected: bool| {
+        eventually("the report and the command agree on the fault", || {
+            let state = lab.get("ConfigurationState", NAMESPACE, "speaker-h1")?;
+            let reported = state["status"]["layer2"]["fault"].to_string();
+            for said in [reported, lodestone(&lab, &["status"]).result()?] {
+                ensure!(said.contains(fault) == expected, "{said}");
+            }
+            Ok(())
+        })
+    };
+    await_fault(true);
+    drop(other_program);
+    await_fault(false);
+    lab.stop("frr");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn rebalance_moves_services_that_a_later_sharer_joins_as_one() {
+    let lab = cluster_of(&["h1", "h2"]);
+    let _h2 = speakers::start(&lab, ["h2"], &[]);
+    advertise(&lab, json!({}));
+    // The hashes rank h1 first for the older address, and h2 for the younger.
+    let names = ["a-old", "b-young", "c-both"];
+    let addresses = [serve(&lab, names[0], "2001:db8::1:2"), serve(&lab, names[1], "198.18.16.1")];
+    serve(&lab, names[2], "198.18.16.1");
+    let ingress = json!([{"ip": addresses[1]}, {"ip": addresses[0]}]);
+    lab.patch(
+        "Service",
+        "default",
+        names[2],
+        json!({"status": {"loadBalancer": {"ingress": ingress}}}),
+    );
+    for name in names {
+        await_status(&lab, name, "h2");
+    }
+    let _h1 = speakers::start(&lab, ["h1"], &[]);
+
+    let plan = eventually("a move is planned", || {
+        let plan = lodestone(&lab, &["rebalance", "--dry-run"]).result()?;
+        ensure!(plan.contains("would move"), "{plan}");
+        Ok(plan)
+    });
+    assert_eq!(plan.matches("h2     h1   would move").count(), 3, "{plan}");
+    eventually("they move", || lodestone(&lab, &["rebalance", "--timeout", "5s"]).result());
+    for address in addresses {
+        await_owner(&lab, address, |owner| owner == "h1");
+    }
+    assert!(lodestone(&lab, &["rebalance"]).unwrap().starts_with("Nothing to move"));
+    eventually("the requests are acknowledged", || {
+        for name in names {
+            let annotations = &status(&lab, name)?["metadata"]["annotations"];
+            ensure!(annotations["lodestone.io/rebalance"].is_null(), "{name} has {annotations}");
+        }
+        Ok(())
+    });
+}
+
+fn lodestone(lab: &Lab, arguments: &[&str]) -> Output {
+    Output::of(lab.command("cp", binary()).args(arguments), "")
 }
 
 fn apply_peer(lab: &Lab, address: &str) {

@@ -3,8 +3,7 @@
 use k8s_openapi::api::core::v1::Service;
 use lodestone_allocator::Standing;
 use lodestone_crds::service::{self, Handler};
-use lodestone_crds::{Kind, names};
-use lodestone_runtime::Key;
+use lodestone_crds::{Key, Kind, names};
 
 use super::{Chain, not_in_effect};
 use crate::ctl::output::{Level, some_of};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use lodestone_runtime::Key;
+use lodestone_crds::Key;
 use serde::Serialize;
 
 use crate::ctl::output::{Level, Page, Report, some_of};

@@ -18,7 +18,7 @@ pub(super) fn follow(site: &Site, service: &Service, chain: &mut Chain) {
             return;
         }
     };
-    let able = nodes(site, &assessment, chain);
+    let able = nodes(site, service, &assessment, chain);
     if able.is_empty() {
         return;
     }
@@ -42,6 +42,7 @@ pub(super) fn follow(site: &Site, service: &Service, chain: &mut Chain) {
 /// Judges every node, and returns those that are able to announce, with their interfaces.
 fn nodes<'a>(
     site: &'a Site,
+    service: &Service,
     assessment: &Assessment<'a>,
     chain: &mut Chain,
 ) -> Vec<(&'a str, Vec<&'a Link>)> {
@@ -54,17 +55,16 @@ fn nodes<'a>(
                 continue;
             }
         };
-        let (speaker, links) = (site.daemons.speaker(node), site.links(node, terms));
+        let usable = |report| layer2::usable_links(report, terms, &service.addresses);
+        let links = site.daemons.layer2(node).map(usable).unwrap_or_default();
+        let speaker = site.daemons.speaker(node);
         any_speaker |= speaker.is_ok();
         let text = match speaker {
             Err(absence) => format!("the speaker {absence}"),
-            Ok(_) if links.is_empty() => {
-                let others = site.links(node, &Default::default());
-                match some_of(others.iter().map(|link| &link.name)) {
-                    none if none.is_empty() => "has no usable interface".into(),
-                    others => format!("can only answer on {others}"),
-                }
-            }
+            Ok(_) if links.is_empty() => match some_of(site.interfaces(node)) {
+                none if none.is_empty() => "has no usable interface".into(),
+                others => format!("can only answer on {others}"),
+            },
             Ok(_) => {
                 able.push((&**node, links));
                 "can announce".into()

@@ -11,9 +11,9 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use clap::Args;
 use k8s_openapi::api::core::v1::Service;
+use lodestone_crds::Key;
 use lodestone_crds::Kind;
 use lodestone_crds::service::{Handler, assigned_addresses, external_addresses};
-use lodestone_runtime::Key;
 
 use self::chain::Chain;
 pub(super) use self::reach::unserved_port;

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1 as core;
-use lodestone_crds::{Kind, names};
-use lodestone_runtime::Key;
-use lodestone_speaker::cluster::{Placement, Service};
+use lodestone_crds::{Key, Kind, names};
+use lodestone_speaker::cluster::{InPool, Service};
 use lodestone_speaker::eligibility::ServiceGap;
 
 use super::{Chain, not_in_effect};
@@ -23,7 +22,7 @@ pub(super) fn advertisements(
     service: &Service,
     chain: &mut Chain,
 ) -> Option<Protocols> {
-    let Placement { pool, config } = site.cluster.placement(&service.key)?;
+    let InPool { pool, config } = site.cluster.pool_of(&service.key)?;
     let layer2 = config.l2_advertisements.iter().map(|advert| {
         (
             Kind::L2Advertisement,

@@ -7,12 +7,12 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::net::IpAddr;
 
-use libc::{BPF_ABS, BPF_B, BPF_H, BPF_JEQ, BPF_JMP, BPF_LD, BPF_W};
-use lodestone_sys::{AsyncSocket, link_address};
+use lodestone_host::bpf::{Field, Filter};
+use lodestone_host::{AsyncSocket, link_address};
 use pnet::packet::util::checksum;
-use socket2::{Domain, SockAddr, SockFilter, Socket, Type};
+use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::socket::{Channel, DROP, NETWORK_CONTROL, PASS};
+use super::socket::{Channel, NETWORK_CONTROL};
 use super::{Path, SINGLE_HOP_PORT};
 
 #[derive(Debug)]
@@ -77,17 +77,15 @@ fn capture(path: &Path, source: IpAddr, port: u16) -> io::Result<AsyncSocket> {
         if source.is_ipv4() { (libc::ETH_P_IP, 9, 12, 20) } else { (libc::ETH_P_IPV6, 6, 8, 40) };
     let ends = [octets(source), octets(path.local)].concat();
     let words = ends.as_chunks().0.iter().zip((addresses..).step_by(4));
-    let mut tests = vec![(BPF_B, protocol, UDP.into()), (BPF_H, udp + 2, port.into())];
-    tests.extend(words.map(|(word, offset)| (BPF_W, offset, u32::from_be_bytes(*word))));
-    let mut filter = Vec::new();
-    for (size, offset, value) in tests {
-        filter.push(SockFilter::new((BPF_LD | size | BPF_ABS) as u16, 0, 0, offset));
-        filter.extend([SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 1, 0, value), DROP]);
-    }
-    filter.push(PASS);
+    let udp = Filter::new()
+        .require(Field::Byte(protocol), UDP.into())
+        .require(Field::Half(udp + 2), port.into());
+    let filter = words.fold(udp, |filter, (word, offset)| {
+        filter.require(Field::Word(offset), u32::from_be_bytes(*word))
+    });
 
     let socket = Socket::new(Domain::PACKET, Type::DGRAM, None)?;
-    socket.attach_filter(&filter)?;
+    socket.attach_filter(&filter.or_pass())?;
     socket.bind(&link_address(path.interface, ether_type as u16, [0; 6]))?;
     AsyncSocket::new(socket)
 }

@@ -1,4 +1,5 @@
 //! Runs a [`Session`] over UDP (RFC 5881, RFC 5883).
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 mod echo;
 mod socket;

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
-use libc::{BPF_ABS, BPF_B, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, SKF_NET_OFF};
+use lodestone_host::bpf::{Field, Filter};
 use socket2::{Domain, SockAddr, SockFilter, SockRef, Socket, Type};
 use tokio::net::UdpSocket;
 
@@ -29,7 +29,7 @@ impl Channel {
         receiver.connect(&address(path, path.remote, 0))?;
 
         let sender = open(path)?;
-        sender.attach_filter(&[DROP])?;
+        sender.attach_filter(&Filter::new().or_drop())?;
         if path.local.is_ipv4() {
             sender.set_ttl_v4(ttl)?;
             sender.set_tos_v4(NETWORK_CONTROL.into())?;
@@ -79,17 +79,10 @@ fn address(path: &Path, ip: IpAddr, port: u16) -> SockAddr {
     }
 }
 
-fn ttl_filter(ipv4: bool, minimum: u8) -> [SockFilter; 4] {
-    let ttl = SKF_NET_OFF + if ipv4 { 8 } else { 7 };
-    [
-        SockFilter::new((BPF_LD | BPF_B | BPF_ABS) as u16, 0, 0, ttl as u32),
-        SockFilter::new((BPF_JMP | BPF_JGE) as u16, 0, 1, minimum.into()),
-        PASS,
-        DROP,
-    ]
+fn ttl_filter(ipv4: bool, minimum: u8) -> Vec<SockFilter> {
+    let ttl = Field::IpByte(if ipv4 { 8 } else { 7 });
+    Filter::new().require_within(ttl, minimum.into()..=255).or_pass()
 }
 
-pub(super) const PASS: SockFilter = SockFilter::new(BPF_RET as u16, 0, 0, u32::MAX);
-pub(super) const DROP: SockFilter = SockFilter::new(BPF_RET as u16, 0, 0, 0);
 /// DSCP CS6.
 pub(super) const NETWORK_CONTROL: u8 = 0xc0;

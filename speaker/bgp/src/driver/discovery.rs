@@ -5,8 +5,9 @@ use std::mem::MaybeUninit;
 use std::net::{Ipv6Addr, SocketAddrV6};
 use std::time::Duration;
 
-use lodestone_sys::AsyncSocket;
-use socket2::{Domain, Protocol, SockFilter, Socket, Type};
+use lodestone_host::AsyncSocket;
+use lodestone_host::bpf::{Field, Filter};
+use socket2::{Domain, Protocol, Socket, Type};
 use tokio::time::timeout;
 
 use crate::Failure;
@@ -14,7 +15,9 @@ use crate::Failure;
 /// Returns the link-local address of the first router to advertise itself on an interface.
 pub(super) async fn find_router(name: &str, index: u32) -> Result<Ipv6Addr, Failure> {
     let socket = Socket::new(Domain::IPV6, Type::RAW, Some(Protocol::ICMPV6))?;
-    socket.attach_filter(&ONLY_ADVERTISEMENTS)?;
+    // No router has forwarded a packet whose hop limit is 255 (RFC 4861 6.1.2).
+    let advertisements = Filter::new().require(Field::Byte(0), ADVERTISEMENT[0].into());
+    socket.attach_filter(&advertisements.require(Field::IpByte(7), 255).or_pass())?;
     socket.bind_device(Some(name.as_bytes()))?;
     socket.set_multicast_hops_v6(255)?;
     socket.set_multicast_loop_v6(false)?;
@@ -26,7 +29,7 @@ pub(super) async fn find_router(name: &str, index: u32) -> Result<Ipv6Addr, Fail
     for (message, group) in [(&ADVERTISEMENT[..], ALL_NODES), (&SOLICITATION, ALL_ROUTERS)] {
         socket.socket().send_to(message, &SocketAddrV6::new(group, 0, 0, index).into())?;
     }
-    let heard = timeout(PATIENCE, next_advertiser(&socket)).await;
+    let heard = timeout(ANSWER_TIMEOUT, next_advertiser(&socket)).await;
     Ok(heard.map_err(|_| Failure::NoRouterOnLink(name.to_owned()))??)
 }
 
@@ -40,23 +43,9 @@ async fn next_advertiser(socket: &AsyncSocket) -> io::Result<Ipv6Addr> {
 }
 
 /// RFC 4861 6.2.6 lets a router take 3.5 s to answer.
-const PATIENCE: Duration = Duration::from_secs(4);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 const ALL_ROUTERS: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 2);
 const SOLICITATION: [u8; 8] = [133, 0, 0, 0, 0, 0, 0, 0];
 /// Its lifetime of zero keeps anyone from taking this host for a default router.
 const ADVERTISEMENT: [u8; 16] = [134, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-
-/// Passes ICMPv6 type 134 with a hop limit of 255, which no router has forwarded (RFC 4861 6.1.2).
-const ONLY_ADVERTISEMENTS: [SockFilter; 6] = {
-    use nix::libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, SKF_NET_OFF};
-    let (load, equal) = ((BPF_LD | BPF_B | BPF_ABS) as u16, (BPF_JMP | BPF_JEQ) as u16);
-    [
-        SockFilter::new(load, 0, 0, 0),
-        SockFilter::new(equal, 0, 3, ADVERTISEMENT[0] as u32),
-        SockFilter::new(load, 0, 0, (SKF_NET_OFF + 7) as u32),
-        SockFilter::new(equal, 0, 1, 255),
-        SockFilter::new(BPF_RET as u16, 0, 0, u32::MAX),
-        SockFilter::new(BPF_RET as u16, 0, 0, 0),
-    ]
-};

@@ -1,4 +1,5 @@
 //! Runs a [`Session`] over TCP.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 mod discovery;
 mod occupancy;
@@ -15,7 +16,7 @@ use tokio::io::{AsyncWriteExt, Interest, sink};
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::{sleep, sleep_until, timeout};
+use tokio::time::{sleep_until, timeout};
 
 use crate::{Failure, Farewell, RouteChange, Session, Settings, State, Status};
 
@@ -133,9 +134,8 @@ impl Driver {
         let borrowed = self.session.status().path.filter(|_| self.session.settings().dual_stack);
         let mut review = pin!(async {
             let Some(path) = borrowed else { return pending().await };
-            sleep(REVIEW_INTERVAL).await;
-            while !path::is_renumbered(&path) {
-                sleep(REVIEW_INTERVAL).await;
+            if path::renumbering(path).await.is_err() {
+                pending::<()>().await;
             }
         });
         while self.session.state() != State::Idle {
@@ -216,5 +216,4 @@ async fn close(mut stream: TcpStream, last_words: &[u8]) -> std::io::Result<()> 
     tokio::io::copy(&mut stream, &mut sink()).await.map(drop)
 }
 
-const REVIEW_INTERVAL: Duration = Duration::from_secs(5);
 const LINGER: Duration = Duration::from_secs(1);

@@ -1,45 +1,53 @@
 //! Asks the kernel how it would reach a router.
 
-use std::io;
 use std::net::{IpAddr, UdpSocket};
 
 use ipnet::IpNet;
-use nix::ifaddrs::getifaddrs;
-use nix::net::if_::if_nametoindex;
-use nix::sys::socket::SockaddrStorage;
+use lodestone_host::{Address, AddressWatch, addresses, interface_index};
 use socket2::Type;
 
 use super::{discovery, socket};
 use crate::{Failure, Family, Path, Router, Settings};
 
 pub(super) async fn find(settings: &Settings) -> Result<Path, Failure> {
-    let (remote, link, scope) = match &settings.router {
-        Router::Address(address) => (*address, None, 0),
+    let (remote, scope) = match &settings.router {
+        Router::Address(address) => (*address, 0),
         Router::OnLink(name) => {
             let index = device_index(name)?;
-            (discovery::find_router(name, index).await?.into(), Some(name), index)
+            (discovery::find_router(name, index).await?.into(), index)
         }
     };
     let local = local_address(settings, remote, scope)?;
 
-    let mut addresses = interface_addresses()?;
-    addresses.retain(|(name, _)| link.is_none_or(|link| link == name));
-    let holder = addresses.iter().find(|(_, subnet)| subnet.addr() == local);
-    let toward = holder.into_iter().chain(&addresses).find(|(_, subnet)| subnet.contains(&remote));
+    let mut addresses = addresses()?;
+    addresses.retain(|address| scope == 0 || address.link == scope);
+    let holder = addresses.iter().find(|address| address.net.addr() == local);
+    let toward = holder.into_iter().chain(&addresses).find(|address| address.net.contains(&remote));
     let next_hops = next_hops(&addresses, local);
     Ok(Path {
         local,
         remote,
-        interface: toward.or(holder).map_or(Ok(0), |(name, _)| device_index(name))?,
+        interface: toward.or(holder).map_or(0, |address| address.link),
         adjacent: toward.is_some(),
         ipv4: next_hops.iter().find_map(|&a| if let IpAddr::V4(a) = a { Some(a) } else { None }),
         ipv6: next_hops.iter().find_map(|&a| if let IpAddr::V6(a) = a { Some(a) } else { None }),
     })
 }
 
-/// Whether a next hop of the path has gone, or a family that had none now has one.
-pub(super) fn is_renumbered(path: &Path) -> bool {
-    let Ok(addresses) = interface_addresses() else { return false };
+/// Returns when a next hop of the path has gone, or a family that had none now has one.
+pub(super) async fn renumbering(path: Path) -> std::io::Result<()> {
+    let mut watch = AddressWatch::open()?;
+    let holder = addresses()?.into_iter().find(|address| address.net.addr() == path.local);
+    while !is_renumbered(&path) {
+        watch.changed(holder.map_or(path.interface, |address| address.link)).await;
+        // An address that is replaced goes before its successor comes.
+        tokio::time::sleep(SETTLING).await;
+    }
+    Ok(())
+}
+
+fn is_renumbered(path: &Path) -> bool {
+    let Ok(addresses) = addresses() else { return false };
     let present = next_hops(&addresses, path.local);
     let chosen = [path.ipv4.map(IpAddr::V4), path.ipv6.map(IpAddr::V6)];
     chosen.into_iter().zip(Family::ALL).any(|(chosen, family)| match chosen {
@@ -49,12 +57,14 @@ pub(super) fn is_renumbered(path: &Path) -> bool {
 }
 
 /// `local`, then the other addresses of its interface, those likeliest to stay first.
-fn next_hops(addresses: &[(String, IpNet)], local: IpAddr) -> Vec<IpAddr> {
-    let holder = addresses.iter().find(|(_, subnet)| subnet.addr() == local);
+fn next_hops(addresses: &[Address], local: IpAddr) -> Vec<IpAddr> {
+    let holder = addresses.iter().find(|address| address.net.addr() == local);
     let (v4, v6): (Vec<IpNet>, Vec<IpNet>) = addresses
         .iter()
-        .filter(|(name, subnet)| holder.is_some_and(|h| h.0 == *name) && is_routable(subnet.addr()))
-        .map(|(_, subnet)| *subnet)
+        .filter(|address| {
+            holder.is_some_and(|it| it.link == address.link) && is_routable(address.net.addr())
+        })
+        .map(|address| address.net)
         .partition(|subnet| subnet.addr().is_ipv4());
     // Linux lists IPv6 addresses newest first, and a host-length one is often a floating address.
     let mut siblings: Vec<IpNet> = v4.into_iter().chain(v6.into_iter().rev()).collect();
@@ -63,7 +73,7 @@ fn next_hops(addresses: &[(String, IpNet)], local: IpAddr) -> Vec<IpAddr> {
 }
 
 pub(super) fn device_index(name: &str) -> Result<u32, Failure> {
-    if_nametoindex(name).map_err(|_| Failure::DeviceMissing(name.to_owned()))
+    interface_index(name).ok_or_else(|| Failure::DeviceMissing(name.to_owned()))
 }
 
 /// Connecting a UDP socket sends nothing, but picks the source address as TCP would.
@@ -78,19 +88,6 @@ fn local_address(settings: &Settings, remote: IpAddr, scope: u32) -> Result<IpAd
     Ok(UdpSocket::from(probe).local_addr()?.ip())
 }
 
-fn interface_addresses() -> io::Result<Vec<(String, IpNet)>> {
-    let ip = |address: SockaddrStorage| {
-        let v4 = address.as_sockaddr_in().map(|address| IpAddr::V4(address.ip()));
-        v4.or(address.as_sockaddr_in6().map(|address| IpAddr::V6(address.ip())))
-    };
-    let addresses = getifaddrs()?.filter_map(|entry| {
-        let subnet = IpNet::with_netmask(ip(entry.address?)?, ip(entry.netmask?)?).ok()?;
-        // An IPv4 address may go by a label, such as `eth0:1`.
-        Some((entry.interface_name.split(':').next()?.to_owned(), subnet))
-    });
-    Ok(addresses.collect())
-}
-
 fn is_routable(address: IpAddr) -> bool {
     let link_local = match address {
         IpAddr::V4(address) => address.is_link_local(),
@@ -98,6 +95,8 @@ fn is_routable(address: IpAddr) -> bool {
     };
     !link_local && !address.is_loopback()
 }
+
+const SETTLING: std::time::Duration = std::time::Duration::from_secs(1);
 
 #[cfg(test)]
 mod tests {
@@ -112,7 +111,8 @@ mod tests {
             "2001:db8::7/128",
             "fe80::1/64",
         ];
-        let addresses = listed.map(|subnet| ("eth0".to_owned(), subnet.parse().unwrap()));
+        let addresses =
+            listed.map(|net| Address { link: 1, net: net.parse().unwrap(), tentative: false });
         let hops = next_hops(&addresses, [192, 0, 2, 11].into());
         assert_eq!(hops.iter().find(|hop| hop.is_ipv6()).unwrap().to_string(), "2001:db8::11");
     }

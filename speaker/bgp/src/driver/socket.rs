@@ -59,7 +59,7 @@ fn prepare(socket: &Socket, settings: &Settings, path: &Path) -> io::Result<()> 
         socket.set_tclass_v6(NETWORK_CONTROL)?;
     }
     if let Some(password) = &settings.password {
-        lodestone_sys::set_tcp_md5_key(socket, path.remote, &password.0)?;
+        lodestone_host::set_tcp_md5_key(socket, path.remote, &password.0)?;
     }
     socket.bind(&scoped(path.local, 0, path.interface).into())
 }

@@ -1,12 +1,17 @@
 //! The messages of rtnetlink(7).
 //!
-//! Only the attributes that are needed are read. A decoder of them all fails on the first that is
-//! new or odd, such as an alias that is not UTF-8, and the interface is lost with it.
+//! Of an interface, only the attributes that are needed are read. A decoder of them all fails on
+//! the first that is new or odd, such as an alias that is not UTF-8, and the interface is lost.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
-use netlink_packet_core::NlasIterator;
+use netlink_packet_route::AddressFamily;
+use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
+use netlink_packet_route::route::{
+    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType,
+};
+use rtnetlink::packet_core::{NLA_HEADER_SIZE, NlasIterator, Parseable};
 
 use crate::Mac;
 
@@ -90,50 +95,57 @@ fn interface(payload: &[u8]) -> Option<Interface> {
 }
 
 fn address(payload: &[u8]) -> Option<Address> {
-    let (header, attributes) = payload.split_at_checked(ADDRESS_HEADER)?;
-    let find = |kind| attribute(attributes, kind);
+    let AddressMessage { header, attributes, .. } = AddressMessage::parse(payload).ok()?;
     // Where there are both, the second is the far end of a point-to-point link.
-    let own = find(libc::IFA_LOCAL).or_else(|| find(libc::IFA_ADDRESS))?;
+    let own = attributes.iter().fold(None, |found, attribute| match *attribute {
+        AddressAttribute::Local(own) => Some(own),
+        AddressAttribute::Address(address) => found.or(Some(address)),
+        _ => found,
+    });
     Some(Address {
-        link: word(&header[4..])?,
-        net: IpNet::new(ip(own)?, header[1]).ok()?,
-        tentative: u32::from(header[2]) & libc::IFA_F_TENTATIVE != 0,
+        link: header.index,
+        net: IpNet::new(own?, header.prefix_len).ok()?,
+        tentative: header.flags.contains(AddressHeaderFlags::Tentative),
     })
 }
 
 fn route(payload: &[u8]) -> Option<Route> {
-    let (header, attributes) = payload.split_at_checked(ROUTE_HEADER)?;
-    let find = |kind| attribute(attributes, kind);
-    let anywhere = match i32::from(header[0]) {
-        libc::AF_INET => IpAddr::from(Ipv4Addr::UNSPECIFIED),
-        libc::AF_INET6 => Ipv6Addr::UNSPECIFIED.into(),
+    let RouteMessage { header, attributes, .. } = RouteMessage::parse(payload).ok()?;
+    let mut destination = match header.address_family {
+        AddressFamily::Inet => IpAddr::from(Ipv4Addr::UNSPECIFIED),
+        AddressFamily::Inet6 => Ipv6Addr::UNSPECIFIED.into(),
         _ => return None,
     };
-    let destination = find(libc::RTA_DST).and_then(ip).unwrap_or(anywhere);
-    let destination = IpNet::new(destination, header[1]).ok()?;
-    let (link, hop) = match find(libc::RTA_MULTIPATH) {
-        // The first `struct rtnexthop`: its length, its interface, and then its attributes.
-        Some(hops) => {
-            let length = u16::from_ne_bytes(*hops.first_chunk()?);
-            (word(hops.get(4..)?)?, hops.get(8..length.into())?)
+    let (mut link, mut hop, mut metric) = (None, &attributes, 0);
+    for attribute in &attributes {
+        match attribute {
+            RouteAttribute::Destination(address) => destination = ip(address)?,
+            RouteAttribute::Oif(index) => link = Some(*index),
+            RouteAttribute::Priority(priority) => metric = *priority,
+            RouteAttribute::MultiPath(hops) => {
+                (link, hop) = hops.first().map(|it| (Some(it.interface_index), &it.attributes))?;
+            }
+            _ => {}
         }
-        None => (word(find(libc::RTA_OIF)?)?, attributes),
-    };
-    let gateway = attribute(hop, libc::RTA_GATEWAY).and_then(ip);
+    }
+    let gateway = hop.iter().find_map(|attribute| match attribute {
+        RouteAttribute::Gateway(address) => ip(address),
+        _ => None,
+    });
+    let destination = IpNet::new(destination, header.destination_prefix_length).ok()?;
     // Every Pod brings a host route and a link-local one.
     let is_subnet = gateway.is_none()
         && destination.prefix_len() < destination.max_prefix_len()
         && !matches!(destination, IpNet::V6(net) if net.addr().is_unicast_link_local());
-    let is_wanted = (header[4], header[7]) == (libc::RT_TABLE_MAIN, libc::RTN_UNICAST)
+    let is_wanted = (header.table, header.kind) == (RouteHeader::RT_TABLE_MAIN, RouteType::Unicast)
         && (destination.prefix_len() == 0 || is_subnet);
-    let metric = find(libc::RTA_PRIORITY).and_then(word).unwrap_or(0);
-    is_wanted.then_some(Route { destination, metric, link, gateway })
+    is_wanted.then_some(Route { destination, metric, link: link?, gateway })
 }
 
 fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
     let found = NlasIterator::new(attributes).flatten().find(|found| found.kind() == kind)?;
     let length = usize::from(found.length());
-    found.into_inner().get(netlink_packet_core::NLA_HEADER_SIZE..length)
+    found.into_inner().get(NLA_HEADER_SIZE..length)
 }
 
 fn word(bytes: &[u8]) -> Option<u32> {
@@ -144,8 +156,12 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()
 }
 
-fn ip(bytes: &[u8]) -> Option<IpAddr> {
-    netlink_packet_core::parse_ip(bytes).ok()
+fn ip(address: &RouteAddress) -> Option<IpAddr> {
+    match *address {
+        RouteAddress::Inet(address) => Some(address.into()),
+        RouteAddress::Inet6(address) => Some(address.into()),
+        _ => None,
+    }
 }
 
 /// The sizes of `struct ifinfomsg`, `struct ifaddrmsg` and `struct rtmsg`.

@@ -1,19 +1,23 @@
 //! Dumps and notifications of rtnetlink(7).
+//!
+//! They are read from the socket itself. rtnetlink's own connection hides that a dump was
+//! interrupted, and drops a message in silence if one of its attributes does not parse.
 
 mod message;
 
 use std::collections::HashSet;
 use std::io::{self, Read};
+use std::os::fd::AsFd;
 
-use netlink_packet_core::{
+use rtnetlink::packet_core::{
     NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
 };
-use socket2::{Domain, Protocol, Socket, Type};
+use rtnetlink::sys::{self, protocols::NETLINK_ROUTE};
+use socket2::Socket;
 
 pub use self::message::Address;
 pub(crate) use self::message::{Interface, Message, Route};
 use crate::AsyncSocket;
-use crate::sys::netlink_address;
 
 /// Every address on this host's interfaces, in the kernel's order.
 pub fn addresses() -> io::Result<Vec<Address>> {
@@ -81,7 +85,7 @@ fn request(table: Table) -> io::Result<Reply> {
     request.set_length(length as u32);
     request.set_message_type(kind);
     request.set_flags(NLM_F_REQUEST | NLM_F_DUMP);
-    let mut socket = socket()?;
+    let mut socket = socket(0)?;
     socket.send(&request.into_inner())?;
 
     let (mut reply, mut buffer) = (Reply::default(), vec![0; LONGEST_DATAGRAM]);
@@ -102,9 +106,8 @@ pub(crate) struct Subscription {
 impl Subscription {
     /// Must be called inside a tokio runtime.
     pub(crate) fn open(groups: i32) -> io::Result<Self> {
-        let socket = socket()?;
+        let socket = socket(groups.cast_unsigned())?;
         socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
-        socket.bind(&netlink_address(groups.cast_unsigned()))?;
         Ok(Self { socket: AsyncSocket::new(socket)?, buffer: vec![0; LONGEST_DATAGRAM] })
     }
 
@@ -166,9 +169,11 @@ impl Reply {
     }
 }
 
-fn socket() -> io::Result<Socket> {
-    let protocol = Protocol::from(libc::NETLINK_ROUTE);
-    Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(protocol))
+/// `groups` is a mask of the multicast groups to subscribe to.
+fn socket(groups: u32) -> io::Result<Socket> {
+    let mut socket = sys::Socket::new(NETLINK_ROUTE)?;
+    socket.bind(&sys::SocketAddr::new(0, groups))?;
+    Ok(socket.as_fd().try_clone_to_owned()?.into())
 }
 
 const DUMP_ATTEMPTS: usize = 3;

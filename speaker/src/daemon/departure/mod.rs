@@ -2,25 +2,24 @@
 
 mod scheduling;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use lodestone_crds::objects::{NodeFacts, Slim};
 use lodestone_runtime::{ApiError, Daemon, Source};
 use serde::Deserialize;
 use tracing::info;
 
-use self::scheduling::{Placement, Taint};
+use self::scheduling::Scheduling;
 use crate::announcer::Departure;
-use crate::cluster::NodeStatus;
 
 /// Reads the facts afresh. Any doubt means leaving, which costs connections but never black-holes.
 pub(crate) async fn decide(daemon: &Daemon, node: &str) -> Departure {
     let timed_out = |_| Err(Leaving::Unknown(ApiError::Timeout));
-    let facts =
-        tokio::time::timeout(PATIENCE, Facts::read(daemon, node)).await.unwrap_or_else(timed_out);
+    let facts = tokio::time::timeout(READ_TIMEOUT, Facts::read(daemon, node))
+        .await
+        .unwrap_or_else(timed_out);
     match facts.and_then(|facts| facts.successor_is_coming(node)) {
         Ok(()) => {
             info!("restarting: this node keeps its addresses and routes for the next speaker");
@@ -53,16 +52,16 @@ enum Leaving {
 
 #[derive(Debug, Deserialize)]
 struct Facts {
-    pod: Object,
-    namespace: Object,
-    daemon_set: Object<DaemonSetSpec>,
-    node: NodeObject,
+    pod: Slim,
+    namespace: Slim,
+    daemon_set: Slim<DaemonSetSpec>,
+    node: NodeFacts,
 }
 
 impl Facts {
     async fn read(daemon: &Daemon, node: &str) -> Result<Self, Leaving> {
         let Daemon { client, namespace, pod_name, .. } = daemon;
-        let pod: Object = Source::namespaced::<Pod>(namespace)
+        let pod: Slim = Source::namespaced::<Pod>(namespace)
             .get(client, pod_name.as_deref().ok_or(Leaving::NoDaemonSet)?)
             .await?;
         let owner = pod
@@ -90,15 +89,11 @@ impl Facts {
             Err(Leaving::PodNotDeleted)
         } else if namespace.metadata.is_deleted() || daemon_set.metadata.is_deleted() {
             Err(Leaving::Uninstalled)
-        } else if !node.status.holds("Ready") || node.metadata.is_deleted() {
+        } else if !node.ready || node.deleted {
             Err(Leaving::NodeNotReady)
-        } else if node.spec.unschedulable {
+        } else if node.cordoned {
             Err(Leaving::Cordoned)
-        } else if !daemon_set.spec.template.spec.admits(
-            node_name,
-            &node.metadata.labels,
-            &node.spec.taints,
-        ) {
+        } else if !daemon_set.spec.template.spec.admits(node_name, &node.labels, &node.taints) {
             Err(Leaving::NotWanted)
         } else {
             Ok(())
@@ -107,47 +102,11 @@ impl Facts {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Object<Spec: Default = serde::de::IgnoredAny> {
-    metadata: Metadata,
-    spec: Spec,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    labels: BTreeMap<String, String>,
-    deletion_timestamp: Option<String>,
-    owner_references: Vec<OwnerReference>,
-}
-
-impl Metadata {
-    fn is_deleted(&self) -> bool {
-        self.deletion_timestamp.is_some()
-    }
-}
-
-#[derive(Debug, Default, Deserialize)]
 struct DaemonSetSpec {
-    template: Object<Placement>,
+    template: Slim<Scheduling>,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct NodeObject {
-    metadata: Metadata,
-    spec: NodeSpec,
-    status: NodeStatus,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct NodeSpec {
-    unschedulable: bool,
-    taints: Vec<Taint>,
-}
-
-const PATIENCE: Duration = Duration::from_secs(3);
+const READ_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[cfg(test)]
 mod tests {

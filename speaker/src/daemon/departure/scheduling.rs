@@ -3,18 +3,19 @@
 
 use std::collections::BTreeMap;
 
+use lodestone_crds::objects::Taint;
 use serde::Deserialize;
 
 /// The scheduling fields of a Pod template's spec.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Placement {
+pub(super) struct Scheduling {
     node_selector: BTreeMap<String, String>,
     affinity: Affinity,
     tolerations: Vec<Toleration>,
 }
 
-impl Placement {
+impl Scheduling {
     pub(super) fn admits(
         &self,
         node: &str,
@@ -46,14 +47,6 @@ impl Placement {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Taint {
-    key: String,
-    value: String,
-    effect: String,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
 struct Toleration {
     key: String,
     operator: String,
@@ -76,17 +69,17 @@ struct NodeAffinity {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeSelector {
-    node_selector_terms: Vec<Term>,
+    node_selector_terms: Vec<SelectorTerm>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Term {
+struct SelectorTerm {
     match_expressions: Vec<Requirement>,
     match_fields: Vec<Requirement>,
 }
 
-impl Term {
+impl SelectorTerm {
     /// An empty term matches nothing. The only field that can be matched is the name.
     fn matches(&self, node: &str, labels: &BTreeMap<String, String>) -> bool {
         !(self.match_expressions.is_empty() && self.match_fields.is_empty())

@@ -1,13 +1,13 @@
 //! The Secret that seals the speakers' messages. It ships empty, and the first speaker fills it.
 
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1 as core;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
-use lodestone_runtime::{Backoff, Daemon, bounded};
+use lodestone_runtime::{Backoff, Change, Daemon, bounded};
 use rand::distr::{Alphanumeric, SampleString};
 use serde_json::json;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 /// What the Secret holds.
 pub(crate) enum StoredKey {
@@ -16,7 +16,7 @@ pub(crate) enum StoredKey {
 }
 
 impl StoredKey {
-    pub(super) fn read(secret: Secret) -> Self {
+    pub(super) fn read(secret: core::Secret) -> Self {
         match secret.data.and_then(|mut data| data.remove(FIELD)) {
             Some(ByteString(key)) if !key.trim_ascii().is_empty() => Self::Filled(key),
             _ => Self::Empty {
@@ -26,9 +26,47 @@ impl StoredKey {
     }
 }
 
+/// Follows the Secret. A key that is deleted stays in use until there is another.
+pub(super) struct Secret {
+    daemon: Daemon,
+    name: String,
+    /// `None` until the Secret is seen.
+    is_filled: Option<bool>,
+}
+
+impl Secret {
+    pub(super) fn new(daemon: &Daemon, name: &str) -> Self {
+        Self { daemon: daemon.clone(), name: name.into(), is_filled: None }
+    }
+
+    pub(super) fn is_filling(&self) -> bool {
+        self.is_filled == Some(false)
+    }
+
+    /// Returns the key, if the change brings one.
+    pub(super) fn observe(&mut self, change: Change<StoredKey>) -> Option<Vec<u8>> {
+        match change {
+            Change::Applied(_, StoredKey::Filled(key)) => {
+                self.is_filled = Some(true);
+                return Some(key);
+            }
+            Change::Applied(_, StoredKey::Empty { resource_version }) => {
+                self.is_filled = Some(false);
+                tokio::spawn(fill(self.daemon.clone(), self.name.clone(), resource_version));
+            }
+            Change::Synced if self.is_filled.is_none() => warn!(
+                "the speakers cannot hear each other until their Secret exists: kubectl -n {} create secret generic {}",
+                self.daemon.namespace, self.name
+            ),
+            Change::Synced | Change::Listing | Change::Deleted(_) => {}
+        }
+        None
+    }
+}
+
 /// Writes a random key unless the Secret has changed. The watch then brings whichever key won.
-pub(super) async fn fill(daemon: Daemon, name: String, resource_version: String) {
-    let secrets = Api::<Secret>::namespaced(daemon.client, &daemon.namespace);
+async fn fill(daemon: Daemon, name: String, resource_version: String) {
+    let secrets = Api::<core::Secret>::namespaced(daemon.client.kube(), &daemon.namespace);
     let key = Alphanumeric.sample_string(&mut rand::rng(), KEY_LENGTH);
     let patch = Patch::Merge(
         json!({"metadata": {"resourceVersion": resource_version}, "data": {FIELD: ByteString(key.into())}}),

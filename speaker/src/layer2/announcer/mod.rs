@@ -1,347 +1,334 @@
-//! The daemon's side of layer 2: it feeds the wire thread from the API, and publishes the results.
+//! The daemon's side of layer 2: it feeds the driver from the API, and publishes the results.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
-mod chores;
-mod inputs;
+mod findings;
 mod key;
-mod reporting;
+mod proxy;
 mod statuses;
+mod watches;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::net::IpAddr;
-use std::time::Duration;
+use std::io;
+use std::mem;
+use std::time::{Duration, Instant};
 
-use lodestone_crds::reports::layer2::NodeReport;
-use lodestone_runtime::{Change, Key};
-use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tracing::{error, warn};
+use jiff::Timestamp;
+use lodestone_crds::Key;
+use lodestone_crds::reports::layer2::Announcement;
+use lodestone_host::Exclusions;
+use lodestone_mesh::{Input, NodeId, Stranded, Summary};
+use lodestone_runtime::{Change, Severity};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tracing::error;
 
-use self::chores::Chores;
-use self::inputs::{Input, Inputs, Status};
-use self::key::StoredKey;
+use self::findings::Findings;
+use self::key::Secret;
+use self::proxy::Proxy;
 use self::statuses::Statuses;
-use super::Options;
-use super::election::{Member, NodeId, Outcome, Phase, Pod, Survey};
-use super::exclusions::Exclusions;
-use super::metrics::{self, Totals};
+use self::watches::{Status, Watched, Watches};
+use super::driver::{self, Command, Interfaces, Report};
 use super::plan::Plan;
-use super::wire::{self, Order, Report};
-use crate::announcer::{Announcer, Context, Departure};
-use crate::cluster::{Changes, Cluster, NodeName};
+use super::reporter::{Reporter, status};
+use super::roster::Roster;
+use super::{Options, metrics};
+use crate::announcer::{Announcer, Context, Departure, sleep_until};
+use crate::cluster::{Changes, Cluster};
 
 pub(crate) struct Layer2 {
     context: Context,
-    options: Options,
-    me: NodeId,
-    inputs: Inputs,
-    wire: wire::Handle,
-    /// Not yet sent to the wire thread.
-    orders: Vec<Order>,
-    start: Start,
-    key: KeyState,
+    exclusions_name: String,
+    watches: Watches,
+    secret: Secret,
+    proxy: Proxy,
+    roster: Roster,
     plan: Plan,
-    names: HashMap<NodeId, NodeName>,
-    pods: HashMap<Key, (NodeName, Pod)>,
-    awaits_own_node: bool,
-    api_probe: Option<JoinHandle<()>>,
-
-    /// By group; absent for those that another node announces.
-    outcomes: BTreeMap<IpAddr, Outcome>,
-    survey: Survey,
-    node_report: NodeReport,
+    interfaces: Interfaces,
+    /// MetalLB's statuses, whose addresses only their Services have.
+    foreign_statuses: Vec<Announcement>,
+    start: Start,
+    driver: driver::Handle,
+    /// Not yet sent to the driver.
+    commands: Vec<Command>,
+    api_probe: JoinSet<()>,
+    summary: Summary,
+    reporter: Reporter,
     statuses: Statuses,
-    chores: Chores,
-    /// The Services last seen with the speakers' condition.
-    flagged: HashSet<Key>,
-    /// The Services whose request for a rebalance is yet to be acknowledged.
-    rebalanced: HashSet<Key>,
-    conflicts: HashMap<IpAddr, std::time::Instant>,
-    totals: Totals,
+    findings: Findings,
 }
 
-pub(crate) enum Feedback {
-    Input(Input),
-    Report(Report),
-    Chore(Key),
-    /// Some input has not synced in time: a missing permission, say.
-    StartAnyway,
+pub(crate) enum Event {
+    Watched(Watched),
+    Reports(Vec<Report>),
+    ProxyAnswered,
+    Timeout,
 }
 
-/// The election begins when every input is known, or it could take what another node holds.
+/// The election is told nothing until every input is known, or it could take what another holds.
 #[derive(Clone, Copy, PartialEq)]
 enum Start {
     AwaitingCluster,
-    AwaitingInputs(Instant),
+    /// A watch that lacks a permission is waited for only until then.
+    AwaitingWatches(Instant),
     Done,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum KeyState {
-    Missing,
-    Filling,
-    Known,
-}
-
 impl Layer2 {
-    pub(crate) fn start(context: &Context, options: Options) -> std::io::Result<Self> {
-        let me = NodeId::of(&context.node);
+    pub(crate) fn start(context: &Context, options: Options) -> io::Result<Self> {
         let (traffic, totals) = metrics::register(&context.daemon.metrics);
         Ok(Self {
-            wire: wire::spawn(me, &options, traffic)?,
-            inputs: Inputs::start(&context.daemon, &options),
-            statuses: Statuses::start(context),
-            chores: Chores::new(&context.daemon),
             context: context.clone(),
-            options,
-            me,
-            orders: Vec::new(),
-            start: Start::AwaitingCluster,
-            key: KeyState::Missing,
+            exclusions_name: options.l2_exclusions_name.clone(),
+            watches: Watches::start(&context.daemon, &options),
+            secret: Secret::new(&context.daemon, &options.ml_secret_name),
+            proxy: Proxy::default(),
+            roster: Roster::new(options.ml_bindaddr),
             plan: Plan::default(),
-            names: HashMap::new(),
-            pods: HashMap::new(),
-            awaits_own_node: true,
-            api_probe: None,
-            outcomes: BTreeMap::new(),
-            survey: Survey::default(),
-            node_report: NodeReport::default(),
-            flagged: HashSet::new(),
-            rebalanced: HashSet::new(),
-            conflicts: HashMap::new(),
-            totals,
-        })
-    }
-}
-
-impl Announcer for Layer2 {
-    type Event = Feedback;
-
-    fn update(&mut self, cluster: &Cluster, changes: &Changes) {
-        if self.start == Start::AwaitingCluster {
-            self.start = Start::AwaitingInputs(Instant::now() + LONGEST_START);
-        }
-        for node in &changes.nodes {
-            self.send_member(cluster, node);
-        }
-        let revision = self.plan.update(cluster, changes);
-        self.orders.extend(revision.placements.into_iter().map(Order::Placement));
-        if !revision.groups.is_empty() {
-            self.orders.push(Order::Groups(revision.groups.into_iter().collect()));
-        }
-        self.flush_orders();
-        for service in &revision.services {
-            self.publish(cluster, service);
-        }
-        if !changes.config && !changes.nodes.is_empty() {
-            self.publish_for_nodes(cluster, changes.nodes.contains(&self.context.node));
-        }
-    }
-
-    async fn next(&mut self) -> std::io::Result<Feedback> {
-        if self.start == Start::AwaitingCluster {
-            return std::future::pending().await;
-        }
-        let overdue = async {
-            match self.start {
-                Start::AwaitingInputs(deadline) => sleep_until(deadline).await,
-                _ => std::future::pending().await,
-            }
-        };
-        Ok(tokio::select! {
-            input = self.inputs.next() => Feedback::Input(input),
-            report = self.wire.reports.recv() => Feedback::Report(report.expect("the wire thread ends only when told to")),
-            service = self.chores.next() => Feedback::Chore(service),
-            () = overdue => Feedback::StartAnyway,
+            interfaces: Interfaces::default(),
+            foreign_statuses: Vec::new(),
+            start: Start::AwaitingCluster,
+            commands: Vec::new(),
+            api_probe: JoinSet::new(),
+            summary: Summary::default(),
+            reporter: Reporter::new(context.node.clone()),
+            statuses: Statuses::start(context, totals.failovers),
+            findings: Findings::new(context.state.clone(), totals.unheard, &options),
+            driver: driver::spawn(NodeId::of(&context.node), options, traffic)?,
         })
     }
 
-    fn handle(&mut self, cluster: &Cluster, feedback: Feedback) {
-        match feedback {
-            Feedback::Input(Input::Status(change)) => self.take_status(cluster, change),
-            Feedback::Input(Input::Pod(change)) => self.take_pod(cluster, change),
-            Feedback::Input(Input::Key(change)) => self.take_key(change),
-            Feedback::Input(Input::Exclusions(change)) => self.take_exclusions(change),
-            Feedback::Report(report) => self.take_report(cluster, report),
-            Feedback::Chore(service) => {
-                let chore = self.chore(cluster, &service);
-                self.chores.start(service, chore);
+    /// Whether this is the one speaker that reports on Services that nobody announces.
+    pub(crate) fn is_coordinator(&self) -> bool {
+        self.summary.is_coordinator && self.start == Start::Done
+    }
+
+    /// Why the election found no node for a Service, if it found none.
+    pub(crate) fn stranded(&self, service: &Key) -> Option<Stranded> {
+        self.reporter.stranded(&self.plan, service)
+    }
+
+    /// The Services for which that has changed.
+    pub(crate) fn take_stranded_changes(&mut self) -> Vec<Key> {
+        self.reporter.take_stranded_changes()
+    }
+
+    fn tell(&mut self, inputs: impl IntoIterator<Item = Input>) {
+        self.commands.extend(inputs.into_iter().map(Command::Input));
+    }
+
+    fn take_watched(&mut self, cluster: &Cluster, watched: Watched) {
+        match watched {
+            Watched::Statuses(changes) => {
+                changes.iter().for_each(|it| self.take_status(cluster, it))
             }
-            Feedback::StartAnyway => self.start = Start::Done,
-        }
-        self.flush_orders();
-    }
-
-    fn is_ready(&self) -> bool {
-        self.survey.joined
-    }
-
-    async fn stop(mut self, departure: Departure) {
-        if self.start != Start::Done {
-            return;
-        }
-        self.orders.push(Order::Depart(match departure {
-            Departure::Restart => Phase::Restarting,
-            Departure::Leave => Phase::Leaving,
-        }));
-        if departure == Departure::Restart {
-            // While still answering: the next speaker may have only these to go by.
-            self.statuses.flush(FLUSH_PATIENCE).await;
-        }
-        self.flush_orders();
-        while self.wire.reports.recv().await.is_some() {}
-    }
-}
-
-impl Layer2 {
-    fn flush_orders(&mut self) {
-        if self.inputs.are_synced() && self.key != KeyState::Filling {
-            self.start = Start::Done;
-        }
-        if self.start == Start::Done && !self.orders.is_empty() {
-            // If the thread is gone, its report says why.
-            let _ = self.wire.orders.send(std::mem::take(&mut self.orders));
+            Watched::Pod(Change::Applied(key, pod)) => self.take_pod(cluster, key, Some(pod)),
+            Watched::Pod(Change::Deleted(key)) => self.take_pod(cluster, key, None),
+            Watched::Key(change) => {
+                self.commands.extend(self.secret.observe(change).map(Command::Key))
+            }
+            Watched::Exclusions(Change::Applied(_, text)) => {
+                match text.as_deref().map(Exclusions::parse) {
+                    Some(Ok(_)) => self
+                        .set_interfaces(Interfaces { exclusions: text, ..self.interfaces.clone() }),
+                    refused => error!(
+                        "ignoring {} of ConfigMap {}: {}",
+                        Exclusions::KEY,
+                        self.exclusions_name,
+                        refused
+                            .and_then(Result::err)
+                            .map_or("there is no such key".into(), |it| it.to_string()),
+                    ),
+                }
+            }
+            Watched::Exclusions(Change::Deleted(_)) => {
+                self.set_interfaces(Interfaces { exclusions: None, ..self.interfaces.clone() });
+            }
+            Watched::Pod(_) | Watched::Exclusions(_) => {}
         }
     }
 
-    fn send_member(&mut self, cluster: &Cluster, name: &NodeName) {
-        let id = NodeId::of(name);
-        let own_address = self.options.ml_bindaddr.filter(|address| !address.is_unspecified());
-        let is_reachable =
-            |address: &IpAddr| own_address.is_none_or(|own| own.is_ipv4() == address.is_ipv4());
-        let member = cluster.nodes().get(name).map(|node| Member {
-            name: name.clone(),
-            address: node.addresses.iter().copied().find(is_reachable),
-            ready: node.ready,
-            cordoned: node.cordoned,
-            pod: self
-                .pods
-                .values()
-                .filter(|pod| pod.0 == *name)
-                .map(|pod| pod.1)
-                .max()
-                .unwrap_or_default(),
-        });
-        match member {
-            Some(_) => self.names.insert(id, name.clone()),
-            None => self.names.remove(&id),
+    fn take_status(&mut self, cluster: &Cluster, change: &Change<Status>) {
+        let empty = Announcement::default();
+        let (name, stored) = match change {
+            Change::Applied(key, object) => {
+                (key.name(), Some(object.status.as_ref().unwrap_or(&empty)))
+            }
+            Change::Deleted(key) => (key.name(), None),
+            Change::Listing | Change::Synced => ("", None),
         };
-        if id == self.me
-            && member.as_ref().is_some_and(|member| member.ready)
-            && std::mem::take(&mut self.awaits_own_node)
-        {
-            self.orders.push(Order::AwaitProxy);
-        }
-        self.orders.push(Order::Member(id, member));
-    }
-
-    fn take_status(&mut self, cluster: &Cluster, change: Change<Box<Status>>) {
-        let (name, status) = match change {
-            Change::Applied(name, status) => (name, Some(status)),
-            Change::Deleted(name) => (name, None),
-            Change::Listing | Change::Synced => return,
-        };
-        let announcement = status.as_ref().map(|status| &status.announcement);
-        let claims = announcement
-            .into_iter()
-            .flat_map(|announcement| statuses::claims(announcement, cluster));
-        self.orders.extend(claims.map(|(address, claim)| Order::Claim(address, claim)));
-
-        let Some(service) = statuses::service_for(name.name()) else { return };
-        let service = cluster.service(&service).map_or(service, |known| known.key.clone());
-        let is_asked = status.as_ref().is_some_and(|status| {
-            status.wants_rebalance && *status.announcement.node == *self.context.node
-        });
-        if is_asked && self.rebalanced.insert(service.clone()) {
-            self.orders.extend(self.plan.group_of(&service).map(Order::Rebalance));
-        }
-        if is_asked || self.survey.scribe {
-            self.chores.consider(&service);
-        }
-        self.statuses.observe(service, announcement);
-    }
-
-    fn take_pod(&mut self, cluster: &Cluster, change: Change<(NodeName, Pod)>) {
-        let node = match change {
-            Change::Applied(key, pod) => {
-                Some(self.pods.entry(key).insert_entry(pod).get().0.clone())
+        match stored {
+            Some(stored) if stored.addresses.is_empty() => {
+                self.foreign_statuses.push(stored.clone())
             }
-            Change::Deleted(key) => self.pods.remove(&key).map(|(node, _)| node),
-            Change::Listing | Change::Synced => None,
-        };
-        if let Some(node) = node {
-            self.send_member(cluster, &node);
+            Some(stored) => self.tell(status::claims(stored, &stored.addresses)),
+            None => {}
+        }
+        let service = status::service_for(name);
+        self.statuses.observe(change, service.as_ref());
+        if let Some(service) = service {
+            let service = cluster.service(&service).map_or(service, |known| known.key.clone());
+            self.reporter.handle_status(service, stored, Instant::now());
         }
     }
 
-    /// A key that is deleted stays in use until there is another.
-    fn take_key(&mut self, change: Change<StoredKey>) {
-        let (daemon, name) = (&self.context.daemon, &self.options.ml_secret_name);
-        match change {
-            Change::Applied(_, StoredKey::Filled(secret)) => {
-                self.key = KeyState::Known;
-                self.orders.push(Order::Secret(secret));
-            }
-            Change::Applied(_, StoredKey::Empty { resource_version }) => {
-                self.key = KeyState::Filling;
-                tokio::spawn(key::fill(daemon.clone(), name.clone(), resource_version));
-            }
-            Change::Synced if self.key == KeyState::Missing => warn!(
-                "the speakers cannot hear each other until their Secret exists: kubectl -n {} create secret generic {name}",
-                daemon.namespace
-            ),
-            _ => {}
-        }
+    fn take_pod(&mut self, cluster: &Cluster, key: Key, pod: Option<watches::Pod>) {
+        let node = self.roster.set_pod(key, pod).filter(|_| self.start != Start::AwaitingCluster);
+        self.tell(node.map(|node| self.roster.member(cluster, &node)));
     }
 
-    fn take_exclusions(&mut self, change: Change<Option<String>>) {
-        let exclusions = match change {
-            Change::Applied(_, Some(text)) => {
-                Exclusions::parse(&text).map_err(|invalid| invalid.to_string())
-            }
-            Change::Applied(_, None) => Err("there is no such key".into()),
-            Change::Deleted(_) => Ok(Exclusions::default()),
-            Change::Listing | Change::Synced => return,
-        };
-        match exclusions {
-            Ok(exclusions) => _ = self.wire.exclusions.send_replace(exclusions),
-            Err(why) => error!(
-                "ignoring {} of ConfigMap {}: {why}",
-                Exclusions::KEY,
-                self.options.l2_exclusions_name
-            ),
+    fn set_interfaces(&mut self, interfaces: Interfaces) {
+        if mem::replace(&mut self.interfaces, interfaces) != self.interfaces {
+            self.commands.push(Command::Interfaces(self.interfaces.clone()));
         }
     }
 
     fn take_report(&mut self, cluster: &Cluster, report: Report) {
         match report {
-            Report::Outcome(group, outcome) => self.set_outcome(cluster, group, outcome),
-            Report::Survey(survey) => self.set_survey(cluster, survey),
-            Report::Links(links) => self.set_links(&links),
-            Report::Conflict(address, mac, node) => {
-                self.report_conflict(cluster, address, mac, node.as_deref())
+            Report::Outcome(group, outcome) => {
+                self.reporter.handle_outcome(&self.plan, group, outcome)
             }
+            Report::Summary(summary) => {
+                self.findings.set_unheard(&summary.unheard);
+                self.summary = summary;
+            }
+            Report::Links(links) => self.findings.set_links(&links),
+            Report::PortFault(fault) => self.findings.set_port_fault(fault),
+            Report::ConflictBegan(conflict) => {
+                let users = self.plan.users_of(conflict.address).iter();
+                for service in users.filter_map(|key| cluster.service(key)) {
+                    let (events, message) = (&self.context.daemon.events, conflict.to_string());
+                    events.record(service.subject(), Severity::Warning, "AddressConflict", message);
+                }
+                self.findings.set_conflict(conflict.address, Some(conflict));
+            }
+            Report::ConflictEnded(address) => self.findings.set_conflict(address, None),
             Report::ProbeApi => self.probe_api(),
-            Report::Failed(error) => {
-                error!("cannot announce by ARP and NDP: {error}");
-                std::process::exit(1);
-            }
         }
     }
 
     fn probe_api(&mut self) {
-        if self.api_probe.as_ref().is_some_and(|probe| !probe.is_finished()) {
+        if self.api_probe.try_join_next().is_some() || self.api_probe.is_empty() {
+            let (client, commands) =
+                (self.context.daemon.client.clone(), self.driver.commands.clone());
+            self.api_probe.spawn(async move {
+                if let Ok(Ok(())) = timeout(API_PROBE_INTERVAL * 2, client.ping()).await {
+                    let _ = commands.send(vec![Command::ApiAnswered]);
+                }
+                sleep(API_PROBE_INTERVAL).await;
+            });
+        }
+    }
+
+    /// Sends the driver what has gathered, and publishes what has changed.
+    fn flush(&mut self, cluster: &Cluster) {
+        let now = Instant::now();
+        match self.start {
+            Start::AwaitingCluster => return,
+            Start::AwaitingWatches(limit) => {
+                if now < limit && (!self.watches.have_synced() || self.secret.is_filling()) {
+                    return;
+                }
+                self.start = Start::Done;
+                self.commands.push(Command::Interfaces(self.interfaces.clone()));
+            }
+            Start::Done => {}
+        }
+        for stored in mem::take(&mut self.foreign_statuses) {
+            let service =
+                cluster.service(&Key::new(&stored.service_namespace, &stored.service_name));
+            self.tell(status::claims(&stored, service.map_or(&[], |service| &service.addresses)));
+        }
+        for service in self.statuses.take_rebalances() {
+            self.tell(self.plan.group_of(&service).map(Input::Rebalance));
+        }
+        if !self.commands.is_empty() {
+            // If the thread is gone, its last report says why.
+            let _ = self.driver.commands.send(mem::take(&mut self.commands));
+        }
+        self.findings.set_awaiting_proxy(self.proxy.is_awaited());
+        self.reporter.handle_coordination(self.is_coordinator(), now);
+        while let Some(action) =
+            self.reporter.poll_action(cluster, &self.plan, now, Timestamp::now())
+        {
+            self.statuses.carry_out(cluster, action);
+        }
+    }
+}
+
+impl Announcer for Layer2 {
+    type Event = Event;
+
+    fn update(&mut self, cluster: &Cluster, changes: &Changes) {
+        if self.start == Start::AwaitingCluster {
+            self.start = Start::AwaitingWatches(Instant::now() + LONGEST_START);
+        }
+        self.proxy
+            .set_node_ready(cluster.nodes().get(&self.context.node).is_some_and(|it| it.ready));
+        self.tell(Vec::from_iter(
+            changes.nodes.iter().map(|node| self.roster.member(cluster, node)),
+        ));
+        if changes.config {
+            let config = cluster.config();
+            let entries = config.pools.iter().flat_map(|pool| pool.entries());
+            self.set_interfaces(Interfaces {
+                exclusions: self.interfaces.exclusions.clone(),
+                listed: config
+                    .l2_advertisements
+                    .iter()
+                    .flat_map(|it| it.interfaces.clone())
+                    .collect(),
+                pools: entries.map(|entry| entry.first()..=entry.last()).collect(),
+            });
+        }
+        let revision = self.plan.update(cluster, changes);
+        self.tell(revision.inputs);
+        self.reporter.handle_nodes(cluster, &changes.nodes);
+        self.reporter.handle_services(revision.services);
+        self.flush(cluster);
+    }
+
+    async fn next(&mut self) -> io::Result<Event> {
+        let deadline = match self.start {
+            Start::AwaitingWatches(limit) => Some(limit),
+            Start::AwaitingCluster | Start::Done => self.reporter.poll_timeout(),
+        };
+        let ended = || Err(io::Error::other("the layer 2 thread has ended"));
+        tokio::select! {
+            watched = self.watches.next() => Ok(Event::Watched(watched)),
+            reports = self.driver.reports.recv() => reports.unwrap_or_else(ended).map(Event::Reports),
+            () = self.proxy.answer() => Ok(Event::ProxyAnswered),
+            () = sleep_until(deadline) => Ok(Event::Timeout),
+        }
+    }
+
+    fn handle(&mut self, cluster: &Cluster, event: Event) {
+        match event {
+            Event::Watched(watched) => self.take_watched(cluster, watched),
+            Event::Reports(reports) => {
+                reports.into_iter().for_each(|it| self.take_report(cluster, it))
+            }
+            Event::ProxyAnswered => self.tell([Input::Fit(!self.proxy.is_awaited())]),
+            Event::Timeout => {}
+        }
+        self.flush(cluster);
+    }
+
+    fn is_ready(&self) -> bool {
+        self.summary.has_joined && self.start == Start::Done
+    }
+
+    async fn stop(mut self, departure: Departure) {
+        if self.start != Start::Done && !self.summary.has_joined {
             return;
         }
-        let (client, orders) = (self.context.daemon.client.clone(), self.wire.orders.clone());
-        self.api_probe = Some(tokio::spawn(async move {
-            if let Ok(Ok(_)) = timeout(API_PROBE_INTERVAL * 2, client.apiserver_version()).await {
-                let _ = orders.send(vec![Order::ApiAnswered]);
-            }
-            sleep(API_PROBE_INTERVAL).await;
-        }));
+        if departure == Departure::Restart {
+            // While still answering: the next speaker may have only these to go by.
+            self.statuses.flush(LONGEST_FLUSH).await;
+        }
+        let _ = self.driver.commands.send(vec![Command::Depart(departure)]);
+        while self.driver.reports.recv().await.is_some() {}
     }
 }
 
 const LONGEST_START: Duration = Duration::from_secs(10);
-const FLUSH_PATIENCE: Duration = Duration::from_millis(300);
+const LONGEST_FLUSH: Duration = Duration::from_millis(300);
 const API_PROBE_INTERVAL: Duration = Duration::from_millis(500);

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use lodestone_crds::L2Advert;
-use lodestone_runtime::Key;
+use lodestone_crds::{Key, L2Advert};
+use lodestone_mesh::{Group, Input, NodeId, Placement, PlacementId};
 
 use super::assessment::{assess, terms};
-use super::election::{Group, NodeId, Placement};
 use crate::cluster::{Changes, Cluster};
 use crate::eligibility::selecting;
 
@@ -17,13 +16,13 @@ use crate::eligibility::selecting;
 pub(super) struct Plan {
     entries: BTreeMap<Key, Entry>,
     users: BTreeMap<IpAddr, Vec<Key>>,
-    /// One for each set of advertisements in use. Thousands of Services share a few of these.
+    /// One for each set of advertisements in use. Its position is its ID.
     placements: Vec<(Vec<L2Advert>, Arc<Placement>)>,
 }
 
 struct Entry {
     addresses: Box<[IpAddr]>,
-    placement: Arc<Placement>,
+    placement: PlacementId,
     /// The first address of its group.
     group: Option<IpAddr>,
 }
@@ -31,10 +30,8 @@ struct Entry {
 /// The result of an update.
 #[derive(Debug, Default)]
 pub(super) struct Revision {
-    /// Placements that changed for all their groups, each with its successor. These come first.
-    pub placements: Vec<[Arc<Placement>; 2]>,
-    /// Groups that may have changed, or are gone, by their first address.
-    pub groups: BTreeMap<IpAddr, Option<Group>>,
+    /// The placements and the groups that may have changed, or are gone.
+    pub inputs: Vec<Input>,
     /// The Services that changed, and those in the groups.
     pub services: BTreeSet<Key>,
 }
@@ -46,7 +43,11 @@ impl Plan {
     }
 
     pub(super) fn placement_of(&self, service: &Key) -> Option<&Placement> {
-        Some(&self.entries.get(service)?.placement)
+        self.placement(self.entries.get(service)?.placement)
+    }
+
+    pub(super) fn placement(&self, id: PlacementId) -> Option<&Placement> {
+        Some(&self.placements.get(id.0 as usize)?.1)
     }
 
     /// The Services that have this very address.
@@ -71,16 +72,21 @@ impl Plan {
 
     pub(super) fn update(&mut self, cluster: &Cluster, changes: &Changes) -> Revision {
         let mut revision = Revision { services: changes.services.clone(), ..Revision::default() };
+        let before = Vec::from_iter(self.placements.iter().map(|(_, placement)| placement.clone()));
+        let mut groups = BTreeMap::new();
         if changes.config {
             self.placements.clear();
             revision.services.extend(cluster.services().map(|service| service.key.clone()));
         } else if !changes.nodes.is_empty() {
-            revision.placements = self.place_again(cluster);
+            // Nodes come and go in hundreds, so none of them may cost a revision of every group.
+            for (adverts, placement) in &mut self.placements {
+                *placement = Arc::new(place(cluster, &Vec::from_iter(&*adverts)));
+            }
         }
         let mut unsettled = BTreeSet::new();
         for key in &revision.services {
             if let Some(old) = self.remove(key) {
-                revision.groups.extend(old.group.map(|group| (group, None)));
+                groups.extend(old.group.map(|group| (group, None)));
                 unsettled.extend(old.addresses);
             }
             unsettled.extend(self.insert(cluster, key).into_iter().flatten());
@@ -94,33 +100,25 @@ impl Plan {
                     .get_mut(key)
                     .and_then(|entry| entry.group.replace(group.addresses[0]));
                 if let Some(old) = old {
-                    revision.groups.entry(old).or_default();
+                    groups.entry(old).or_default();
                 }
             }
             for address in &group.addresses {
                 unsettled.remove(address);
             }
             revision.services.extend(services);
-            revision.groups.insert(group.addresses[0], Some(group));
+            groups.insert(group.addresses[0], Some(group));
         }
-        revision
-    }
-
-    /// Nodes come and go in hundreds, so none of them may cost a revision of every group.
-    fn place_again(&mut self, cluster: &Cluster) -> Vec<[Arc<Placement>; 2]> {
-        let mut replaced = Vec::new();
-        for (adverts, placement) in &mut self.placements {
-            let new = Arc::new(place(cluster, &Vec::from_iter(&*adverts)));
-            if new != *placement {
-                let old = std::mem::replace(placement, new.clone());
-                let entries = self.entries.values_mut();
-                for entry in entries.filter(|entry| Arc::ptr_eq(&entry.placement, &old)) {
-                    entry.placement = new.clone();
-                }
-                replaced.push([old, new]);
+        for position in 0..before.len().max(self.placements.len()) {
+            let placement = self.placements.get(position).map(|(_, placement)| placement);
+            if placement != before.get(position) {
+                revision
+                    .inputs
+                    .push(Input::Placement(PlacementId(position as u32), placement.cloned()));
             }
         }
-        replaced
+        revision.inputs.extend(groups.into_iter().map(|(key, group)| Input::Group(key, group)));
+        revision
     }
 
     fn remove(&mut self, key: &Key) -> Option<Entry> {
@@ -140,15 +138,12 @@ impl Plan {
         let adverts = assessment.advertisements();
         // Not by name: a Service whose pool is gone goes by an older configuration.
         let mut known = self.placements.iter();
-        let placement = match known.find(|(cached, _)| cached.iter().eq(adverts.iter().copied())) {
-            Some((_, placement)) => placement.clone(),
-            None => {
-                let placement = Arc::new(place(cluster, adverts));
-                self.placements
-                    .push((adverts.iter().copied().cloned().collect(), placement.clone()));
-                placement
-            }
-        };
+        let position = known.position(|(cached, _)| cached.iter().eq(adverts.iter().copied()));
+        let placement = PlacementId(position.unwrap_or(self.placements.len()) as u32);
+        if position.is_none() {
+            let nodes = Arc::new(place(cluster, adverts));
+            self.placements.push((adverts.iter().copied().cloned().collect(), nodes));
+        }
         for &address in &service.addresses {
             self.users.entry(address).or_insert_with(|| Vec::with_capacity(1)).push(key.clone());
         }
@@ -176,7 +171,7 @@ impl Plan {
         let hosts =
             hosts.reduce(|all, next| if all.is_disjoint(&next) { all } else { &all & &next });
         Some(Group {
-            placement: self.entries.get(&services.first()?.key)?.placement.clone(),
+            placement: self.entries.get(&services.first()?.key)?.placement,
             addresses: addresses.copied().collect(),
             hosts: hosts.map(Box::from_iter),
         })

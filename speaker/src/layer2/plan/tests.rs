@@ -1,7 +1,8 @@
 use serde_json::json;
 
+use lodestone_crds::objects::NodeFacts;
+
 use super::*;
-use crate::cluster::Node;
 use crate::eligibility::NodeGap;
 use crate::testing::{add, cluster, key, l2};
 
@@ -12,14 +13,15 @@ fn only(node: &str) -> serde_json::Value {
 /// Each revised group as its first address, and then its size unless it is gone.
 fn revise(plan: &mut Plan, cluster: &mut Cluster) -> Vec<String> {
     let changes = cluster.commit();
-    let groups = plan.update(cluster, &changes).groups.into_iter();
-    groups
-        .map(|(first, group)| {
-            group.map_or(format!("{first} gone"), |group| {
-                format!("{first} of {}", group.addresses.len())
-            })
-        })
-        .collect()
+    let described =
+        plan.update(cluster, &changes).inputs.into_iter().filter_map(|input| match input {
+            Input::Group(first, None) => Some(format!("{first} gone")),
+            Input::Group(first, Some(group)) => {
+                Some(format!("{first} of {}", group.addresses.len()))
+            }
+            _ => None,
+        });
+    described.collect()
 }
 
 #[test]
@@ -50,13 +52,13 @@ fn a_change_to_a_node_replaces_a_placement_that_it_bears_on_and_revises_no_group
         (Plan::default(), cluster(&[l2("a", json!({"nodeSelectors": only("a")}))]));
     add(&mut cluster, "web", &["192.0.2.1"], &["a"]);
     revise(&mut plan, &mut cluster);
-    for (unlabelled, sizes) in [("b", &[][..]), ("a", &[[1, 0]])] {
-        cluster.set_node(unlabelled, Some(Node::default()));
+    for (unlabelled, expected) in
+        [("b", vec![]), ("a", vec![Input::Placement(PlacementId(0), Some(Arc::default()))])]
+    {
+        cluster.set_node(unlabelled, Some(NodeFacts::default()));
         let changes = cluster.commit();
-        let Revision { placements, groups, services } = plan.update(&cluster, &changes);
-        assert!(groups.is_empty() && services.is_empty());
-        let replaced = placements.into_iter().map(|pair| pair.map(|placement| placement.len()));
-        assert_eq!(Vec::from_iter(replaced), sizes);
+        let Revision { inputs, services } = plan.update(&cluster, &changes);
+        assert_eq!((inputs, services.len()), (expected, 0));
     }
     assert_eq!(plan.placement_of(&key("web")), Some(&Placement::new()));
 }

@@ -13,8 +13,7 @@ use std::io;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use lodestone_crds::{Labels, Peer};
-use lodestone_runtime::Key;
+use lodestone_crds::{Key, Labels, Peer};
 use tokio::time::{Instant, sleep_until};
 
 use self::metrics::Series;
@@ -80,7 +79,9 @@ impl Bgp {
         for (peer, changes) in self.table.take_changes() {
             self.sessions.apply(&peer, changes);
         }
-        services.iter().for_each(|key| self.statuses.update(cluster, key, self.table.claims(key)));
+        services
+            .iter()
+            .for_each(|key| self.statuses.update(cluster, key, self.table.requests(key)));
     }
 
     fn configure(&mut self, cluster: &Cluster) {

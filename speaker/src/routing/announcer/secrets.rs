@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::Secret;
 use lodestone_bgp::Password;
 use lodestone_crds::Peer;
 use lodestone_crds::config::Credential;
+use lodestone_host::MAX_TCP_MD5_KEY;
 use lodestone_runtime::{Change, Daemon, Source, Watch};
-use lodestone_sys::MAX_TCP_MD5_KEY;
 
 pub(super) struct Secrets {
     daemon: Daemon,

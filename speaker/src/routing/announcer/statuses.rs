@@ -8,12 +8,12 @@ use jiff::Timestamp;
 use lodestone_bgp::Family;
 use lodestone_crds::reports::bgp::{Announcement, Session};
 use lodestone_crds::reports::{label_value, service_labels};
-use lodestone_crds::{ServiceBGPStatus, names};
-use lodestone_runtime::{Key, Publisher};
+use lodestone_crds::{Key, ServiceBGPStatus, names};
+use lodestone_runtime::Publisher;
 
 use crate::announcer::{Context, Protocol};
 use crate::cluster::Cluster;
-use crate::routing::table::{Claim, Table};
+use crate::routing::table::{Request, Table};
 
 /// The peers whose sessions are established, with the families that each carries.
 pub(super) type Reach = BTreeMap<String, Vec<Family>>;
@@ -66,16 +66,16 @@ impl Statuses {
             let is_old = |key: &&Key| cluster.service(key).is_some_and(|s| s.created < time);
             self.assigned.extend(table.services().filter(is_old).cloned());
         }
-        table.services().for_each(|key| self.update(cluster, key, table.claims(key)));
+        table.services().for_each(|key| self.update(cluster, key, table.requests(key)));
         if first {
             self.publisher.sweep();
         }
     }
 
-    pub(super) fn update(&mut self, cluster: &Cluster, key: &Key, claims: &[Claim]) {
+    pub(super) fn update(&mut self, cluster: &Cluster, key: &Key, requests: &[Request]) {
         let Some(reach) = &self.reach else { return };
         let Context { assignments, node, .. } = &self.context;
-        let Some(service) = cluster.service(key).filter(|_| !claims.is_empty()) else {
+        let Some(service) = cluster.service(key).filter(|_| !requests.is_empty()) else {
             if self.published.remove(key) {
                 self.assigned.remove(key);
                 self.publisher.retract(&self.object_name(key));
@@ -83,12 +83,12 @@ impl Statuses {
             }
             return;
         };
-        let sent = claims.iter().filter(|claim| {
-            let family = Family::of(claim.prefix.addr());
-            reach.get(&*claim.peer).is_some_and(|families| families.contains(&family))
+        let sent = requests.iter().filter(|request| {
+            let family = Family::of(request.prefix.addr());
+            reach.get(&*request.peer).is_some_and(|families| families.contains(&family))
         });
 
-        let mut peers: Vec<String> = sent.clone().map(|claim| claim.peer.to_string()).collect();
+        let mut peers: Vec<String> = sent.clone().map(|request| request.peer.to_string()).collect();
         peers.dedup();
         let announcement = Announcement {
             node: node.to_string(),
@@ -101,7 +101,7 @@ impl Statuses {
         self.published.insert(key.clone());
 
         let mut addresses: Vec<IpAddr> = service.addresses.to_vec();
-        addresses.retain(|address| sent.clone().any(|claim| claim.prefix.contains(address)));
+        addresses.retain(|address| sent.clone().any(|request| request.prefix.contains(address)));
         assignments.set(key, Protocol::Bgp, &addresses);
         if !addresses.is_empty() && self.assigned.insert(key.clone()) {
             assignments.record(service, Protocol::Bgp);

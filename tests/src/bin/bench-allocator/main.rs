@@ -1,6 +1,7 @@
 //! Serving many Services: time, memory and restarts, with a speaker announcing all of them.
 //!
 //! Usage: `bench-allocator [SERVICES]`. The rounds have a tenth of that many and then all of them.
+#![allow(clippy::disallowed_methods, reason = "a test reads the clock")]
 
 #[cfg(target_os = "linux")]
 mod churn;

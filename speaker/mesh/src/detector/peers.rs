@@ -1,0 +1,139 @@
+//! The other nodes: what the caller says of them, and what this speaker believes.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lodestone_host::Link;
+
+use crate::packet::{Features, Phase, Profile};
+use crate::{Candidate, Health, Member, NodeId};
+
+/// Only the detector changes one.
+pub(crate) struct Peer {
+    pub(super) member: Member,
+    pub(super) health: Health,
+    /// When `health` last changed.
+    pub(super) since: Instant,
+    /// Absent until its speaker is first heard.
+    pub(super) profile: Option<Arc<Profile>>,
+    pub(super) features: Features,
+    /// When a message of its speaker last counted as a sign of life.
+    pub(super) heard: Option<Instant>,
+    /// The latest sign of life of any kind.
+    pub(super) alive: Instant,
+    /// When it last said that it hears nothing.
+    pub(super) isolated: Option<Instant>,
+    pub(super) reach: Reach,
+    /// When its hold began, or it was last expected.
+    pub(super) hold_start: Instant,
+}
+
+/// Which probes a node's kernel has been seen to answer.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Reach {
+    Untried,
+    Nothing,
+    Neighbor,
+    Echo,
+}
+
+impl Peer {
+    /// A node counts as away until more is known.
+    pub(super) fn new(member: Member, now: Instant) -> Self {
+        Self {
+            member,
+            health: Health::Away,
+            since: now,
+            profile: None,
+            features: Features::default(),
+            heard: None,
+            alive: now,
+            isolated: None,
+            reach: Reach::Untried,
+            hold_start: now,
+        }
+    }
+
+    pub(crate) fn member(&self) -> &Member {
+        &self.member
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        self.health
+    }
+
+    pub(crate) fn since(&self) -> Instant {
+        self.since
+    }
+
+    pub(crate) fn last_sign_of_life(&self) -> Instant {
+        self.alive
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        self.health == Health::Up
+    }
+
+    /// `None` until its speaker is first heard.
+    pub(crate) fn phase(&self) -> Option<Phase> {
+        self.profile.as_ref().map(|profile| profile.phase)
+    }
+
+    pub(crate) fn links(&self) -> &[Link] {
+        self.profile.as_ref().map_or(&[], |profile| &profile.links)
+    }
+
+    pub(crate) fn candidate(&self) -> Candidate<'_> {
+        let Member { ref name, cordoned, .. } = self.member;
+        let fit = self.profile.as_ref().is_some_and(|profile| profile.fit);
+        Candidate { name, links: self.links(), fit, cordoned }
+    }
+
+    /// Its speaker runs, but its messages do not arrive: a firewall, or another key.
+    pub(crate) fn is_unheard(&self, now: Instant) -> bool {
+        self.health == Health::Away
+            && self.member.is_expected()
+            && now >= self.since + UNHEARD_AFTER
+    }
+
+    pub(super) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let on_links = self.links().iter().flat_map(|link| &link.addresses);
+        self.member.address.into_iter().chain(on_links.map(|address| address.addr()))
+    }
+}
+
+/// The peers in the order of the ring.
+pub(crate) type Peers = BTreeMap<NodeId, Peer>;
+
+/// Once round the ring, starting after `id` and leaving it out.
+pub(crate) fn after(peers: &Peers, id: NodeId) -> impl DoubleEndedIterator<Item = (NodeId, &Peer)> {
+    let ring = peers.range((Excluded(id), Unbounded)).chain(peers.range(..id));
+    ring.map(|(&id, peer)| (id, peer))
+}
+
+/// The two nearest speakers that are up on each side of `me`, and some of the nodes in between (W1).
+pub(super) fn neighbors(peers: &Peers, me: NodeId) -> Vec<NodeId> {
+    fn nearest<'a>(side: impl Iterator<Item = (NodeId, &'a Peer)>) -> Vec<NodeId> {
+        let (mut up, mut away, mut down) = (Vec::new(), Vec::new(), Vec::new());
+        for (id, peer) in side {
+            let has_failed = peer.phase().is_some_and(|phase| phase != Phase::Leaving);
+            match peer.health {
+                Health::Up => up.push(id),
+                Health::Away if away.len() < 4 => away.push(id),
+                Health::Down { .. } if has_failed && down.len() < 2 => down.push(id),
+                Health::Away | Health::Down { .. } => {}
+            }
+            if up.len() == 2 {
+                break;
+            }
+        }
+        [up, away, down].concat()
+    }
+    [nearest(after(peers, me)), nearest(after(peers, me).rev())].concat()
+}
+
+/// Longer than a restart or a usual stall takes.
+const UNHEARD_AFTER: Duration = Duration::from_secs(15);

@@ -1,0 +1,285 @@
+//! One speaker's part in the election.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lodestone_host::{Mac, Network};
+use serde::{Deserialize, Serialize};
+
+use crate::detector::Detector;
+use crate::detector::peers::Peer;
+use crate::event::Outbox;
+use crate::ownership::{Origin, Ownership};
+use crate::packet::{Features, Message, Packet, Phase};
+use crate::sync::Sync;
+use crate::timer::{Timer, Timing};
+use crate::{Answer, Claim, Event, Group, Member, NodeId, Placement, PlacementId};
+
+/// Decides which addresses this node holds. Pure: events and the time go in, actions come out.
+///
+/// After any `handle_` methods, call [`Self::handle_timeout`]. Then drain [`Self::poll_transmit`]
+/// and [`Self::poll_event`], and call it again by [`Self::poll_timeout`].
+pub struct Election {
+    timing: Timing,
+    detector: Detector,
+    ownership: Ownership,
+    sync: Sync,
+    outbox: Outbox,
+    is_isolated: bool,
+    is_ignored: bool,
+}
+
+/// Every speaker must have the same.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// How long a node is silent before it is judged.
+    pub failure_timeout: Duration,
+    /// How long a node keeps its addresses with no speaker.
+    pub hold_time: Duration,
+    /// Whether a holder gives way to any node that outranks it.
+    pub failback: bool,
+}
+
+/// Something that the election is told. `None` removes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Input {
+    /// This node is one of the members.
+    Member(NodeId, Option<Member>),
+    Placement(PlacementId, Option<Arc<Placement>>),
+    /// By its key. An address may pass from one group to another between two timeouts.
+    Group(IpAddr, Option<Group>),
+    /// A claim that was stored. That is all there is at a cold start, or behind a firewall.
+    Claim(IpAddr, Claim),
+    /// Hands the group over, if this node holds it and is not first in rank.
+    Rebalance(IpAddr),
+    /// Whether this node is ready to carry traffic.
+    Fit(bool),
+}
+
+/// This speaker's place among the others.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Summary {
+    /// It has learnt the claims, and answers for its addresses.
+    pub has_joined: bool,
+    /// It is the one to do what only one speaker should.
+    pub is_coordinator: bool,
+    /// Nodes whose speaker is ready, but cannot be heard.
+    pub unheard: Vec<Arc<str>>,
+}
+
+impl Election {
+    /// Heartbeats are in phase with `epoch`, which is not after `now`.
+    pub fn new(me: NodeId, settings: Settings, epoch: Instant, now: Instant) -> Self {
+        let timing = Timing::new(settings.failure_timeout, settings.hold_time);
+        let mut outbox = Outbox::default();
+        outbox.timers.set(Timer::Beat, epoch);
+        Sync::begin(&mut outbox.timers, None, now);
+        Self {
+            timing,
+            detector: Detector::new(me, timing, now),
+            ownership: Ownership::new(timing, settings.failback),
+            sync: Sync::new(timing, now),
+            outbox,
+            is_isolated: false,
+            is_ignored: false,
+        }
+    }
+
+    pub fn handle_input(&mut self, input: Input, now: Instant) {
+        let Self { detector, ownership, outbox, .. } = self;
+        match input {
+            Input::Member(id, member) => detector.set_member(id, member, now),
+            Input::Placement(id, placement) => ownership.set_placement(id, placement),
+            Input::Group(key, group) => ownership.set_group(key, group, outbox, now),
+            Input::Claim(address, claim) => self.learn(address, claim, None, now),
+            Input::Rebalance(key) => ownership.rebalance(key),
+            Input::Fit(fit) => detector.edit_profile(|profile| profile.fit = fit, outbox, now),
+        }
+    }
+
+    pub fn handle_network(&mut self, network: Network, now: Instant) {
+        self.detector.set_network(network, &mut self.outbox, now);
+    }
+
+    pub fn handle_answer(&mut self, answer: Answer, now: Instant) {
+        self.detector.handle_answer(answer, &mut self.outbox, now);
+    }
+
+    /// This node stands in for the address's holder, and its answers do not get through (G5).
+    pub fn handle_failed_stand_in(&mut self, address: IpAddr) {
+        self.ownership.end_hold(address);
+    }
+
+    pub fn handle_packet(&mut self, from: NodeId, packet: Packet, now: Instant) {
+        if !self.detector.peers().contains_key(&from) {
+            return;
+        }
+        self.detector.handle_packet(from, &packet, &mut self.outbox, now);
+        match packet.message {
+            Message::Beat { digest }
+            | Message::Hello { digest, .. }
+            | Message::Welcome { digest, .. } => {
+                if digest != self.ownership.claims().digest() {
+                    self.sync.handle_difference(
+                        from,
+                        self.ownership.claims(),
+                        &mut self.outbox,
+                        now,
+                    );
+                } else if self.detector.peers()[&from].is_up() && !packet.is_isolated {
+                    Sync::finish(&mut self.outbox.timers, now);
+                }
+            }
+            Message::Pull(buckets) => {
+                self.outbox.send_claims(from, &self.ownership.claims_differing_from(&buckets));
+            }
+            Message::Claims(claims) => {
+                for (address, claim) in claims {
+                    self.learn(address, claim, Some(from), now);
+                }
+            }
+            Message::Ask(_) | Message::Vouch { .. } | Message::Verdict(..) => {}
+        }
+    }
+
+    /// Tells the others that this speaker is about to exit.
+    pub fn handle_departure(&mut self, will_return: bool, now: Instant) {
+        let phase = if will_return { Phase::Restarting } else { Phase::Leaving };
+        self.detector.edit_profile(|profile| profile.phase = phase, &mut self.outbox, now);
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.detector.handle_timeout(&mut self.outbox, now);
+        self.is_isolated = self.detector.is_isolated(now);
+        let (news, timers) = (self.detector.take_news(), &mut self.outbox.timers);
+        self.is_ignored = news.is_ignored;
+        if news.lost_touch || self.detector.is_unsure(now) {
+            Sync::begin(timers, self.detector.recovery_end(now), now);
+        } else if self.detector.peers().is_empty() {
+            Sync::finish(timers, now);
+        }
+        if news.healed {
+            // Not at once: first the claims from the other side have to arrive.
+            let due = timers.get(Timer::Reannounce).unwrap_or(now + self.timing.timeout);
+            timers.set(Timer::Reannounce, due);
+            timers.set(Timer::Confirm, now + self.timing.recovery);
+        }
+        self.ownership.nodes_changed(&news.changed, self.detector.me());
+        if timers.expire(Timer::Sync, now).is_some() {
+            if self.detector.profile().phase == Phase::Joining {
+                let serve = |profile: &mut crate::packet::Profile| profile.phase = Phase::Serving;
+                self.detector.edit_profile(serve, &mut self.outbox, now);
+            }
+            self.ownership.reconsider_all();
+        }
+        if self.outbox.timers.expire(Timer::Confirm, now).is_some() {
+            self.ownership.reconsider_provisional();
+        }
+        let may_act = self.may_act();
+        if self.ownership.decide(&self.detector, may_act, &mut self.outbox, now).needs_witness {
+            self.detector.ask_gateway(&mut self.outbox, now);
+        }
+        if self.outbox.timers.expire(Timer::Reannounce, now).is_some() {
+            match self.outbox.timers.get(Timer::Sync) {
+                Some(_) => self.outbox.timers.set(Timer::Reannounce, now + self.timing.timeout),
+                // A provisional holder keeps quiet while a former holder may be about to override it (A1).
+                None => self.ownership.contest_all(!self.detector.is_in_doubt(), &mut self.outbox),
+            }
+        }
+        self.detector.set_digest(self.ownership.claims().digest());
+    }
+
+    pub fn poll_transmit(&mut self) -> Option<(NodeId, Packet)> {
+        let (to, message) = self.outbox.messages.pop_front()?;
+        Some((to, Packet { message, features: Features::ALL, is_isolated: self.is_isolated }))
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.outbox.events.pop_front()
+    }
+
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.outbox.timers.next()
+    }
+
+    /// Announcements wait while this speaker may be wrong about what it holds.
+    pub fn may_announce(&self, now: Instant) -> bool {
+        self.may_act() && !self.detector.is_deaf(now)
+    }
+
+    /// Whether a departing speaker has nothing left to wait for.
+    pub fn may_exit(&self) -> bool {
+        let will_return = self.detector.profile().phase == Phase::Restarting;
+        self.detector.is_profile_known()
+            && (will_return || !self.ownership.awaits_successor(&self.detector))
+    }
+
+    /// Whether the latest timeout found that speakers are heard, and none answers.
+    pub fn is_ignored(&self) -> bool {
+        self.is_ignored
+    }
+
+    pub fn summary(&self, now: Instant) -> Summary {
+        let peers = self.detector.peers();
+        let is_running =
+            |peer: &Peer| peer.is_up() || !peer.health().is_down() && peer.member().is_expected();
+        let unheard = peers.values().filter(|peer| peer.is_unheard(now));
+        let is_first = !peers.range(..self.detector.me()).any(|(_, peer)| is_running(peer));
+        Summary {
+            has_joined: self.detector.profile().phase != Phase::Joining,
+            is_coordinator: is_first && self.may_act(),
+            unheard: unheard.map(|peer| peer.member().name.clone()).collect(),
+        }
+    }
+
+    /// The inputs that bring a new election to what this one knows.
+    pub fn snapshot(&self) -> impl Iterator<Item = Input> {
+        let own = self.detector.own().map(|own| (self.detector.me(), own));
+        let peers = self.detector.peers().iter().map(|(&id, peer)| (id, peer.member()));
+        let members = peers.chain(own).map(|(id, member)| Input::Member(id, Some(member.clone())));
+        members.chain(self.ownership.snapshot())
+    }
+
+    /// Changes whenever a claim does.
+    pub fn digest(&self) -> u64 {
+        self.ownership.claims().digest()
+    }
+
+    /// The addresses of all groups.
+    pub fn addresses(&self) -> impl ExactSizeIterator<Item = IpAddr> {
+        self.ownership.addresses()
+    }
+
+    pub fn member(&self, node: NodeId) -> Option<&Member> {
+        self.detector.peers().get(&node).map(Peer::member)
+    }
+
+    pub fn member_at(&self, address: IpAddr) -> Option<&Member> {
+        self.detector.node_at(address)
+    }
+
+    pub fn member_with(&self, mac: Mac, now: Instant) -> Option<&Member> {
+        self.detector.node_with(mac, now).map(|(member, _)| member)
+    }
+
+    /// Whether `mac` may belong to a successor whose claim cannot arrive (A2).
+    pub fn may_be_successor(&self, mac: Mac, now: Instant) -> bool {
+        self.detector.node_with(mac, now).is_some_and(|(_, is_out_of_touch)| is_out_of_touch)
+    }
+
+    fn may_act(&self) -> bool {
+        !Sync::is_running(&self.outbox.timers) && self.detector.profile().phase == Phase::Serving
+    }
+
+    fn learn(&mut self, address: IpAddr, claim: Claim, from: Option<NodeId>, now: Instant) {
+        let is_catching_up = self.detector.profile().phase == Phase::Joining
+            || self.detector.recovery_end(now).is_some();
+        let origin = match from {
+            _ if is_catching_up => Origin::Past,
+            Some(sender) if sender == claim.holder => Origin::Holder,
+            _ => Origin::Relayed,
+        };
+        self.ownership.learn((address, claim), origin, self.detector.me(), &mut self.outbox, now);
+    }
+}

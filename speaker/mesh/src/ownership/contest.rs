@@ -1,0 +1,293 @@
+//! The rules of ownership, for one group on one node.
+//!
+//! The holder keeps a group until it lets go or is down. A vacant group goes to the best candidate
+//! at once; the others each wait a little longer, so that it is taken even if views differ.
+
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use super::view::{GRACE, View};
+use crate::detector::peers::Peer;
+use crate::packet::Phase;
+use crate::rank::Merit;
+use crate::{Cause, Claim, Group, Health, NodeId, Outcome, Placement, Process, Stranded};
+
+/// A group, and what this node remembers about it.
+pub(super) struct Contest {
+    group: Group,
+    placement: Arc<Placement>,
+    pub outcome: Outcome,
+    /// The speaker that held the group and was up when it was last decided.
+    pub settled_with: Option<NodeId>,
+    review: Review,
+    vacant_since: Option<Instant>,
+    /// When the claim was learnt, if that was not from its holder.
+    relayed: Option<Instant>,
+    /// The term of this node's firm claim, if another's has replaced it.
+    displaced: Option<u64>,
+    /// The group changed after the claim was made. Only then may this node unseat a live holder:
+    /// otherwise two nodes with different inputs would take it from each other for ever.
+    has_changed: bool,
+    /// Nobody can stand in for the holder.
+    hold_is_over: bool,
+}
+
+/// Where a claim came from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    Holder,
+    /// From a store or a third speaker, and so presumably just made.
+    Relayed,
+    /// It may be of any age, since this speaker is catching up.
+    Past,
+}
+
+/// To what kind of better candidate the holder gives way, once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Review {
+    None,
+    /// One that is on the address's subnet, or can answer for more of the addresses.
+    Reach,
+    /// Also one with a higher score.
+    Score,
+    /// Any.
+    Failback,
+    Rebalance,
+}
+
+/// How one placement differs from the one before.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shift {
+    None,
+    /// In its nodes or their interfaces. A node that joins or returns takes nothing.
+    Nodes,
+    /// In the score of a node that is in both.
+    Scores,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Decision {
+    Hold(Claim),
+    Release(Claim),
+    StandIn(NodeId),
+    WaitUntil(Instant),
+    /// A claim is due, and the gateway must be asked first.
+    NeedsWitness,
+    Stranded(Stranded),
+    Nothing,
+}
+
+impl Shift {
+    pub(super) fn between(old: &Placement, new: &Placement) -> Self {
+        let mut in_both = new.iter().filter_map(|(node, new)| Some((old.get(node)?, new)));
+        match old == new {
+            true => Self::None,
+            false if in_both.any(|(old, new)| old.score != new.score) => Self::Scores,
+            false => Self::Nodes,
+        }
+    }
+}
+
+impl Contest {
+    pub(super) fn new(group: Group) -> Self {
+        static NOWHERE: LazyLock<Arc<Placement>> = LazyLock::new(Arc::default);
+        Self {
+            group,
+            placement: NOWHERE.clone(),
+            outcome: Outcome::Elsewhere,
+            settled_with: None,
+            review: Review::None,
+            vacant_since: None,
+            relayed: None,
+            displaced: None,
+            has_changed: true,
+            hold_is_over: false,
+        }
+    }
+
+    pub(super) fn group(&self) -> &Group {
+        &self.group
+    }
+
+    pub(super) fn placement(&self) -> &Arc<Placement> {
+        &self.placement
+    }
+
+    pub(super) fn set_group(&mut self, group: Group) {
+        self.has_changed |=
+            (&group.addresses, &group.hosts) != (&self.group.addresses, &self.group.hosts);
+        self.group = group;
+    }
+
+    pub(super) fn set_placement(&mut self, placement: Arc<Placement>, shift: Shift) {
+        self.review(if shift == Shift::Scores { Review::Score } else { Review::None });
+        self.has_changed |= shift != Shift::None;
+        self.placement = placement;
+    }
+
+    pub(super) fn review(&mut self, review: Review) {
+        self.review = self.review.max(review);
+    }
+
+    pub(super) fn end_hold(&mut self) {
+        self.hold_is_over = true;
+    }
+
+    /// `replaced` is this node's own firm claim, if the new one took its place.
+    pub(super) fn claim_arrived(&mut self, origin: Origin, replaced: Option<Claim>, now: Instant) {
+        self.has_changed &= origin == Origin::Past;
+        self.relayed = (origin == Origin::Relayed).then_some(now);
+        self.displaced = replaced.map(|claim| claim.term).or(self.displaced);
+        (self.vacant_since, self.hold_is_over) = (None, false);
+    }
+
+    /// `claims` are those of the group's addresses, in their order.
+    pub(super) fn decide(&mut self, claims: &[Option<Claim>], view: &View<'_>) -> Decision {
+        let (me, phase) = (view.detector.me(), view.detector.profile().phase);
+        self.settled_with = None;
+        if phase == Phase::Joining {
+            return Decision::Nothing;
+        }
+        let greatest = claims.iter().flatten().max().copied();
+        let overrode_me = greatest.is_some_and(|claim| {
+            claim.provisional > 0 && claim.holder != me && self.displaced == Some(claim.term)
+        });
+        // C2.
+        if overrode_me && phase == Phase::Serving && view.own_merit(self).is_some() {
+            return Decision::Hold(Claim::succeed(greatest, me, Cause::PartitionHealed, true));
+        }
+        let (Some(held), Some(greatest)) = (self.ruling_claim(claims), greatest) else {
+            let cause = greatest.map_or(Cause::Elected, |released| released.cause);
+            return self.contend(greatest, cause, Duration::ZERO, view);
+        };
+        if held.holder == me {
+            return self.keep(held, greatest, view);
+        }
+        let successor = Some(Claim { holder: held.holder, released: false, ..greatest });
+        let Some(holder) = view.detector.peers().get(&held.holder) else {
+            return self.contend(successor, Cause::NodeIneligible, GRACE, view);
+        };
+        let is_unseated =
+            self.has_changed && self.group.terms(&self.placement, held.holder).is_none();
+        self.hold_is_over &= holder.health() == Health::Away;
+        let (cause, grace) = match holder.health() {
+            Health::Up if is_unseated => (Cause::NodeIneligible, GRACE),
+            Health::Away if is_unseated => (Cause::NodeIneligible, Duration::ZERO),
+            Health::Away if self.hold_is_over && view.own_merit(self).is_some() => {
+                (Cause::NodeDown, Duration::ZERO)
+            }
+            Health::Down { .. } if holder.phase() == Some(Phase::Leaving) => {
+                (Cause::NodeLeft, Duration::ZERO)
+            }
+            Health::Down { .. } if !self.is_alive_out_of_reach(held, holder) => {
+                (Cause::NodeDown, Duration::ZERO)
+            }
+            Health::Down { .. } if is_unseated => (Cause::NodeIneligible, GRACE),
+            health => {
+                self.vacant_since = None;
+                self.settled_with = holder.is_up().then_some(held.holder);
+                let is_away = health == Health::Away;
+                return if is_away { Decision::StandIn(held.holder) } else { Decision::Nothing };
+            }
+        };
+        self.contend(successor, cause, grace, view)
+    }
+
+    /// The claim that says who holds the group. A released one on another of its addresses cannot
+    /// unseat a holder, and when groups merge the key's holder takes all (C3).
+    fn ruling_claim(&self, claims: &[Option<Claim>]) -> Option<Claim> {
+        let mut live = claims.iter().flatten().copied().filter(|claim| !claim.released);
+        if self.has_changed { live.next() } else { live.max() }
+    }
+
+    /// A firm claim that comes later than its holder's last sign of life shows that the holder
+    /// lives beyond a fault. To take it back would start a fight (G4).
+    fn is_alive_out_of_reach(&self, claim: Claim, holder: &Peer) -> bool {
+        let is_failover = matches!(claim.cause, Cause::NodeDown | Cause::PartitionHealed);
+        let since = if is_failover { holder.last_sign_of_life() } else { holder.since() };
+        let may_run = holder.member().ready && holder.member().process != Process::Unready;
+        self.relayed > Some(since) && claim.provisional == 0 && may_run
+    }
+
+    fn keep(&mut self, claim: Claim, greatest: Claim, view: &View<'_>) -> Decision {
+        self.vacant_since = None;
+        if !view.may_act {
+            return Decision::Hold(claim);
+        }
+        if let Some(cause) = self.reason_to_yield(view) {
+            self.review = Review::None;
+            let claim = if claim == greatest { claim } else { claim.renew(greatest, false) };
+            return Decision::Release(Claim { released: true, cause, ..claim });
+        }
+        self.review = Review::None;
+        let is_to_confirm = claim.provisional > 0 && view.may_confirm;
+        if claim == greatest && !is_to_confirm {
+            return Decision::Hold(claim);
+        }
+        match view.detector.is_witnessed(view.now) {
+            None => Decision::NeedsWitness,
+            Some(false) if claim == greatest => Decision::Hold(claim),
+            Some(witnessed) => Decision::Hold(claim.renew(greatest, witnessed)),
+        }
+    }
+
+    /// G2.
+    fn reason_to_yield(&self, view: &View<'_>) -> Option<Cause> {
+        let Some(mine) = view.own_merit(self) else {
+            let is_allowed = self.group.terms(&self.placement, view.detector.me()).is_some();
+            return Some(if is_allowed { Cause::InterfaceLost } else { Cause::NodeIneligible });
+        };
+        let mut rivals = view.rivals(self, Peer::is_up).map(|(_, merit)| merit);
+        let is_behind = |mine| view.ahead(self, mine, Peer::is_up).next().is_some();
+        let (is_beaten, cause) = match self.review {
+            Review::None => return None,
+            Review::Reach => (rivals.any(|merit| merit.reach > mine.reach), Cause::InterfaceLost),
+            Review::Score => {
+                let is_better =
+                    |it: Merit| it > mine && (it.reach > mine.reach || it.score > mine.score);
+                (rivals.any(is_better), Cause::Preferred)
+            }
+            Review::Failback => {
+                (is_behind(Merit { fit: true, uncordoned: true, ..mine }), Cause::Preferred)
+            }
+            Review::Rebalance => (is_behind(mine), Cause::Rebalanced),
+        };
+        is_beaten.then_some(cause)
+    }
+
+    /// G3.
+    fn contend(
+        &mut self,
+        old: Option<Claim>,
+        cause: Cause,
+        grace: Duration,
+        view: &View<'_>,
+    ) -> Decision {
+        let Some(mine) = view.own_merit(self) else {
+            return view.stranded(self).map_or(Decision::Nothing, Decision::Stranded);
+        };
+        if !view.may_act {
+            self.vacant_since = None;
+            return Decision::Nothing;
+        }
+        let vacant_since = *self.vacant_since.get_or_insert(view.now);
+        let mut due = vacant_since + grace + view.queue_time(self, mine, old, vacant_since);
+        // A verdict from before an outage may be wrong (S3).
+        let holder = old.and_then(|old| view.detector.peers().get(&old.holder));
+        if let (Some(end), Some(holder)) = (view.detector.recovery_end(view.now), holder)
+            && cause == Cause::NodeDown
+            && holder.since() + view.timing.recovery <= end
+        {
+            due = due.max(end);
+        }
+        if view.now < due {
+            return Decision::WaitUntil(due);
+        }
+        let Some(witnessed) = view.detector.is_witnessed(view.now) else {
+            return Decision::NeedsWitness;
+        };
+        (self.vacant_since, self.review) = (None, Review::None);
+        self.hold_is_over = false;
+        Decision::Hold(Claim::succeed(old, view.detector.me(), cause, witnessed))
+    }
+}

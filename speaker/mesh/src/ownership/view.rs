@@ -1,0 +1,161 @@
+//! What this node knows of a group's candidates at one moment.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use lodestone_host::{Link, Mac, links_for};
+
+use super::contest::Contest;
+use crate::detector::Detector;
+use crate::detector::peers::{self, Peer};
+use crate::packet::Phase;
+use crate::rank::Merit;
+use crate::timer::Timing;
+use crate::{Candidate, Cause, Claim, Health, NodeId, Process, Stranded, Terms};
+
+pub(super) struct View<'a> {
+    pub detector: &'a Detector,
+    pub timing: Timing,
+    /// It is in step with the others, and so may take and release.
+    pub may_act: bool,
+    /// A former holder has had time to override this node's provisional claims.
+    pub may_confirm: bool,
+    pub now: Instant,
+}
+
+impl View<'_> {
+    /// `None` if this node is no candidate.
+    pub(super) fn own_merit(&self, contest: &Contest) -> Option<Merit> {
+        let (own, profile) = (self.detector.own()?, self.detector.profile());
+        let (name, links, fit, cordoned) = (&*own.name, &*profile.links, profile.fit, own.cordoned);
+        contest.group().merit(self.own_terms(contest)?, Candidate { name, links, fit, cordoned })
+    }
+
+    /// The other candidates, among the peers that pass a test.
+    pub(super) fn rivals<'a>(
+        &'a self,
+        contest: &'a Contest,
+        counts: impl Fn(&Peer) -> bool + 'a,
+    ) -> impl Iterator<Item = ((NodeId, &'a Peer), Merit)> {
+        self.allowed_peers(contest).filter(move |(_, peer, _)| counts(peer)).filter_map(
+            |(id, peer, terms)| Some(((id, peer), contest.group().merit(terms, peer.candidate())?)),
+        )
+    }
+
+    /// Those of them that outrank this node.
+    pub(super) fn ahead<'a>(
+        &'a self,
+        contest: &'a Contest,
+        mine: Merit,
+        counts: impl Fn(&Peer) -> bool + 'a,
+    ) -> impl Iterator<Item = NodeId> {
+        let (group, own_tie) = (contest.group(), contest.group().tie_break(self.own_name()));
+        self.rivals(contest, counts).filter_map(move |((id, peer), merit)| {
+            let wins_tie = || group.tie_break(&peer.member().name) > own_tie;
+            (merit > mine || merit == mine && wins_tie()).then_some(id)
+        })
+    }
+
+    /// How long this node leaves a vacant group to better candidates (G3).
+    pub(super) fn queue_time(
+        &self,
+        contest: &Contest,
+        mine: Merit,
+        old: Option<Claim>,
+        vacant_since: Instant,
+    ) -> Duration {
+        // One that fell silent with the holder may only be out of this node's reach.
+        let counts = |peer: &Peer| {
+            let has_failed = peer.health().is_down() && peer.phase() == Some(Phase::Serving);
+            peer.is_up() || has_failed && peer.since() + self.timing.late > vacant_since
+        };
+        let former = old.filter(|old| !old.released || old.cause != Cause::Elected);
+        let ahead = self.ahead(contest, mine, counts);
+        let places = ahead.filter(|&id| former.is_none_or(|former| former.holder != id));
+
+        // Speakers that cannot be heard get time to claim through the store. For a group that nobody
+        // ever held, so do those that are still starting: else the first to start would take all.
+        let is_starting = |peer: &Peer| {
+            let is_joining = peer.phase().is_none_or(|phase| phase == Phase::Joining);
+            peer.health() == Health::Away && is_joining && peer.member().process != Process::Absent
+        };
+        let rank = |terms: &Terms, name| (terms.score, contest.group().tie_break(name));
+        let unheard = self.allowed_peers(contest).filter(|(_, peer, terms)| {
+            (peer.is_unheard(self.now) || old.is_none() && is_starting(peer))
+                && Some(rank(terms, &peer.member().name))
+                    > self.own_terms(contest).map(|terms| rank(terms, self.own_name()))
+        });
+        self.timing.timeout * places.take(LONGEST_QUEUE).count() as u32
+            + GRACE * unheard.take(2).count() as u32
+    }
+
+    /// Why nobody can hold the group, if so. This node is no candidate.
+    pub(super) fn stranded(&self, contest: &Contest) -> Option<Stranded> {
+        let mut allowed = self.allowed_peers(contest).map(|(_, peer, _)| peer);
+        let may_return =
+            |peer: &Peer| peer.health() == Health::Away && peer.member().process != Process::Absent;
+        if self.rivals(contest, Peer::is_up).next().is_some() || allowed.any(may_return) {
+            return None;
+        }
+        let has_speaker = self.own_terms(contest).is_some()
+            || self.allowed_peers(contest).any(|(_, peer, _)| peer.is_up());
+        Some(if has_speaker { Stranded::NoInterface } else { Stranded::NoSpeaker })
+    }
+
+    /// The links on which this node would hold an address, and the MAC of the first.
+    pub(super) fn own_links(
+        &self,
+        contest: &Contest,
+        address: IpAddr,
+    ) -> Option<(Box<[u32]>, Mac)> {
+        let names = &self.own_terms(contest)?.interfaces;
+        let links = links_for(&self.detector.profile().links, names, address);
+        let mac = links.clone().next()?.mac;
+        Some((links.map(|link| link.index).collect(), mac))
+    }
+
+    /// On each of the holder's links, the first few speakers after it on the ring stand in (G5).
+    pub(super) fn stand_in_links(
+        &self,
+        contest: &Contest,
+        address: IpAddr,
+        holder: NodeId,
+    ) -> Option<Box<[(u32, Mac)]>> {
+        let (me, peers) = (self.detector.me(), self.detector.peers());
+        let terms = contest.group().terms(contest.placement(), holder)?;
+        let distance = |id: NodeId| id.0.wrapping_sub(holder.0);
+        let stand_in = |theirs: &Link| {
+            let adjoins = |link: &Link| link.adjoins(theirs);
+            let own = self.detector.profile().links.iter().find(|link| adjoins(link))?;
+            let before_me =
+                peers::after(peers, holder).take_while(|it| distance(it.0) < distance(me));
+            let mut able = before_me.filter(|(_, it)| it.is_up() && it.links().iter().any(adjoins));
+            able.nth(STAND_INS - 1).is_none().then_some((own.index, theirs.mac))
+        };
+        let theirs = links_for(peers.get(&holder)?.links(), &terms.interfaces, address);
+        let links = Box::from_iter(theirs.filter_map(stand_in));
+        (!links.is_empty()).then_some(links)
+    }
+
+    fn own_name(&self) -> &str {
+        self.detector.own().map_or("", |own| &own.name)
+    }
+
+    fn own_terms<'a>(&self, contest: &'a Contest) -> Option<&'a Terms> {
+        contest.group().terms(contest.placement(), self.detector.me())
+    }
+
+    fn allowed_peers<'a>(
+        &'a self,
+        contest: &'a Contest,
+    ) -> impl Iterator<Item = (NodeId, &'a Peer, &'a Terms)> {
+        let allowed = contest.group().allowed(contest.placement());
+        allowed.filter_map(|(id, terms)| Some((id, self.detector.peers().get(&id)?, terms)))
+    }
+}
+
+/// Time for another speaker to see a change in its inputs and act on it.
+pub(super) const GRACE: Duration = Duration::from_secs(2);
+/// Candidates further back than this all wait equally long, which saves ranking them.
+const LONGEST_QUEUE: usize = 4;
+const STAND_INS: usize = 3;

@@ -1,0 +1,112 @@
+//! What speakers say to each other. The bytes are `wire`'s business, so these types may change.
+
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lodestone_host::Link;
+
+pub use self::wire::{encode, parse};
+use crate::{Claim, Health, NodeId};
+
+/// All that is sealed in one datagram.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Envelope {
+    pub header: Header,
+    /// Absent in a step of the handshake.
+    pub packet: Option<Packet>,
+}
+
+/// What keeps a datagram from being accepted twice; see [`crate::seal`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Header {
+    pub from: NodeId,
+    pub to: NodeId,
+    pub session: u64,
+    pub number: u64,
+    pub challenge: u64,
+    pub echo: u64,
+}
+
+/// A message, and the records that follow it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Packet {
+    pub message: Message,
+    /// What the sender understands. A speaker of the first release announces nothing.
+    pub features: Features,
+    /// The sender hears neither a peer nor a gateway.
+    pub is_isolated: bool,
+}
+
+/// A set of things that may be used only towards speakers that have announced them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Features(u32);
+
+impl Features {
+    /// It does not take a neighbour for late that sends as few as three heartbeats in a timeout.
+    pub const SLOW_BEATS: Self = Self(1);
+    pub const ALL: Self = Self::SLOW_BEATS;
+
+    pub fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Message {
+    /// The heartbeat, with a digest of the sender's claims.
+    Beat {
+        digest: u64,
+    },
+    /// Introduces the sender, and asks for a `Welcome`.
+    Hello {
+        digest: u64,
+        profile: Arc<Profile>,
+    },
+    /// `seen` is the version of the profile in the `Hello`. `missed` says that its sender was
+    /// taken for down, as it then probably is by others.
+    Welcome {
+        digest: u64,
+        profile: Arc<Profile>,
+        seen: u32,
+        missed: bool,
+    },
+    /// Has the receiver heard this node's speaker lately?
+    Ask(NodeId),
+    /// The answer to `Ask`, if it is yes.
+    Vouch {
+        node: NodeId,
+        ago: Duration,
+    },
+    /// What the sender has just found out by watching a node.
+    Verdict(NodeId, Health),
+    /// The digest of each bucket of the sender's claims; asks for the buckets that differ.
+    Pull(Vec<u64>),
+    Claims(Vec<(IpAddr, Claim)>),
+}
+
+/// What only a speaker itself can know.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    pub version: u32,
+    pub phase: Phase,
+    /// The node is ready to carry traffic.
+    pub fit: bool,
+    pub links: Vec<Link>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Phase {
+    /// Learning the claims; holds nothing yet.
+    #[default]
+    Joining,
+    Serving,
+    /// About to exit, and to be back soon.
+    Restarting,
+    /// About to exit, and its addresses are to be taken.
+    Leaving,
+}

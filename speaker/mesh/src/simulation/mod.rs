@@ -1,0 +1,9 @@
+//! The election's guarantees, shown on seeded virtual clusters.
+
+mod campaign;
+mod faults;
+mod invariants;
+mod network;
+mod node;
+mod ownership;
+mod world;

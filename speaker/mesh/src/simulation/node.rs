@@ -1,0 +1,277 @@
+//! One simulated node: its election, and stand-ins for its kernel, its responder and its watches.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lodestone_host::{Link, Mac};
+use rand::RngExt;
+
+use super::network::{ROUTER, address_of, mac_of};
+use super::world::World;
+use crate::packet::{Features, Packet};
+use crate::*;
+
+pub(super) struct Node {
+    pub id: NodeId,
+    pub member: Member,
+    /// The API lists it.
+    pub is_member: bool,
+    pub links: Vec<Link>,
+    pub speaker: Option<Speaker>,
+    pub saved: Vec<Input>,
+    pub is_frozen: bool,
+    /// Its watches deliver nothing.
+    pub is_stale: bool,
+    /// On the wire it is of the first release: it writes no records and reads none. It saves nothing.
+    pub is_old: bool,
+}
+
+pub(super) struct Speaker {
+    pub election: Election,
+    pub wake: Instant,
+    pub held: BTreeMap<IpAddr, Claim>,
+    pub stands_in: BTreeMap<IpAddr, Mac>,
+    /// When each address is next announced, and whether again a second after that.
+    rounds: BTreeMap<IpAddr, (Instant, bool)>,
+    defended: BTreeMap<IpAddr, Instant>,
+    inbox: Vec<(u64, Arrival)>,
+    /// The claims that its watch has delivered.
+    statuses: BTreeMap<IpAddr, Claim>,
+}
+
+enum Arrival {
+    Packet(NodeId, Packet),
+    Answer(Answer),
+}
+
+impl Node {
+    pub(super) fn new(name: &str, address: IpAddr, links: Vec<Link>) -> Self {
+        let (address, process) = (Some(address), Process::Unready);
+        Self {
+            id: NodeId::of(name),
+            member: Member { name: name.into(), address, ready: true, cordoned: false, process },
+            is_member: true,
+            links,
+            speaker: None,
+            saved: Vec::new(),
+            is_frozen: false,
+            is_stale: false,
+            is_old: false,
+        }
+    }
+
+    pub(super) fn holds(&self, address: IpAddr) -> bool {
+        self.speaker.as_ref().is_some_and(|speaker| speaker.held.contains_key(&address))
+    }
+}
+
+impl Speaker {
+    pub(super) fn new(election: Election, wake: Instant) -> Self {
+        let (held, stands_in, rounds, defended, inbox, statuses) = Default::default();
+        Self { election, wake, held, stands_in, rounds, defended, inbox, statuses }
+    }
+}
+
+impl World {
+    pub(super) fn step(&mut self, index: usize) {
+        if self.nodes[index].is_frozen || self.nodes[index].speaker.is_none() {
+            return;
+        }
+        let (now, tick) = (self.now(), self.tick);
+        if (tick + index as u64).is_multiple_of(TICKS_PER_API_EXCHANGE) && self.reaches_api(index) {
+            if !self.nodes[index].is_stale {
+                self.read_api(index);
+            }
+            self.write_api(index);
+        }
+        let speaker = self.speaker(index);
+        for (_, arrival) in speaker.inbox.extract_if(.., |(due, _)| *due <= tick) {
+            speaker.wake = now;
+            match arrival {
+                Arrival::Packet(from, packet) => speaker.election.handle_packet(from, packet, now),
+                Arrival::Answer(answer) => speaker.election.handle_answer(answer, now),
+            }
+        }
+        if now >= speaker.wake {
+            speaker.election.handle_timeout(now);
+            speaker.wake = speaker.election.poll_timeout().expect("a heartbeat is always due");
+            while let Some(event) = self.speaker(index).election.poll_event() {
+                self.act(index, event);
+            }
+            while let Some((to, packet)) = self.speaker(index).election.poll_transmit() {
+                self.send(index, self.index_of[&to], packet);
+            }
+        }
+        if !self.speaker(index).rounds.is_empty() && self.speaker(index).election.may_announce(now)
+        {
+            self.announce(index);
+        }
+    }
+
+    fn speaker(&mut self, index: usize) -> &mut Speaker {
+        self.nodes[index].speaker.as_mut().expect("it runs")
+    }
+
+    fn act(&mut self, index: usize, event: Event) {
+        let now = self.now();
+        if !matches!(event, Event::Probe(_) | Event::Decided(..)) {
+            self.trace(format_args!("node {index}: {event:?}"));
+        }
+        if let Event::Lost(address) | Event::StandingIn { address, .. } = event {
+            self.speaker(index).stands_in.remove(&address);
+            if self.speaker(index).held.remove(&address).is_some() {
+                self.check_loss(index, address);
+            }
+        }
+        let speaker = self.speaker(index);
+        match event {
+            Event::Gained { address, claim, .. } => {
+                speaker.stands_in.remove(&address);
+                speaker.held.insert(address, claim);
+                speaker.rounds.insert(address, (now, claim.provisional == 0));
+            }
+            Event::StandingIn { address, links } => {
+                speaker.stands_in.extend([(address, links[0].1)])
+            }
+            Event::Contested(address) => speaker.rounds.extend([(address, (now, true))]),
+            Event::Probe(probe) => self.probe(index, probe),
+            Event::Lost(_) | Event::Decided(..) | Event::Judged { .. } => {}
+        }
+    }
+
+    fn send(&mut self, from: usize, to: usize, mut packet: Packet) {
+        if self.nodes[from].is_old || self.nodes[to].is_old {
+            (packet.features, packet.is_isolated) = (Features::default(), false);
+        }
+        let is_open = !self.lan.firewalled.contains(&from) && !self.lan.firewalled.contains(&to);
+        self.packets += 1;
+        if is_open && self.lan.carries(from, to) {
+            self.deliver(to, Arrival::Packet(self.nodes[from].id, packet));
+        }
+    }
+
+    fn probe(&mut self, index: usize, probe: Probe) {
+        self.packets += 1;
+        let host_at =
+            |address| (0..self.nodes.len()).chain([ROUTER]).find(|&it| address_of(it) == address);
+        let mut answers = Vec::new();
+        match probe {
+            Probe::Echo { address, .. } => {
+                let is_answered = match host_at(address) {
+                    Some(host) => {
+                        (host == ROUTER || !self.lan.blocks_ping) && self.lan.answers(index, host)
+                    }
+                    // A kernel answers for its own addresses.
+                    None => {
+                        self.nodes[index].links.iter().any(|it| it.addresses[0].addr() == address)
+                    }
+                };
+                answers.extend(is_answered.then_some(Answer::Echo(address)));
+            }
+            Probe::Neighbor { address, .. } => {
+                // The router answers even what is not addressed to it, as some fabrics do.
+                let hosts =
+                    host_at(address).into_iter().chain(self.lan.has_proxy_arp.then_some(ROUTER));
+                let hosts = hosts.filter(|&host| self.lan.answers(index, host));
+                answers.extend(hosts.map(|host| Answer::Neighbor(address, mac_of(host))));
+            }
+            Probe::Arbiter => answers.extend(self.reaches_api(index).then_some(Answer::Arbiter)),
+        }
+        answers.into_iter().for_each(|answer| self.deliver(index, Arrival::Answer(answer)));
+    }
+
+    fn deliver(&mut self, to: usize, arrival: Arrival) {
+        let due = self.tick + 1 + self.lan.rng.random_range(0..=self.lan.jitter);
+        if let Some(speaker) = &mut self.nodes[to].speaker {
+            speaker.inbox.push((due, arrival));
+        }
+    }
+
+    fn announce(&mut self, index: usize) {
+        let now = self.now();
+        let due =
+            Vec::from_iter(self.speaker(index).rounds.extract_if(.., |_, (due, _)| *due <= now));
+        for (address, (_, repeats)) in due {
+            if !self.nodes[index].holds(address) {
+                continue;
+            }
+            let again = now + Duration::from_secs(1);
+            self.speaker(index).rounds.extend(repeats.then_some((address, (again, false))));
+            if self.lan.joins(index, ROUTER)
+                && self.cache.insert(address, index).is_some_and(|old| old != index)
+            {
+                self.moves += 1;
+                self.check_move(address);
+            }
+            // Another holder defends the address, as its responder would.
+            for rival in 0..self.nodes.len() {
+                if rival == index
+                    || !self.nodes[rival].holds(address)
+                    || !self.lan.carries(index, rival)
+                {
+                    continue;
+                }
+                let speaker = self.speaker(rival);
+                let is_rested = speaker
+                    .defended
+                    .get(&address)
+                    .is_none_or(|&time| now > time + DEFENCE_INTERVAL);
+                if is_rested && !speaker.election.may_be_successor(mac_of(index), now) {
+                    speaker.defended.insert(address, now);
+                    speaker.rounds.insert(address, (again, false));
+                }
+            }
+        }
+    }
+
+    /// Tells the election what differs from what it knows.
+    pub(super) fn read_api(&mut self, index: usize) {
+        let members = self
+            .nodes
+            .iter()
+            .map(|it| Input::Member(it.id, it.is_member.then(|| it.member.clone())));
+        let mut inputs = Vec::from_iter(members);
+        let speaker = self.nodes[index].speaker.as_mut().expect("it runs");
+        let (mut placement, mut groups) = (None, BTreeMap::new());
+        for known in speaker.election.snapshot() {
+            match known {
+                Input::Placement(_, known) => placement = known,
+                Input::Group(key, Some(group)) => groups.extend([(key, group)]),
+                _ => {}
+            }
+        }
+        if !placement.is_some_and(|known| Arc::ptr_eq(&known, &self.api.placement)) {
+            inputs.push(Input::Placement(PlacementId(0), Some(self.api.placement.clone())));
+        }
+        for (&key, group) in &self.api.groups {
+            inputs.extend(
+                (groups.remove(&key).as_ref() != Some(group))
+                    .then(|| Input::Group(key, Some(group.clone()))),
+            );
+        }
+        inputs.extend(groups.into_keys().map(|key| Input::Group(key, None)));
+        let seen = mem::replace(&mut speaker.statuses, self.api.statuses.clone());
+        let changed =
+            self.api.statuses.iter().filter(|(address, claim)| seen.get(address) != Some(claim));
+        inputs.extend(changed.map(|(&address, &claim)| Input::Claim(address, claim)));
+        self.tell(index, |election, now| {
+            inputs.into_iter().for_each(|it| election.handle_input(it, now))
+        });
+    }
+
+    /// As with the real publisher, the last write wins whatever its term.
+    fn write_api(&mut self, index: usize) {
+        let (now, node) = (self.now(), &mut self.nodes[index]);
+        let speaker = node.speaker.as_ref().expect("it runs");
+        if speaker.election.summary(now).has_joined {
+            node.member.process = Process::Ready;
+        }
+        self.api.statuses.extend(&speaker.held);
+    }
+}
+
+const TICKS_PER_API_EXCHANGE: u64 = 20;
+const DEFENCE_INTERVAL: Duration = Duration::from_secs(10);

@@ -1,0 +1,141 @@
+//! Who holds a group, as the inputs change.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::network::link;
+use super::world::{World, address};
+use crate::{Input, Terms};
+
+#[test]
+fn a_cold_start_elects_by_rank() {
+    for nodes in [1, 2, 3, 9] {
+        let world = World::settled(0, nodes, 12);
+        for (key, group) in &world.api.groups {
+            let first =
+                (0..nodes).max_by_key(|&node| group.tie_break(&world.nodes[node].member.name));
+            assert_eq!(world.cache.get(key).copied(), first);
+        }
+        assert_eq!(world.moves, 0);
+    }
+}
+
+#[test]
+fn a_leaving_speaker_hands_over_before_it_exits_and_a_cordon_alone_moves_nothing() {
+    let mut world = World::settled(0, 4, 12);
+    let node = world.cache[&address(0)];
+    world.nodes[node].member.cordoned = true;
+    world.run(1.0);
+    assert_eq!(world.moves, 0);
+    let start = world.now();
+    world.stop(node, false);
+    assert!(world.now() - start < Duration::from_millis(50));
+    world.assert_settled();
+}
+
+#[test]
+fn a_holder_with_a_stale_cache_is_unseated_once() {
+    let mut world = World::settled(0, 3, 1);
+    let old = world.cache[&address(0)];
+    world.set_hosts(address(0), &[old]);
+    world.run(1.0);
+    world.nodes[old].is_stale = true;
+    world.set_hosts(address(0), &[(old + 1) % 3]);
+    world.run(20.0);
+    world.assert_settled();
+    assert_eq!(world.moves, 1);
+}
+
+#[test]
+fn a_group_that_gains_or_loses_an_address_stays_where_it_is() {
+    for is_freed in [true, false] {
+        let mut world = World::settled(0, 3, 2);
+        let first = world.cache[&address(0)];
+        world.stop(first, false);
+        world.start(first);
+        let holder = world.cache[&address(0)];
+        for round in 0..4 {
+            world.set_hosts(address(1), &[[first, 3 - first - holder][round % 2]]);
+            world.run(0.5);
+        }
+        if is_freed {
+            world.remove_address(1);
+            world.run(0.5);
+        }
+        for addresses in [&[0, 1][..], &[1, 0], &[0]] {
+            world.set_group(addresses);
+            assert!(world.run_until(1.0, |world| world.holders(address(0)) != [holder]).is_none());
+            assert_eq!(world.holders(address(1)), [holder]);
+        }
+    }
+}
+
+#[test]
+fn only_a_preference_a_rebalance_or_failback_takes_an_address_from_a_fit_node() {
+    for failback in [false, true] {
+        let mut world = World::cold(0, 3, 1);
+        world.settings.failback = failback;
+        let mut world = world.boot();
+        let first = world.cache[&address(0)];
+        world.stop(first, false);
+        let second = world.cache[&address(0)];
+        world.start(first);
+        world.run(2.0);
+        assert_eq!(world.holders(address(0)), [if failback { first } else { second }]);
+
+        for cordoned in [true, false] {
+            world.nodes[first].member.cordoned = cordoned;
+            world.run(1.0);
+        }
+        world
+            .tell(second, |election, now| election.handle_input(Input::Rebalance(address(0)), now));
+        world.run(0.05);
+        assert_eq!(world.holders(address(0)), [first]);
+
+        let preferred = Terms { score: 10, ..Terms::default() };
+        Arc::make_mut(&mut world.api.placement).insert(world.nodes[second].id, preferred);
+        world.run(2.0);
+        assert_eq!((world.holders(address(0)), world.moves), (vec![second], 3));
+    }
+}
+
+#[test]
+fn an_address_stays_on_its_subnet_while_any_node_is_there() {
+    let mut world = World::cold(0, 6, 8);
+    let elsewhere = |node| vec![link(2, node, &format!("198.19.0.{node}/24"))];
+    (2..6).for_each(|node| world.nodes[node].links = elsewhere(node));
+    let mut world = world.boot();
+    assert_eq!(world.held_by(0) + world.held_by(1), 8);
+    let links = world.nodes[0].links.clone();
+    world.set_links(0, elsewhere(0));
+    world.run(0.05);
+    assert_eq!(world.held_by(1), 8);
+    world.lan.unplug(1);
+    world.run(1.0);
+    world.set_links(0, links);
+    world.run(0.05);
+    assert_eq!(world.held_by(0), 8);
+}
+
+#[test]
+fn speakers_that_all_restart_resume_from_the_statuses_or_else_from_their_own_state() {
+    for api_is_down in [false, true] {
+        let mut world = World::settled(0, 4, 12);
+        world.api.is_down = api_is_down;
+        world.lan.unplug(0);
+        world.run(1.0);
+        let moves = world.moves;
+        for node in 0..4 {
+            world.kill(node);
+            world.nodes[node].saved.retain(|_| api_is_down);
+        }
+        world.lan.heal();
+        for node in 0..4 {
+            world.start(node);
+            world.run(if api_is_down { 0.2 } else { 2.0 });
+        }
+        world.run(2.0);
+        world.assert_settled();
+        assert_eq!(world.moves, moves);
+    }
+}

@@ -1,0 +1,91 @@
+//! What only this speaker can see: its part of the ConfigurationState, and the same in the log.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use lodestone_crds::reports::layer2::{self, Conflict, NodeReport};
+use lodestone_host::Link;
+use prometheus_client::metrics::gauge::Gauge;
+use tracing::{error, info, warn};
+
+use crate::announcer::State;
+use crate::layer2::Options;
+
+pub(super) struct Findings {
+    state: State,
+    /// `None` until the links are known, so that a restart rewrites nothing.
+    report: Option<NodeReport>,
+    unheard: Gauge,
+    advice: String,
+}
+
+impl Findings {
+    pub(super) fn new(state: State, unheard: Gauge, options: &Options) -> Self {
+        let (port, secret) = (options.ml_bindport, &options.ml_secret_name);
+        let advice = format!(
+            "open UDP port {port} between the nodes, and check that their keys (Secret {secret}) do not differ"
+        );
+        Self { state, report: None, unheard, advice }
+    }
+
+    pub(super) fn set_links(&mut self, links: &[Link]) {
+        let describe = |link: &Link| layer2::Link {
+            name: link.name.clone(),
+            mac: layer2::Mac(link.mac.0),
+            subnets: link.subnets().collect(),
+            no_arp: !link.broadcast,
+            no_ndp: link.link_local().is_none(),
+        };
+        self.report.get_or_insert_default();
+        if self.edit(|report| report.interfaces = links.iter().map(describe).collect()) {
+            let interfaces = Vec::from_iter(links.iter().map(|link| &link.name));
+            info!(?interfaces, "found the interfaces to answer on");
+        }
+    }
+
+    pub(super) fn set_unheard(&mut self, nodes: &[Arc<str>]) {
+        self.unheard.set(nodes.len() as i64);
+        match self.edit(|report| report.unheard = nodes.iter().map(ToString::to_string).collect()) {
+            true if nodes.is_empty() => info!("every ready speaker is heard again"),
+            true => warn!(
+                nodes = nodes.join(", "),
+                "cannot hear speakers that are ready, so failover is slower; {}", self.advice
+            ),
+            false => {}
+        }
+    }
+
+    pub(super) fn set_port_fault(&mut self, fault: Option<String>) {
+        match &fault {
+            Some(fault) => error!("{fault}; until then, layer 2 fails over slowly"),
+            None => info!("listening on the speakers' port"),
+        }
+        self.edit(|report| report.fault = fault);
+    }
+
+    pub(super) fn set_awaiting_proxy(&mut self, is_awaiting: bool) {
+        if self.report.as_ref().is_some_and(|report| report.awaiting_proxy != is_awaiting) {
+            self.edit(|report| report.awaiting_proxy = is_awaiting);
+        }
+    }
+
+    pub(super) fn set_conflict(&mut self, address: IpAddr, conflict: Option<Conflict>) {
+        match &conflict {
+            Some(conflict) => warn!("{conflict}"),
+            None => info!(%address, "no other host answers for this address any more"),
+        }
+        self.edit(|report| {
+            report.conflicts.retain(|known| known.address != address);
+            report.conflicts.extend(conflict);
+        });
+    }
+
+    /// Returns whether that changed the report.
+    fn edit(&mut self, edit: impl FnOnce(&mut NodeReport)) -> bool {
+        let Some(report) = &mut self.report else { return false };
+        let old = report.clone();
+        edit(report);
+        self.state.set_layer2(Some(report.clone()));
+        *report != old
+    }
+}
