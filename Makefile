@@ -1,7 +1,7 @@
 # Every target installs what it lacks; see docs/contributing.md.
 PREPARED := tools/prepare
 
-.PHONY: help deploy stage push demo test image manifests bench chaos fuzz
+.PHONY: help deploy stage push demo test image manifests kernel bench chaos fuzz
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -26,6 +26,9 @@ test: ## Run every test, as root; ONLY="layer2 bgp" picks end-to-end suites
 
 manifests: ## Regenerate the CRDs and manifests/lodestone.yaml
 	@$(PREPARED) --need helm manifests/generate
+
+kernel: ## Run the main job on IPVS, a VLAN, a bond and a VRF, under qemu, as root
+	@$(PREPARED) $${CARGO:-cargo} run --release --package lodestone-tests --bin kernel
 
 bench: ## Print the table of benchmarks, as root; ONLY=bgp picks some
 	@$(PREPARED) tests/bench $(ONLY)

@@ -27,7 +27,11 @@ async fn changes(answers: Vec<(&'static str, u16, String)>, count: usize) -> Vec
             let Some((query, code, body)) = answer else { return std::future::pending().await };
             assert!(request.uri().to_string().contains(query), "{} lacks {query}", request.uri());
             Ok::<_, Infallible>(
-                Response::builder().status(code).body(Body::from(body.into_bytes())).unwrap(),
+                Response::builder()
+                    .status(code)
+                    .header("Retry-After", "8")
+                    .body(Body::from(body.into_bytes()))
+                    .unwrap(),
             )
         }
     });
@@ -67,7 +71,7 @@ fn expired() -> Value {
     json!({"code": 410, "reason": "Expired"})
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_relist_yields_only_what_was_missed() {
     let same = object("same", 1, 1);
     let answers = vec![
@@ -83,30 +87,55 @@ async fn a_relist_yields_only_what_was_missed() {
     assert_eq!(changes(answers, expected.len()).await, expected);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_list_that_expires_half_way_starts_again_and_is_not_synced() {
     let answers = vec![
         ("limit=", 200, page(5, "more", &[object("gone", 1, 1)])),
         ("continue=more", 410, expired().to_string()),
         ("limit=", 200, page(9, "", &[])),
     ];
-    let expected = ["listing", "gone=1", "listing", "-gone", "synced"];
+    let expected = ["listing", "gone=1", "-gone", "synced"];
     assert_eq!(changes(answers, expected.len()).await, expected);
 }
 
-#[tokio::test]
-async fn an_unreadable_object_stays_as_it_was_and_a_cut_watch_resumes() {
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_object_stays_as_it_was_and_a_cut_watch_lists_again() {
     let first = events(&[("MODIFIED", object("a", 6, "text")), ("ADDED", object("b", 7, 2))])
         + r#"{"type":"ADD"#;
     let answers = vec![
         ("limit=", 200, page(5, "", &[object("bad", 1, "text"), object("a", 2, 1)])),
         ("resourceVersion=5", 200, first),
+        ("limit=", 200, page(7, "", &[object("a", 6, "text"), object("b", 7, 2)])),
         (
             "resourceVersion=7",
             200,
             events(&[("DELETED", object("bad", 8, "text")), ("MODIFIED", object("b", 9, 0))]),
         ),
     ];
-    let expected = ["listing", "a=1", "synced", "b=2", "-b"];
+    let expected = ["listing", "a=1", "synced", "b=2", "listing", "synced", "-b"];
+    assert_eq!(changes(answers, expected.len()).await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+#[expect(clippy::disallowed_methods, reason = "the clock is paused")]
+async fn a_page_that_the_server_is_too_busy_for_is_repeated_after_the_time_that_it_gives() {
+    let start = tokio::time::Instant::now();
+    let answers = vec![
+        ("limit=", 200, page(5, "more", &[object("a", 1, 1)])),
+        ("continue=more", 429, "Too many requests, please try again later.".into()),
+        ("continue=more", 200, page(5, "", &[object("b", 2, 1)])),
+    ];
+    assert_eq!(changes(answers, 4).await, ["listing", "a=1", "b=1", "synced"]);
+    assert_eq!(start.elapsed().as_secs(), 8);
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_any_failure_a_version_that_now_names_another_content_is_noticed() {
+    let answers = vec![
+        ("limit=", 200, page(5, "", &[object("a", 5, 1)])),
+        ("resourceVersion=5", 502, String::new()),
+        ("limit=", 200, page(5, "", &[object("a", 5, 2)])),
+    ];
+    let expected = ["listing", "a=1", "synced", "listing", "a=2", "synced"];
     assert_eq!(changes(answers, expected.len()).await, expected);
 }

@@ -31,10 +31,10 @@ pack_backend_image() {
 }
 
 # The same layout as the Dockerfile's, under the name that the manifests use.
-load_binary() { # FILE
+load_binary() { # FILE [VERSION]
   local root=$DIR/root image
   ! cmp -s "$1" "$root/lodestone" || return 0
-  image=docker.io/library/lodestone:$(sed -n 's/^version = "\(.*\)"/\1/p' "$HERE/../../Cargo.toml")
+  image=docker.io/library/lodestone:${2:-$(sed -n 's/^version = "\(.*\)"/\1/p' "$HERE/../../Cargo.toml")}
   install -D "$1" "$root/lodestone"
   load "$(pack_image "$image" "$root" /lodestone)"
 }

@@ -25,9 +25,11 @@
 mod api;
 pub mod bench;
 pub mod chaos;
+mod checkout;
 mod host;
 mod install;
 mod lab;
+pub mod manual;
 mod process;
 mod shared;
 pub mod speakers;
@@ -36,6 +38,7 @@ mod wait;
 mod wire;
 mod workload;
 
+pub use checkout::Checkout;
 pub use host::{Daemon, Output};
 pub use install::{Install, NAMESPACE, binary};
 pub use lab::{Lab, Options, REGISTRY, need, repository};

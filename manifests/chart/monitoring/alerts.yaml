@@ -80,6 +80,14 @@ groups:
           summary: "No allocator holds the Lease"
           description: "Existing addresses keep working, and new Services get none. Read the allocator's log."
 
+      - alert: LodestoneApiServerLost
+        expr: lodestone_api_last_answer_age_seconds > 30
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} has had no answer from the API server for {{ $value | humanizeDuration }}"
+          description: "It goes on with what it last knew. Its log names the cause, such as a revoked token."
+
       - alert: LodestoneAddressConflict
         # A series that has only just appeared has no increase yet.
         expr: >-

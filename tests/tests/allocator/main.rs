@@ -4,6 +4,7 @@
 
 mod configuration;
 mod leadership;
+mod odd_objects;
 mod serving;
 
 use std::net::IpAddr;

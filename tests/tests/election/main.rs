@@ -6,4 +6,5 @@ mod claims;
 mod evidence;
 mod loss;
 mod restarts;
+mod stand_ins;
 mod trio;

@@ -5,10 +5,9 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use lodestone_tests::{Output, need, repository};
+use lodestone_tests::{Output, manual, need, repository};
 use serde_json::{Value, json};
 
-use crate::manual;
 use crate::user::{items, text};
 
 #[test]
@@ -48,18 +47,32 @@ fn every_values_file_in_the_manual_renders() {
 
 #[test]
 #[ignore = "needs Helm"]
-fn the_manuals_kustomization_replaces_both_images() {
-    let blocks = manual::blocks("install.md");
-    let file = blocks.iter().find(|block| block.text.starts_with("# kustomization.yaml")).unwrap();
+fn the_manifests_folder_is_a_base_whose_images_can_be_replaced() {
+    let site = "resources: [../manifests]\nimages: [{name: lodestone, newName: registry.example.com/lodestone}]";
     let folder = tempfile::tempdir().unwrap();
     let script = r#"cp -r manifests "$0" && cd "$0" && mkdir site &&
         cat >site/kustomization.yaml && kubectl kustomize site"#;
-    let built = Output::of(command("sh").args(["-c", script]).arg(folder.path()), &file.text);
+    let built = Output::of(command("sh").args(["-c", script]).arg(folder.path()), site);
     let objects = documents(&built.unwrap());
     for kind in ["Deployment", "DaemonSet"] {
         let image = concat!("registry.example.com/lodestone:", env!("CARGO_PKG_VERSION"));
         assert_eq!(container(only(&objects, kind))["image"], image);
     }
+}
+
+#[test]
+#[ignore = "needs Helm"]
+fn metallbs_values_are_taken_while_they_are_its_defaults() {
+    let defaults = "controller: {extraContainers: [], tlsMinVersion: VersionTLS12, image: {repository: quay.io/metallb/controller, tag: null}}
+speaker:
+  startupProbe: {enabled: true, failureThreshold: 30, periodSeconds: 5}
+  reloader: {resources: {}}
+  memberlist: {mlSecretKeyPath: /etc/ml_secret_key}
+prometheus:
+  metricsPort: 7472
+  rbacPrometheus: true
+  prometheusRule: {staleConfig: {enabled: true, labels: {severity: warning}}, extraAlerts: []}";
+    assert_eq!(render(defaults), render(""));
 }
 
 #[test]
@@ -184,6 +197,10 @@ fn mistaken_values_are_refused_by_name() {
         ("ipAddressPools: {LAN: {addresses: [192.0.2.0/28]}}", "LAN"),
         ("l2Advertisements: {lan: null}", "lan"),
         ("speaker: {image: {repository: example.com/metallb/speaker}}", "MetalLB's image"),
+        ("controller: {image: {tag: v0.13}}", "a version of MetalLB"),
+        ("speaker: {securityContext: {runAsUser: 1000}}", "no NET_RAW"),
+        ("speaker: {extraContainers: [{name: a}]}", "only at its default"),
+        ("speaker: {failureTimeout: 10ms}", "from 60ms to 60s"),
         ("prometheus: {serviceAccount: prometheus}", "set both"),
         ("prometheus: {httpPort: 0, podMonitor: {enabled: true}}", "httpPort"),
         ("prometheus: {podMonitor: {enabled: true}, serviceMonitor: {enabled: true}}", "only one"),

@@ -5,10 +5,9 @@ use std::net::IpAddr;
 use std::os::unix::fs::symlink;
 
 use anyhow::ensure;
-use lodestone_tests::{NAMESPACE, eventually};
+use lodestone_tests::{NAMESPACE, eventually, manual};
 use serde_json::json;
 
-use crate::manual;
 use crate::user::{OURS, User, text};
 
 const PAGE: &str = "install.md";
@@ -60,7 +59,13 @@ fn helm_installs_upgrades_and_uninstalls() {
 #[ignore = "needs root"]
 fn the_manifest_takes_the_examples_and_its_uninstall_leaves_them() {
     let user = User::new();
-    user.follow(PAGE, "With kubectl");
+    user.follow(PAGE, "With make");
+    user.follow(PAGE, "With no checkout");
+    user.save("site/kustomization.yaml", &manual::section(PAGE, "With kustomize", "yaml"));
+    user.follow(PAGE, "With kustomize");
+    // Run again, the plain install would drop the flag.
+    let refused = user.try_shell(&manual::section(PAGE, "With make", "sh"));
+    assert!(refused.stderr.contains("speaker has --ignore-exclude-lb"), "{refused:?}");
     user.shell(
         "lodestone check -f manifests/examples
          kubectl apply --dry-run=server -f manifests/examples
@@ -69,6 +74,19 @@ fn the_manifest_takes_the_examples_and_its_uninstall_leaves_them() {
     let address = serve_a_page(&user);
     user.follow(PAGE, "Uninstalling the manifest");
     assert_only_the_users_objects_stay(&user, address);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn with_no_registry_the_nodes_take_the_archive() {
+    let user = User::new();
+    let commands = manual::section(PAGE, "With no registry", "sh");
+    let (build, deploy) = commands.split_once('\n').expect("two commands");
+    user.shell(build);
+    user.script(&["load", &user.home().join("target/lodestone-image.tar").to_string_lossy()]);
+    user.shell(deploy);
+    user.apply_layer2_pool("lan", &["198.18.16.10/32"]);
+    serve_a_page(&user);
 }
 
 #[test]

@@ -5,7 +5,6 @@
 
 mod chart;
 mod lifecycle;
-mod manual;
 mod migration;
 mod monitoring;
 mod user;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::ensure;
-use lodestone_tests::{NAMESPACE, eventually, repository};
+use lodestone_tests::{NAMESPACE, eventually, manual, repository};
 use serde_json::{Value, json};
 
 use crate::user::{OURS, User, text};
@@ -23,7 +23,7 @@ fn from_the_manifest_and_back() {
     // The backup brings back what deleting MetalLB's CRDs would take.
     let specs = || configuration(&user).into_values().map(|(_, spec)| spec).collect::<Vec<_>>();
     let before = specs();
-    user.follow(PAGE, "3. Take over the CRDs");
+    user.follow(PAGE, "4. Take over the CRDs");
     user.shell(
         "kubectl delete -f metallb-configuration.yaml
          kubectl create -f metallb-configuration.yaml",
@@ -45,7 +45,6 @@ fn from_helm_and_back() {
         "stringData": {"secretkey": "a key that MetalLB's controller made"},
     }))
     .unwrap();
-    user.save("values.yaml", "image: {repository: lodestone}");
     there_and_back(&user, "From Helm", "Back to Helm");
 }
 
@@ -78,9 +77,25 @@ fn with_metallb(install: &str) -> User {
 
 fn there_and_back(user: &User, there: &str, back: &str) {
     let before = configuration(user);
-    for step in ["1. Check", "2. Back up and protect", "3. Take over the CRDs", there] {
-        user.follow(PAGE, step);
-    }
+    user.follow(PAGE, "1. Check");
+
+    // Someone who pastes the commands goes on past an error. While a node cannot pull, they must
+    // delete nothing.
+    let steps = ["2. Try the image", "3. Back up and protect", "4. Take over the CRDs", there];
+    let pasted = steps.map(|step| manual::section(PAGE, step, "sh")).concat();
+    let metallb = || {
+        ["DaemonSet", "Deployment", "Service", "ValidatingWebhookConfiguration"]
+            .map(|kind| user.names(kind, ""))
+    };
+    let running = metallb();
+    user.block_registry("n2");
+    let refused =
+        user.try_shell(&format!("set +e\n{}", pasted.replace("/lodestone\n", "/unpulled\n")));
+    assert!(refused.stderr.contains("node n2 cannot pull it"), "{refused:?}");
+    assert_eq!(metallb(), running);
+    user.heal();
+
+    user.shell(&pasted);
     assert_eq!(user.names("Pod", ""), user.names("Pod", OURS), "MetalLB still runs");
 
     // Once a newcomer has its address, the allocator has been through the others.
@@ -91,7 +106,7 @@ fn there_and_back(user: &User, there: &str, back: &str) {
         addresses.iter().for_each(|address| user.await_page(address.parse().unwrap()));
     }
     eventually("the status is clean", || {
-        let status = user.follow(PAGE, "5. Verify");
+        let status = user.follow(PAGE, "6. Verify");
         ensure!(status.starts_with("No problems."), "{status}");
         Ok(())
     });

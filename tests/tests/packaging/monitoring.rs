@@ -80,6 +80,14 @@ fn prometheus_scrapes_both_ways_and_evaluates_every_query() {
         ensure!(missing.is_empty(), "no daemon exports {missing:?}");
         Ok(())
     });
+
+    user.shell("kubectl -n metallb-system delete serviceaccount metallb-speaker");
+    eventually("speakers whose tokens are revoked raise an alert", || {
+        let firing =
+            query(&user, "ALERTS{alertname='LodestoneApiServerLost', alertstate='firing'}")?;
+        ensure!(!firing.is_empty());
+        Ok(())
+    });
 }
 
 /// Runs Prometheus outside the cluster, with no more rights than the chart gave its account.

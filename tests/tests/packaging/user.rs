@@ -1,30 +1,25 @@
-//! A user's shell, in a copy of `manifests/`, on a cluster that has no load balancer yet.
+//! A user's shell, on a cluster that has no load balancer yet.
 
 use std::net::IpAddr;
 use std::ops::Deref;
 use std::path::Path;
-use std::{fs, os::unix::fs::symlink};
 
 use anyhow::ensure;
-use lodestone_tests::{
-    Lab, NAMESPACE, Options, Output, Shared, Turn, binary, eventually, repository,
-};
+use lodestone_tests::{Checkout, Lab, NAMESPACE, Options, Output, Shared, Turn, eventually};
 use serde_json::Value;
-use tempfile::TempDir;
-
-use crate::manual;
 
 static CLUSTER: Shared = Shared::new(|| {
     let lab = Lab::start(Options::nodes(2));
     lab.need(&["helm"]);
     lab.load_image();
+    lab.start_registry();
     lab.deploy_web();
     lab
 });
 
 pub(crate) struct User {
     lab: Turn<'static>,
-    home: TempDir,
+    checkout: Checkout,
 }
 
 impl User {
@@ -48,9 +43,8 @@ impl User {
     }
 
     fn arrive() -> Self {
-        let user = Self { lab: CLUSTER.exclusive(), home: TempDir::new().expect("a folder") };
-        symlink(binary(), user.home().join("lodestone")).expect("link the command");
-        user.shell(&format!("cp -r '{}/manifests' .", repository().display()));
+        let lab = CLUSTER.exclusive();
+        let user = Self { checkout: Checkout::new(&lab), lab };
         user.delete("ValidatingWebhookConfiguration", "", "metallb-webhook-configuration");
         for kind in ["ClusterRole", "ClusterRoleBinding", "CustomResourceDefinition"] {
             let labels = if kind.starts_with("Cluster") { OURS } else { "" };
@@ -65,19 +59,16 @@ impl User {
     }
 
     pub(crate) fn home(&self) -> &Path {
-        self.home.path()
+        self.checkout.path()
     }
 
     /// Writes a file in the user's folder.
     pub(crate) fn save(&self, name: &str, text: &str) {
-        fs::write(self.home().join(name), text).expect("write a file");
+        self.checkout.save(name, text);
     }
 
     pub(crate) fn try_shell(&self, script: &str) -> Output {
-        let script = format!("PATH=$PWD:$PATH\n{script}");
-        let mut command = self.command("cp", "bash");
-        command.args(["-euo", "pipefail", "-c", &script]);
-        Output::of(command.current_dir(self.home()).env("HOME", self.home()), "")
+        self.checkout.shell(self, script)
     }
 
     #[track_caller]
@@ -88,7 +79,7 @@ impl User {
     /// Runs the commands under a heading of the manual.
     #[track_caller]
     pub(crate) fn follow(&self, page: &str, heading: &str) -> String {
-        self.shell(&manual::section(page, heading, "sh"))
+        self.checkout.follow(self, page, heading).unwrap()
     }
 
     /// The names of the objects of a kind, in the install namespace if the kind has namespaces.

@@ -1,0 +1,181 @@
+//! What runs in the guest: two nodes with kube-proxy in IPVS mode, and speakers with default settings.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use lodestone_tests::{Lab, binary, eventually_within, speakers};
+use serde_json::{Value, json};
+
+const NODES: [&str; 2] = ["n1", "n2"];
+
+type Job = fn(&Lab);
+
+pub(crate) fn run(lab: &Lab) {
+    for (node, number) in NODES.into_iter().zip(11..) {
+        lab.plug(node, number);
+        speakers::add_node(lab, node);
+        lab.script(&["bare-node", node, "--proxy-mode=ipvs", "--ipvs-strict-arp"]);
+    }
+    let _speakers = NODES.map(|node| speakers::spawn(lab, node, &[]));
+    let jobs: [(&str, Job); 5] = [
+        ("kube-proxy in IPVS mode", ipvs),
+        ("a VLAN", vlan),
+        ("a bond whose active member fails", bond),
+        ("BGP in a VRF", vrf),
+        ("the edge's IPVS mode", edge),
+    ];
+    for (name, job) in jobs {
+        job(lab);
+        println!("passed   {name}");
+    }
+    println!("{} passed, 0 failed", jobs.len());
+}
+
+#[track_caller]
+fn slowly<T>(what: &str, check: impl FnMut() -> Result<T>) -> T {
+    eventually_within(Duration::from_secs(240), what, check)
+}
+
+/// A `Local` Service with a backend on each of `nodes`, from a pool of its own.
+fn serve(lab: &Lab, name: &str, address: &str, nodes: &[u8], mut spec: Value) -> IpAddr {
+    lab.apply_pool(name, &[&format!("{address}/32")]);
+    spec["loadBalancerIP"] = json!(address);
+    spec["externalTrafficPolicy"] = json!("Local");
+    spec["selector"] = Value::Null;
+    lab.apply_web_service(name, json!({"spec": spec}));
+    let endpoint = |node| json!({"addresses": [format!("198.18.{}.2", 64 + node)], "nodeName": format!("n{node}")});
+    lab.apply_json(json!({
+        "apiVersion": "discovery.k8s.io/v1",
+        "kind": "EndpointSlice",
+        "metadata": {"name": name, "namespace": "default", "labels": {"kubernetes.io/service-name": name}},
+        "addressType": "IPv4",
+        "ports": [{"name": "http", "port": 8080}, {"name": "echo", "port": 7}],
+        "endpoints": Value::from_iter(nodes.iter().map(endpoint)),
+    }))
+    .expect("apply the endpoints");
+    lab.await_addresses(name, 1)[0]
+}
+
+fn serve_by_layer2(lab: &Lab, name: &str, address: &str, nodes: &[u8]) -> IpAddr {
+    lab.apply_configuration("L2Advertisement", name, json!({"ipAddressPools": [name]}));
+    let address = serve(lab, name, address, nodes, json!({}));
+    slowly("the page comes from the node that the status names", || {
+        lab.run("client", "ip neighbour flush all");
+        let (page, status) = (lab.fetch("client", address)?, speakers::status(lab, name)?);
+        ensure!(status["status"]["node"] == page.node, "{page:?}, {status}");
+        Ok(())
+    });
+    address
+}
+
+fn ipvs(lab: &Lab) {
+    let address = serve_by_layer2(lab, "ipvs", "198.18.16.1", &[1, 2]);
+    slowly("both nodes have the address", || {
+        ensure!(NODES.iter().all(|node| lab.run(node, "ip address").contains("198.18.16.1/32")));
+        Ok(())
+    });
+    let owner = slowly("one node answers", || lab.owner(address));
+    lab.unplug(&owner);
+    slowly("the other serves", || {
+        ensure!(lab.fetch("client", address)?.node != owner);
+        Ok(())
+    });
+    lab.replug(&owner);
+}
+
+fn vlan(lab: &Lab) {
+    for (host, number) in [("n1", 11), ("n2", 12), ("client", 100)] {
+        let add = "ip link add link eth0 name eth0.7 up type vlan id 7";
+        lab.run(host, &format!("{add}; ip address add 198.19.207.{number}/24 dev eth0.7"));
+    }
+    let address = serve_by_layer2(lab, "vlan", "198.19.207.50", &[1, 2]);
+    assert!(lab.answerers(address).is_empty(), "it is answered for outside its VLAN");
+}
+
+fn bond(lab: &Lab) {
+    add_link(lab, "member0");
+    add_link(lab, "member1");
+    lab.run(
+        "n1",
+        "ip link add bond0 up type bond mode active-backup miimon 100
+         for member in member0 member1; do ip link set $member down; ip link set $member master bond0; done
+         ip address add 198.19.208.11/24 dev bond0",
+    );
+    lab.run("client", "ip address add 198.19.208.100/24 dev eth0");
+    let address = serve_by_layer2(lab, "bond", "198.19.208.50", &[1]);
+    let term = || speakers::status(lab, "bond").expect("a status")["status"]["term"].take();
+    let (before, connections) = (term(), lab.hold_connections("client", address, 2));
+    lab.run("switch", "ip link set member0 down");
+    slowly("the other member serves", || {
+        ensure!(lab.run("n1", "ip -details link show bond0").contains("active_slave member1"));
+        lab.run("client", "ip neighbour flush all");
+        lab.fetch("client", address)
+    });
+    assert_eq!((connections.finish(), term()), (0, before), "broken connections, and the term");
+}
+
+fn vrf(lab: &Lab) {
+    add_link(lab, "uplink");
+    lab.run(
+        "n1",
+        "ip link add red up type vrf table 10; ip link set uplink master red up
+         ip address add 198.19.209.11/24 dev uplink",
+    );
+    lab.run("router", "ip address add 198.19.209.1/24 dev eth0");
+    lab.start_frr(Some(
+        &include_str!("../../../lab/frr.conf")
+            .replace("198.18.0.0/24", "198.19.209.0/24")
+            .replace("interval 50", "interval 3000"),
+    ));
+    lab.apply_configuration(
+        "BFDProfile",
+        "slow",
+        json!({"receiveInterval": 3000, "transmitInterval": 3000}),
+    );
+    let only_n1 = json!([{"matchLabels": {"kubernetes.io/hostname": "n1"}}]);
+    let peer = json!({
+        "myASN": 64512, "peerASN": 64500, "peerAddress": "198.19.209.1", "vrf": "red",
+        "bfdProfile": "slow", "nodeSelectors": only_n1,
+    });
+    lab.apply_configuration("BGPPeer", "red", peer);
+    lab.apply_configuration("BGPAdvertisement", "vrf", json!({"ipAddressPools": ["vrf"]}));
+    let address = serve(lab, "vrf", "198.18.200.1", &[1], json!({}));
+    slowly("the router has the route and BFD, and the page is served", || {
+        let route = lab.run("router", &format!("ip route show {address}"));
+        ensure!(route.contains("via 198.19.209.11"), "{route:?}");
+        ensure!(lab.vtysh("show bfd peers brief")?.contains(" up"), "BFD is down");
+        lab.fetch("far", address)
+    });
+}
+
+fn edge(lab: &Lab) {
+    lab.plug("edge", 31);
+    let settings = json!({
+        "mode": "keepalived", "interface": "eth0", "kubeconfig": "edge.kubeconfig",
+        "stateDirectory": lab.folder().join("edge"),
+    });
+    // As the manual says.
+    lab.run("edge", "ipvsadm --list");
+    let settings = lab.write("edge.yaml", &settings.to_string());
+    let agent = lab.spawn("edge", "edge", &[binary(), "edge", "--config", &settings]);
+    let address =
+        serve(lab, "edge", "198.18.17.1", &[2], json!({"loadBalancerClass": "lodestone.io/edge"}));
+    slowly("IPVS carries the page, from the one node that has a backend", || {
+        let servers = lab.run("edge", "ipvsadm --list --numeric");
+        ensure!(servers.contains(&format!("{address}:80")), "{servers}{}", agent.log());
+        for _ in 0..4 {
+            ensure!(lab.fetch("client", address)?.node == "n2");
+        }
+        Ok(())
+    });
+}
+
+/// Gives `n1` another link to the LAN. The switch's port has the same name.
+fn add_link(lab: &Lab, name: &str) {
+    let namespace = lab.run("n1", "ip netns identify");
+    lab.run(
+        "switch",
+        &format!("ip link add {name} up master lan type veth peer name {name} netns {namespace}"),
+    );
+}

@@ -1,0 +1,25 @@
+//! No command of the pages on installing goes untested in silence.
+
+use lodestone_tests::manual;
+
+#[test]
+fn each_shell_block_is_run_by_a_test_or_marked_and_listed() {
+    let tests = concat!(
+        include_str!("command.rs"),
+        include_str!("deploy.rs"),
+        include_str!("../packaging/lifecycle.rs"),
+        include_str!("../packaging/migration.rs"),
+    );
+    let platforms = include_str!("../../../docs/platforms.md");
+    for page in ["../README.md", "install.md", "migration.md"] {
+        for block in manual::blocks(page).iter().filter(|block| block.language == "sh") {
+            let is_covered = match block.is_marked {
+                true => platforms.contains(
+                    block.text.split_whitespace().take(2).collect::<Vec<_>>().join(" ").as_str(),
+                ),
+                false => tests.contains(&format!("\"{}\"", block.heading)),
+            };
+            assert!(is_covered, "{page}, under \"{}\":\n{}", block.heading, block.text);
+        }
+    }
+}

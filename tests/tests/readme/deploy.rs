@@ -1,0 +1,93 @@
+//! The main job: an image built, pushed and pulled, a pool, a Service, and its page.
+
+use lodestone_tests::{Checkout, Lab, NAMESPACE, Options, REGISTRY, eventually};
+use serde_json::{Value, json};
+
+const PAGE: &str = "../README.md";
+
+#[test]
+#[ignore = "needs root"]
+fn with_buildah_it_names_a_node_that_cannot_pull_and_then_installs_once() {
+    let lab = start(Options::nodes(2));
+    let checkout = Checkout::new(&lab);
+    lab.block_registry("n2");
+    let refused = checkout.follow(&lab, PAGE, "Install");
+    assert!(refused.code != Some(0) && !refused.stderr.contains("node n1"), "{refused:?}");
+    assert!(
+        refused.stderr.contains("node n2 cannot pull it")
+            && refused.stderr.contains("no route to host"),
+        "{refused:?}"
+    );
+    assert_eq!(lab.list("DaemonSet", NAMESPACE, "").unwrap(), Vec::<Value>::new());
+    lab.heal();
+
+    main_job(&lab, &checkout, "buildah");
+    let before = versions(&lab);
+    let again = checkout.follow(&lab, PAGE, "Install");
+    assert!(again.code == Some(0) && again.stderr.contains("nothing changed"), "{again:?}");
+    assert_eq!(versions(&lab), before);
+
+    // A registry that wants a login.
+    let script = lodestone_tests::manual::section("install.md", "A registry with a login", "sh")
+        .replace(REGISTRY, &format!("{REGISTRY}:5001"))
+        .replace("USER", "lab")
+        .replace("PASSWORD", "open-sesame");
+    checkout
+        .shell(&lab, &format!("buildah login -u lab -p open-sesame {REGISTRY}:5001\n{script}"))
+        .unwrap();
+    assert!(speakers_image(&lab).starts_with(&format!("{REGISTRY}:5001/")));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn with_podman_it_installs_on_the_oldest_kubernetes_with_iptables_and_a_self_signed_certificate() {
+    let oldest = Options {
+        kubernetes: "1.30",
+        proxy_mode: "iptables",
+        self_signed: true,
+        suffix: "-old",
+        ..Options::nodes(2)
+    };
+    let lab = start(oldest);
+    lab.need(&["podman", "conmon", "crun"]);
+    main_job(&lab, &Checkout::new(&lab), "podman");
+}
+
+fn start(options: Options) -> Lab {
+    let lab = Lab::start(options);
+    lab.start_registry();
+    lab.deploy_web();
+    lab
+}
+
+fn main_job(lab: &Lab, checkout: &Checkout, builder: &str) {
+    let install = lodestone_tests::manual::section(PAGE, "Install", "sh");
+    checkout.shell(lab, &format!("export BUILDER={builder}\n{install}")).unwrap();
+    let version = env!("CARGO_PKG_VERSION");
+    assert!(speakers_image(lab).starts_with(&format!("{REGISTRY}/lodestone:{version}@sha256:")));
+    let tags = checkout.shell(lab, "tar -xOf target/lodestone-image.tar manifest.json").unwrap();
+    assert!(tags.contains(&format!("docker.io/library/lodestone:{version}")), "{tags}");
+
+    checkout.follow(lab, PAGE, "Give it addresses").unwrap();
+    lab.apply_web_service("my-service", json!({}));
+    let address = lab.await_addresses("my-service", 1)[0];
+    for client in ["client", "far"] {
+        eventually("the page is served", || lab.fetch(client, address));
+    }
+    let explained = eventually("all is well", || checkout.follow(lab, PAGE, "Ask why").result());
+    assert!(explained.contains(&address.to_string()), "{explained}");
+}
+
+fn speakers_image(lab: &Lab) -> String {
+    let pod = lab.speaker_pod("n1").unwrap();
+    pod["spec"]["containers"][0]["image"].as_str().unwrap().to_owned()
+}
+
+/// Which Pods run, and the generations of their workloads.
+fn versions(lab: &Lab) -> Vec<Value> {
+    let objects = ["Pod", "DaemonSet", "Deployment"]
+        .map(|kind| lab.list(kind, NAMESPACE, "app=metallb").unwrap());
+    let version =
+        |object: &Value| json!([object["metadata"]["uid"], object["metadata"]["generation"]]);
+    objects.iter().flatten().map(version).collect()
+}
