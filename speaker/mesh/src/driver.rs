@@ -24,7 +24,7 @@ pub struct Driver {
     buffer: Vec<u8>,
     /// When next to complain of a node's datagrams, and of a stranger's.
     quiet_until: [Option<Instant>; 2],
-    next_session: Option<Instant>,
+    next_skip: Option<Instant>,
 }
 
 impl Driver {
@@ -39,7 +39,7 @@ impl Driver {
             outlet: Outlet::new(|domain| Socket::new(domain, Type::DGRAM, None)),
             buffer: vec![0; u16::MAX.into()],
             quiet_until: [None; 2],
-            next_session: None,
+            next_skip: None,
         }
     }
 
@@ -69,9 +69,9 @@ impl Driver {
 
     /// Sends all that the election has to send.
     pub fn transmit(&mut self, election: &mut Election, now: Instant) {
-        if election.is_ignored() && self.next_session.is_none_or(|due| due <= now) {
-            self.next_session = Some(now + SHORTEST_SESSION);
-            self.sealer.renew_session();
+        if election.is_ignored() && self.next_skip.is_none_or(|due| due <= now) {
+            self.next_skip = Some(now + SKIP_INTERVAL);
+            self.sealer.skip_ahead();
         }
         while let Some((to, packet)) = election.poll_transmit() {
             // The others must not count on a speaker that cannot hear them.
@@ -152,4 +152,4 @@ const BATCH: usize = 128;
 /// The kernel lowers this to `net.core.rmem_max`.
 const RECEIVE_BUFFER: usize = 1 << 20;
 const QUIET: Duration = Duration::from_secs(60);
-const SHORTEST_SESSION: Duration = Duration::from_secs(10);
+const SKIP_INTERVAL: Duration = Duration::from_secs(10);

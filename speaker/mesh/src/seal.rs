@@ -66,8 +66,9 @@ impl Sealer {
     }
 
     /// Peers refuse the numbers of a machine that was set back to a snapshot, until it does this.
-    pub fn renew_session(&mut self) {
-        self.session = u64::from_le_bytes(fresh());
+    /// A new session would do as well, but could not begin over a path that works one way only.
+    pub fn skip_ahead(&mut self) {
+        self.sent += 1 << 32;
     }
 
     pub fn forget(&mut self, peer: NodeId) {
@@ -245,7 +246,7 @@ mod tests {
         let mut again = a.seal(b.me, BEAT);
         assert_ne!(again[..=NONCE_LEN], first[..=NONCE_LEN]);
         assert_eq!(b.open(&mut again).unwrap_err(), Refusal::Stale);
-        a.renew_session();
+        a.skip_ahead();
         assert_eq!(exchange(&mut a, &mut b).1, 1);
     }
 

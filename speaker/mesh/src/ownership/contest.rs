@@ -179,10 +179,13 @@ impl Contest {
             Health::Down { .. } if holder.phase() == Some(Phase::Leaving) => {
                 (Cause::NodeLeft, Duration::ZERO)
             }
-            Health::Down { .. } if !self.is_alive_out_of_reach(held, holder) => {
-                (Cause::NodeDown, Duration::ZERO)
+            Health::Down { .. } if is_unseated && self.is_out_of_reach(held, holder) => {
+                (Cause::NodeIneligible, GRACE)
             }
-            Health::Down { .. } if is_unseated => (Cause::NodeIneligible, GRACE),
+            Health::Down { .. } => match self.respect(held, holder, view) {
+                Some(decision) => return decision,
+                None => (Cause::NodeDown, Duration::ZERO),
+            },
             health => {
                 self.vacant_since = None;
                 self.settled_with = holder.is_up().then_some(held.holder);
@@ -200,13 +203,31 @@ impl Contest {
         if self.has_changed { live.next() } else { live.max() }
     }
 
-    /// A firm claim that comes later than its holder's last sign of life shows that the holder
-    /// lives beyond a fault. To take it back would start a fight (G4).
-    fn is_alive_out_of_reach(&self, claim: Claim, holder: &Peer) -> bool {
+    /// A claim that comes later than its holder's last sign of life shows that the holder lives
+    /// beyond a fault.
+    fn is_out_of_reach(&self, claim: Claim, holder: &Peer) -> bool {
         let is_failover = matches!(claim.cause, Cause::NodeDown | Cause::PartitionHealed);
-        let since = if is_failover { holder.last_sign_of_life() } else { holder.since() };
+        self.relayed > Some(if is_failover { holder.last_sign_of_life() } else { holder.since() })
+    }
+
+    /// What to do in place of taking from such a holder, which would start a fight (G4).
+    fn respect(&mut self, claim: Claim, holder: &Peer, view: &View<'_>) -> Option<Decision> {
+        let relayed = self.relayed.filter(|_| self.is_out_of_reach(claim, holder))?;
         let may_run = holder.member().ready && holder.member().process != Process::Unready;
-        self.relayed > Some(since) && claim.provisional == 0 && may_run
+        let hold_end = relayed + view.timing.hold;
+        let decision = match claim.provisional {
+            _ if !may_run && view.now >= hold_end => return None,
+            0 if may_run => Decision::Nothing,
+            0 => Decision::WaitUntil(hold_end),
+            // A firm claim ends the matter, where another provisional one would not.
+            _ => match view.detector.is_witnessed(view.now) {
+                Some(true) => return None,
+                Some(false) => Decision::WaitUntil(view.now + view.timing.recovery),
+                None => return Some(Decision::NeedsWitness),
+            },
+        };
+        self.vacant_since = None;
+        Some(decision)
     }
 
     fn keep(&mut self, claim: Claim, greatest: Claim, view: &View<'_>) -> Decision {

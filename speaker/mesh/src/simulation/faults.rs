@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::network::mac_of;
+use super::network::{ROUTER, mac_of};
 use super::world::{SETTINGS, World, address};
 
 const SEEDS: std::ops::Range<u64> = 0..4;
@@ -180,6 +180,27 @@ fn no_shape_of_one_way_loss_among_three_moves_an_address_twice() {
         holders.iter_mut().for_each(Vec::dedup);
         assert!(holders.iter().all(|list| list.len() <= 2), "shape {shape:06b}: {holders:?}");
         world.assert_settled();
+    }
+}
+
+#[test]
+fn nodes_that_have_judged_each_other_down_do_not_pass_an_address_round_the_ring() {
+    for (are_ready, gateway_answers) in [(true, true), (false, true), (true, false)] {
+        let mut world = World::settled(0, 3, 6);
+        world.nodes.iter_mut().for_each(|node| node.member.ready = are_ready);
+        let ring = [(0, 1), (1, 2), (2, 0)];
+        world.lan.link_loss.extend(ring.iter().flat_map(|&(a, b)| [((a, b), 1.0), ((b, a), 1.0)]));
+        world.run(2.0);
+        ring.iter().for_each(|path| world.lan.link_loss.extend([(*path, 0.0)]));
+        if !gateway_answers {
+            world.lan.link_loss.extend((0..3).map(|node| ((ROUTER, node), 1.0)));
+            world.stop(0, false);
+            world.start(0);
+        }
+        world.run(4.0);
+        let moves = world.moves;
+        world.run(15.0);
+        assert_eq!(world.moves, moves, "ready: {are_ready}, gateway: {gateway_answers}");
     }
 }
 
