@@ -61,8 +61,8 @@ impl Claim {
         Self { previous: self.previous, ..renewed }
     }
 
-    pub(crate) fn is_firmly_held_by(self, node: NodeId) -> bool {
-        self.holder == node && self.provisional == 0 && !self.released
+    pub(crate) fn is_firm(self) -> bool {
+        self.provisional == 0 && !self.released
     }
 }
 

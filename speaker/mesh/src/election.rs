@@ -55,6 +55,8 @@ pub enum Input {
     Rebalance(IpAddr),
     /// Whether this node is ready to carry traffic.
     Fit(bool),
+    /// The gateway answered an earlier speaker of this node, so its silence means something (C1).
+    HadGateway,
 }
 
 /// This speaker's place among the others.
@@ -74,6 +76,7 @@ impl Election {
         let timing = Timing::new(settings.failure_timeout, settings.hold_time);
         let mut outbox = Outbox::default();
         outbox.timers.set(Timer::Beat, epoch);
+        outbox.timers.set(Timer::Confirm, now + timing.recovery);
         Sync::begin(&mut outbox.timers, None, now);
         Self {
             timing,
@@ -95,6 +98,7 @@ impl Election {
             Input::Claim(address, claim) => self.learn(address, claim, None, now),
             Input::Rebalance(key) => ownership.rebalance(key),
             Input::Fit(fit) => detector.edit_profile(|profile| profile.fit = fit, outbox, now),
+            Input::HadGateway => detector.recall_gateway(),
         }
     }
 
@@ -127,7 +131,10 @@ impl Election {
                         &mut self.outbox,
                         now,
                     );
-                } else if self.detector.peers()[&from].is_up() && !packet.is_isolated {
+                } else if self.detector.peers()[&from].is_up()
+                    && !packet.is_isolated
+                    && !self.is_just_back(now)
+                {
                     Sync::finish(&mut self.outbox.timers, now);
                 }
             }
@@ -238,7 +245,8 @@ impl Election {
         let own = self.detector.own().map(|own| (self.detector.me(), own));
         let peers = self.detector.peers().iter().map(|(&id, peer)| (id, peer.member()));
         let members = peers.chain(own).map(|(id, member)| Input::Member(id, Some(member.clone())));
-        members.chain(self.ownership.snapshot())
+        let gateway = self.detector.has_had_gateway().then_some(Input::HadGateway);
+        members.chain(gateway).chain(self.ownership.snapshot())
     }
 
     /// Changes whenever a claim does.
@@ -266,6 +274,12 @@ impl Election {
     /// Whether `mac` may belong to a successor whose claim cannot arrive (A2).
     pub fn may_be_successor(&self, mac: Mac, now: Instant) -> bool {
         self.detector.node_with(mac, now).is_some_and(|(_, is_out_of_touch)| is_out_of_touch)
+    }
+
+    /// So soon after an outage, a peer that agrees may only have shared it (C4).
+    fn is_just_back(&self, now: Instant) -> bool {
+        let Timing { recovery, timeout, .. } = self.timing;
+        self.detector.recovery_end(now).is_some_and(|end| now + recovery < end + timeout)
     }
 
     fn may_act(&self) -> bool {

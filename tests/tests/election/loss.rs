@@ -147,14 +147,15 @@ fn nodes_that_have_judged_each_other_down_do_not_pass_an_address_round_the_ring(
     let lab = cluster_of(&NODES);
     let trio = Trio::start(&lab);
     let address = trio.serve_on("h1", "site");
-    let drop_from = |(node, sender)| {
-        Tweak::firewall(&lab, node, &format!("ip saddr {}", lab.ipv4(sender)))
-    };
+    let drop_from =
+        |(node, sender)| Tweak::firewall(&lab, node, &format!("ip saddr {}", lab.ipv4(sender)));
     let logged = NODES.map(|node| trio.speaker(node).log().len());
     let _one_way = [("h1", "h2"), ("h2", "h3"), ("h3", "h1")].map(drop_from);
     let rules = "table bridge fault { chain forward { type filter hook forward priority 0; udp dport 7946 drop; }; }";
-    let silence = Tweak::new(&lab, "switch", &format!("nft '{rules}'"), "nft delete table bridge fault");
-    for ((node, other), skip) in [("h1", "h2"), ("h2", "h3"), ("h3", "h1")].into_iter().zip(logged) {
+    let silence =
+        Tweak::new(&lab, "switch", &format!("nft '{rules}'"), "nft delete table bridge fault");
+    for ((node, other), skip) in [("h1", "h2"), ("h2", "h3"), ("h3", "h1")].into_iter().zip(logged)
+    {
         trio.await_log(node, skip, "a node is down", other);
     }
     let announcements = Announcements::during(&lab, || {

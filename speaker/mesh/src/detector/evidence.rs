@@ -46,7 +46,9 @@ impl Detector {
             watch.speaker_heard(now);
         }
         match *message {
-            Message::Beat { .. } if health != Health::Up => outbox.send(from, self.hello()),
+            Message::Beat { .. } | Message::Claims(_) if health != Health::Up => {
+                outbox.send(from, self.hello());
+            }
             Message::Hello { ref profile, .. } => self.learn(from, profile, outbox, now),
             Message::Welcome { ref profile, seen, missed, .. } => {
                 self.learn(from, profile, outbox, now);

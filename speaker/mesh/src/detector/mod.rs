@@ -159,6 +159,14 @@ impl Detector {
         !self.watches.iter().any(|(id, watch)| watch.audit.is_some() && self.peers[id].is_up())
     }
 
+    pub(crate) fn has_had_gateway(&self) -> bool {
+        self.witnesses.has_had_gateway
+    }
+
+    pub(crate) fn recall_gateway(&mut self) {
+        self.witnesses.has_had_gateway = true;
+    }
+
     /// No peer and no gateway answers (S1).
     pub(crate) fn is_isolated(&self, now: Instant) -> bool {
         self.witnesses.is_isolated(now)
@@ -166,7 +174,7 @@ impl Detector {
 
     /// Isolated, although there is a gateway to hear: its announcements could only do harm.
     pub(crate) fn is_deaf(&self, now: Instant) -> bool {
-        self.is_isolated(now) && self.witnesses.has_had_gateway()
+        self.is_isolated(now) && self.witnesses.has_had_gateway
     }
 
     /// Whether silence, or old messages, make what this speaker believes unreliable for now.
@@ -181,7 +189,16 @@ impl Detector {
 
     /// Whether a claim made now is firm, or `None` if the gateway must be asked first (C1).
     pub(crate) fn is_witnessed(&self, now: Instant) -> Option<bool> {
-        if self.witnesses.has_had_gateway() && self.prober.has_gateway() {
+        let is_recovering = self.witnesses.recovering_since(now).is_some();
+        if is_recovering && self.witnesses.has_had_gateway {
+            return Some(false);
+        }
+        self.has_witness(now)
+    }
+
+    /// The same, even while this speaker recovers from an outage.
+    pub(crate) fn has_witness(&self, now: Instant) -> Option<bool> {
+        if self.witnesses.has_had_gateway && self.prober.has_gateway() {
             return self.witnesses.is_with_gateway(now);
         }
         Some(!self.is_in_doubt() || self.peers.values().any(|peer| !peer.health.is_down()))
@@ -250,16 +267,25 @@ impl Detector {
     }
 
     fn set_health(&mut self, id: NodeId, health: Health, outbox: &mut Outbox, now: Instant) {
+        if health == Health::Up && !self.peers.values().any(Peer::is_up) {
+            self.probe_gateways_if_owed(outbox, now);
+        }
         let Some(peer) = self.peers.get_mut(&id).filter(|peer| peer.health != health) else {
             return;
         };
-        self.news.healed |= peer.health.is_down() && !health.is_down();
+        let is_back = peer.health.is_down() && !health.is_down();
         let (node, is_known) = (peer.member.name.clone(), peer.profile.is_some());
         outbox.emit(Event::Judged { node, health, is_known });
         (peer.health, peer.since, peer.hold_start) = (health, now, now);
         self.to_tell.remove(&id);
         self.news.changed.insert(id);
         self.ring_changed = true;
+        // Whatever else was out of reach may be back too.
+        if is_back && !mem::replace(&mut self.news.healed, true) {
+            let down = self.peers.iter().filter(|(_, peer)| peer.health.is_down());
+            down.for_each(|(&id, _)| outbox.send(id, self.hello()));
+            self.probe_gateways_if_owed(outbox, now);
+        }
     }
 }
 

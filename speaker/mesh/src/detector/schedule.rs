@@ -204,8 +204,8 @@ impl Detector {
             if let Health::Down { witnessed } = &mut verdict {
                 // The arbiter may run on this very node, so it counts only in a pair.
                 let is_pair = self.peers.len() == 1 && self.witnesses.arbiter_answers(now);
-                *witnessed = match self.witnesses.has_had_gateway() {
-                    true => self.witnesses.is_with_gateway(now) == Some(true),
+                *witnessed = match self.witnesses.has_had_gateway {
+                    true => self.is_witnessed(now) == Some(true),
                     false => self.witnesses.peer_answered(lately) || is_pair,
                 };
             }

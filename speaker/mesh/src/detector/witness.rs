@@ -15,6 +15,7 @@ pub(super) struct Witnesses {
     speaker: Option<Instant>,
     kernel: Option<Instant>,
     gateway: Option<Instant>,
+    pub has_had_gateway: bool,
     gateway_asked: Option<Instant>,
     arbiter: Option<Instant>,
     /// The end of the latest outage of everything, or of the gateway.
@@ -42,6 +43,7 @@ impl Witnesses {
             speaker: None,
             kernel: None,
             gateway: None,
+            has_had_gateway: false,
             gateway_asked: None,
             arbiter: None,
             regained: None,
@@ -59,7 +61,7 @@ impl Witnesses {
             Sound::Gateway => {
                 let asked = self.gateway_asked.take();
                 is_back |= asked.is_some_and(|asked| now > asked + self.timing.round * 3);
-                self.gateway = Some(now);
+                (self.gateway, self.has_had_gateway) = (Some(now), true);
             }
             // It may run on this very node, so it ends no isolation.
             Sound::Arbiter => {
@@ -90,10 +92,6 @@ impl Witnesses {
         self.gateway_asked
     }
 
-    pub(super) fn has_had_gateway(&self) -> bool {
-        self.gateway.is_some()
-    }
-
     /// No peer and no gateway answers (S1).
     pub(super) fn is_isolated(&self, now: Instant) -> bool {
         self.unanswered.is_some_and(|asked| now >= asked + self.timing.round * 2)
@@ -101,7 +99,7 @@ impl Witnesses {
 
     /// Nothing at all answers. A node that never had a gateway cannot wait for one for ever (S2).
     pub(super) fn is_cut_off(&self, now: Instant) -> bool {
-        let gave_up = self.gateway.is_none()
+        let gave_up = !self.has_had_gateway
             && self.unanswered.is_some_and(|asked| now > asked + LONGEST_WAIT);
         self.is_isolated(now) && !self.arbiter_answers(now) && !gave_up
     }
@@ -138,9 +136,7 @@ impl Witnesses {
     /// Whether this node is on the gateway's side, or `None` until the gateway has had time to say.
     pub(super) fn is_with_gateway(&self, now: Instant) -> Option<bool> {
         let within_two_rounds = |time: Instant| now < time + self.timing.round * 2;
-        if self.recovering_since(now).is_some() {
-            Some(false)
-        } else if self.gateway.is_some_and(within_two_rounds) {
+        if self.gateway.is_some_and(within_two_rounds) {
             Some(true)
         } else {
             self.gateway_asked.filter(|&asked| !within_two_rounds(asked)).map(|_| false)

@@ -21,10 +21,12 @@ pub(super) struct Contest {
     pub settled_with: Option<NodeId>,
     review: Review,
     vacant_since: Option<Instant>,
-    /// When the claim was learnt, if that was not from its holder.
-    relayed: Option<Instant>,
-    /// The term of this node's firm claim, if another's has replaced it.
-    displaced: Option<u64>,
+    /// When the claim was learnt, and how.
+    arrival: Option<(Instant, Origin)>,
+    /// When this node last took the group.
+    taken: Option<Instant>,
+    /// This node's firm claim, if another's has replaced it.
+    displaced: Option<Claim>,
     /// The group changed after the claim was made. Only then may this node unseat a live holder:
     /// otherwise two nodes with different inputs would take it from each other for ever.
     has_changed: bool,
@@ -98,7 +100,8 @@ impl Contest {
             settled_with: None,
             review: Review::None,
             vacant_since: None,
-            relayed: None,
+            arrival: None,
+            taken: None,
             displaced: None,
             has_changed: true,
             hold_is_over: false,
@@ -133,11 +136,11 @@ impl Contest {
         self.hold_is_over = true;
     }
 
-    /// `replaced` is this node's own firm claim, if the new one took its place.
+    /// `replaced` is this node's own firm claim on the key, if the new one took its place.
     pub(super) fn claim_arrived(&mut self, origin: Origin, replaced: Option<Claim>, now: Instant) {
         self.has_changed &= origin == Origin::Past;
-        self.relayed = (origin == Origin::Relayed).then_some(now);
-        self.displaced = replaced.map(|claim| claim.term).or(self.displaced);
+        self.arrival = Some((now, origin));
+        self.displaced = replaced.or(self.displaced);
         (self.vacant_since, self.hold_is_over) = (None, false);
     }
 
@@ -149,14 +152,12 @@ impl Contest {
             return Decision::Nothing;
         }
         let greatest = claims.iter().flatten().max().copied();
-        let overrode_me = greatest.is_some_and(|claim| {
-            claim.provisional > 0 && claim.holder != me && self.displaced == Some(claim.term)
-        });
-        // C2.
-        if overrode_me && phase == Phase::Serving && view.own_merit(self).is_some() {
-            return Decision::Hold(Claim::succeed(greatest, me, Cause::PartitionHealed, true));
+        if let Some(decision) = greatest.and_then(|greatest| self.defend(greatest, view)) {
+            return decision;
         }
-        let (Some(held), Some(greatest)) = (self.ruling_claim(claims), greatest) else {
+        // A released claim cannot unseat a holder, and when groups merge the key's takes all (C3).
+        let ruling = claims.iter().flatten().copied().find(|claim| !claim.released);
+        let (Some(held), Some(greatest)) = (ruling, greatest) else {
             let cause = greatest.map_or(Cause::Elected, |released| released.cause);
             return self.contend(greatest, cause, Duration::ZERO, view);
         };
@@ -176,14 +177,14 @@ impl Contest {
             Health::Away if self.hold_is_over && view.own_merit(self).is_some() => {
                 (Cause::NodeDown, Duration::ZERO)
             }
-            Health::Down { .. } if holder.phase() == Some(Phase::Leaving) => {
-                (Cause::NodeLeft, Duration::ZERO)
-            }
-            Health::Down { .. } if is_unseated && self.is_out_of_reach(held, holder) => {
+            Health::Down { .. }
+                if is_unseated && self.out_of_reach_since(held, holder, view).is_some() =>
+            {
                 (Cause::NodeIneligible, GRACE)
             }
             Health::Down { .. } => match self.respect(held, holder, view) {
                 Some(decision) => return decision,
+                None if holder.phase() == Some(Phase::Leaving) => (Cause::NodeLeft, Duration::ZERO),
                 None => (Cause::NodeDown, Duration::ZERO),
             },
             health => {
@@ -196,24 +197,50 @@ impl Contest {
         self.contend(successor, cause, grace, view)
     }
 
-    /// The claim that says who holds the group. A released one on another of its addresses cannot
-    /// unseat a holder, and when groups merge the key's holder takes all (C3).
-    fn ruling_claim(&self, claims: &[Option<Claim>]) -> Option<Claim> {
-        let mut live = claims.iter().flatten().copied().filter(|claim| !claim.released);
-        if self.has_changed { live.next() } else { live.max() }
+    /// A firm holder overrides a provisional claim, unless a firm one came between (C2).
+    fn defend(&mut self, rival: Claim, view: &View<'_>) -> Option<Decision> {
+        let mine = self.displaced.filter(|mine| {
+            let follows_mine = rival.term == mine.term || rival.previous == Some(mine.holder);
+            rival.provisional > 0 && rival.holder != mine.holder && follows_mine
+        })?;
+        view.own_merit(self).filter(|_| view.detector.profile().phase == Phase::Serving)?;
+        // A later term may be on its way.
+        if !view.may_act {
+            return Some(Decision::Hold(mine));
+        }
+        let Some(has_witness) = view.detector.has_witness(view.now) else {
+            return Some(Decision::NeedsWitness);
+        };
+        self.displaced = None;
+        let claim = Claim::succeed(Some(rival), mine.holder, Cause::PartitionHealed, true);
+        has_witness.then_some(Decision::Hold(claim))
     }
 
-    /// A claim that comes later than its holder's last sign of life shows that the holder lives
+    /// A claim that was made after its holder's last sign of life shows that the holder lives
     /// beyond a fault.
-    fn is_out_of_reach(&self, claim: Claim, holder: &Peer) -> bool {
+    fn out_of_reach_since(&self, claim: Claim, holder: &Peer, view: &View<'_>) -> Option<Instant> {
         let is_failover = matches!(claim.cause, Cause::NodeDown | Cause::PartitionHealed);
-        self.relayed > Some(if is_failover { holder.last_sign_of_life() } else { holder.since() })
+        let silent = if is_failover { holder.last_sign_of_life() } else { holder.since() };
+        let (arrived, origin) = self.arrival?;
+        let answers_mine = claim.previous == Some(view.detector.me()) && self.taken > Some(silent);
+        (origin == Origin::Relayed && arrived > silent || answers_mine).then_some(arrived)
     }
 
-    /// What to do in place of taking from such a holder, which would start a fight (G4).
+    /// What to do in place of taking from a holder that may live, which would start a fight (G4).
     fn respect(&mut self, claim: Claim, holder: &Peer, view: &View<'_>) -> Option<Decision> {
-        let relayed = self.relayed.filter(|_| self.is_out_of_reach(claim, holder))?;
-        let may_run = holder.member().ready && holder.member().process != Process::Unready;
+        // A claim that is newer than the verdict may just have outrun its holder's greeting.
+        let newer = self.arrival.filter(|&(arrived, _)| arrived > holder.since());
+        let greeting_due = newer.map(|(arrived, _)| arrived + view.timing.timeout);
+        if let Some(due) = greeting_due.filter(|&due| view.now < due) {
+            return Some(Decision::WaitUntil(due));
+        }
+        let relayed = self.out_of_reach_since(claim, holder, view)?;
+        let has_left = holder.phase() == Some(Phase::Leaving);
+        let may_run = match holder.member().process {
+            Process::Ready => holder.member().ready,
+            Process::Absent => holder.member().ready && !has_left,
+            Process::Unready => false,
+        };
         let hold_end = relayed + view.timing.hold;
         let decision = match claim.provisional {
             _ if !may_run && view.now >= hold_end => return None,
@@ -242,13 +269,19 @@ impl Contest {
         }
         self.review = Review::None;
         let is_to_confirm = claim.provisional > 0 && view.may_confirm;
-        if claim == greatest && !is_to_confirm {
+        // A speaker with other inputs may count one of the addresses to another group (C3).
+        let rival = view.detector.peers().get(&greatest.holder).filter(|_| !greatest.released);
+        let is_disputed = !self.has_changed && rival.is_some_and(|it| !it.health().is_down());
+        if claim == greatest && !is_to_confirm || is_disputed {
             return Decision::Hold(claim);
         }
         match view.detector.is_witnessed(view.now) {
             None => Decision::NeedsWitness,
             Some(false) if claim == greatest => Decision::Hold(claim),
-            Some(witnessed) => Decision::Hold(claim.renew(greatest, witnessed)),
+            Some(witnessed) => {
+                self.has_changed = false;
+                Decision::Hold(claim.renew(greatest, witnessed))
+            }
         }
     }
 
@@ -308,7 +341,7 @@ impl Contest {
             return Decision::NeedsWitness;
         };
         (self.vacant_since, self.review) = (None, Review::None);
-        self.hold_is_over = false;
+        (self.hold_is_over, self.taken) = (false, Some(view.now));
         Decision::Hold(Claim::succeed(old, view.detector.me(), cause, witnessed))
     }
 }

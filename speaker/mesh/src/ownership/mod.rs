@@ -175,18 +175,19 @@ impl Ownership {
         now: Instant,
     ) {
         let old = self.claims.get(address);
-        let was_mine = old.filter(|old| old.is_firmly_held_by(me));
+        let was_mine = old.filter(|old| old.holder == me && old.is_firm());
         if !self.claims.merge(address, claim, now) {
             // Whoever made a rival claim has probably announced it (A1).
-            let is_rival =
-                |mine: Claim| claim.holder != me && !claim.released && claim.term + 1 >= mine.term;
+            let is_recent = |mine: Claim| origin == Origin::Holder || claim.term + 1 >= mine.term;
+            let is_rival = |mine| claim.holder != me && !claim.released && is_recent(mine);
             if was_mine.is_some_and(is_rival) {
                 outbox.emit(Event::Contested(address));
             }
         } else if let Some(contest) =
             self.key_of.get(&address).and_then(|it| self.contests.get_mut(it))
         {
-            contest.claim_arrived(origin, was_mine, now);
+            let replaced = was_mine.filter(|_| contest.group().key() == address);
+            contest.claim_arrived(origin, replaced, now);
             self.dirty.insert(contest.group().key());
         }
     }
@@ -286,7 +287,11 @@ impl Ownership {
             Decision::StandIn(_) | Decision::Nothing => {}
         }
         for (&address, claim) in addresses.iter().zip(claims) {
+            let (me, known) = (view.detector.me(), self.claims.get(address));
             let role = match decision {
+                Decision::Hold(_) if known.is_some_and(|it| it.holder != me && it.is_firm()) => {
+                    None
+                }
                 Decision::Hold(claim) => view.own_links(contest, address).map(|(links, mac)| {
                     if outcome == Outcome::Elsewhere {
                         outcome = Outcome::Here(claim, mac);
@@ -297,11 +302,21 @@ impl Ownership {
                     .map(|links| Event::StandingIn { address, links }),
                 _ => None,
             };
-            // Tells a winner that never knew of this node's claim that caches may point here (A1).
+            // The address has joined a group that another holds (C3).
+            if let Some(claim) = known.filter(|it| it.holder == me && view.may_act)
+                && !matches!(decision, Decision::Hold(_))
+                && !claim.released
+            {
+                self.make(
+                    address,
+                    Claim { released: true, cause: Cause::Elected, ..claim },
+                    view.now,
+                );
+            }
+            // This node may have announced after the winner did, so the winner is told (A1).
             if let (Some(&Event::Gained { claim: lost, .. }), Some(winner)) =
                 (self.roles.get(&address), claim)
                 && winner.holder != lost.holder
-                && winner.previous != Some(lost.holder)
             {
                 outbox.send_claims(winner.holder, &[(address, lost)]);
             }

@@ -11,7 +11,7 @@ use super::world::{World, address};
 const ADDRESSES: usize = 6;
 
 fn seeds() -> Range<u64> {
-    let text = std::env::var("SEEDS").unwrap_or("0..40".into());
+    let text = std::env::var("SEEDS").unwrap_or("0..300".into());
     let (first, end) = text.split_once("..").expect("SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }
@@ -43,6 +43,9 @@ fn campaign(seed: u64) {
     }
     let mut world = world.boot();
     world.invariants.are_checked = true;
+    let (lan, failback) = (&world.lan, world.settings.failback);
+    let shape = (is_rough, is_mixed, failback, lan.has_gateway, lan.blocks_ping, lan.has_proxy_arp);
+    world.trace(format_args!("world (rough, mixed, failback, gateway, no ping, proxy): {shape:?}"));
     for step in 0..14 {
         world.note_change();
         disturb(&mut world, is_rough);
@@ -61,12 +64,14 @@ fn campaign(seed: u64) {
     let coordinators = speakers().filter(|it| it.election.summary(world.now()).is_coordinator);
     assert_eq!((world.moves, coordinators.count()), (moves, 1), "seed {seed}");
     assert!(speakers().all(|speaker| speaker.stands_in.is_empty()), "seed {seed}");
+    let mut claims = speakers().flat_map(|speaker| speaker.held.values());
+    assert!(claims.all(|claim| claim.provisional == 0), "seed {seed}: a claim is not firm");
 }
 
 /// Runs, and excuses the nodes that a fault bears on meanwhile.
 fn run(world: &mut World, seconds: f64, is_rough: bool) {
     for _ in 0..=(seconds * 10.0) as usize {
-        let is_split = world.lan.sides.values().any(|&side| side == 1);
+        let is_split = world.is_split();
         let mut subjects = Vec::from_iter(is_rough.then_some(Subject::Everything));
         for (index, node) in world.nodes.iter().enumerate() {
             // It takes a running speaker to undo what the far side of a partition did.
@@ -89,9 +94,16 @@ fn disturb(world: &mut World, is_rough: bool) {
     world.trace(format_args!(
         "fault {kind} on nodes {node}, {other} and addresses {first}, {second}"
     ));
+    if world.is_split() && matches!(kind, 4 | 5 | 8..=10) {
+        world.excuse(Subject::Node(node));
+    }
     match kind {
         0 => world.lan.unplug(node),
-        1 | 2 => world.lan.sides.extend((0..=node.min(other)).map(|node| (node, 1))),
+        1 | 2 => {
+            // With no gateway to probe, only a peer's return shows that a partition is over.
+            let most = world.nodes.len() - usize::from(!world.lan.has_gateway);
+            world.lan.sides.extend((0..=node.min(other)).take(most).map(|node| (node, 1)));
+        }
         3 => world.lan.sides.clear(),
         4 => world.kill(node),
         5 => world.stop(node, true),
@@ -133,6 +145,7 @@ fn disturb(world: &mut World, is_rough: bool) {
 fn reuse_address(world: &mut World, kept: usize, reused: usize) {
     if kept != reused {
         world.excuse(Subject::Address(address(reused)));
+        world.invariants.unseen.insert(address(reused));
         world.remove_address(reused);
         world.api.statuses.remove(&address(reused));
         run(world, 0.3, false);

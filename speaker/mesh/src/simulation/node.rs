@@ -31,6 +31,7 @@ pub(super) struct Node {
 
 pub(super) struct Speaker {
     pub election: Election,
+    pub start: Instant,
     pub wake: Instant,
     pub held: BTreeMap<IpAddr, Claim>,
     pub stands_in: BTreeMap<IpAddr, Mac>,
@@ -69,9 +70,9 @@ impl Node {
 }
 
 impl Speaker {
-    pub(super) fn new(election: Election, wake: Instant) -> Self {
+    pub(super) fn new(election: Election, start: Instant) -> Self {
         let (held, stands_in, rounds, defended, inbox, statuses) = Default::default();
-        Self { election, wake, held, stands_in, rounds, defended, inbox, statuses }
+        Self { election, start, wake: start, held, stands_in, rounds, defended, inbox, statuses }
     }
 }
 
@@ -115,6 +116,15 @@ impl World {
         self.nodes[index].speaker.as_mut().expect("it runs")
     }
 
+    fn knows_groups(&mut self, index: usize) -> bool {
+        let inputs = self.speaker(index).election.snapshot();
+        let groups = Vec::from_iter(inputs.filter_map(|input| match input {
+            Input::Group(_, group) => group,
+            _ => None,
+        }));
+        groups.iter().eq(self.api.groups.values())
+    }
+
     fn act(&mut self, index: usize, event: Event) {
         let now = self.now();
         if !matches!(event, Event::Probe(_) | Event::Decided(..)) {
@@ -122,9 +132,12 @@ impl World {
         }
         if let Event::Lost(address) | Event::StandingIn { address, .. } = event {
             self.speaker(index).stands_in.remove(&address);
-            if self.speaker(index).held.remove(&address).is_some() {
+            if self.speaker(index).held.remove(&address).is_some() && self.knows_groups(index) {
                 self.check_loss(index, address);
             }
+        }
+        if let Event::Gained { address, claim, .. } = event {
+            self.note_gain(index, address, claim);
         }
         let speaker = self.speaker(index);
         match event {
@@ -200,11 +213,18 @@ impl World {
             }
             let again = now + Duration::from_secs(1);
             self.speaker(index).rounds.extend(repeats.then_some((address, (again, false))));
-            if self.lan.joins(index, ROUTER)
-                && self.cache.insert(address, index).is_some_and(|old| old != index)
-            {
-                self.moves += 1;
-                self.check_move(address);
+            if self.lan.joins(index, ROUTER) {
+                if let Some(&old) = self.cache.get(&address).filter(|&&old| old != index) {
+                    self.trace(format_args!("node {index}: moves {address} from {old}"));
+                    self.moves += 1;
+                    // If it has let go, that was checked then.
+                    let holds = self.nodes[old].holds(address) || self.nodes[old].speaker.is_none();
+                    if holds && !self.is_just_back(index, address) {
+                        self.check_loss(old, address);
+                    }
+                    self.check_move(address);
+                }
+                self.cache.insert(address, index);
             }
             // Another holder defends the address, as its responder would.
             for rival in 0..self.nodes.len() {

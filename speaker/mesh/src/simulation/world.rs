@@ -17,7 +17,7 @@ pub(super) const SETTINGS: Settings = Settings {
     hold_time: Duration::from_secs(30),
     failback: false,
 };
-const TICK: Duration = Duration::from_millis(5);
+pub(super) const TICK: Duration = Duration::from_millis(5);
 
 pub(super) struct World {
     pub name: String,
@@ -198,6 +198,7 @@ impl World {
         let start = self.now();
         while self.now() < start + Duration::from_secs_f64(seconds) {
             self.tick += 1;
+            self.note_tick();
             (0..self.nodes.len()).for_each(|index| self.step(index));
             if done(self) {
                 return Some(self.now() - start);
