@@ -67,7 +67,7 @@ impl Group {
         placement.get(&node).filter(|_| hosts_it)
     }
 
-    /// Greater is better. `None` if the candidate has no usable link.
+    /// Greater is better (G1). `None` if the candidate has no usable link.
     pub fn rank(&self, terms: &Terms, candidate: Candidate<'_>) -> Option<impl Ord + use<>> {
         Some((self.merit(terms, candidate)?, self.tie_break(candidate.name)))
     }

@@ -25,7 +25,7 @@ pub(super) struct Contest {
     arrival: Option<(Instant, Origin)>,
     /// When this node last took the group.
     taken: Option<Instant>,
-    /// This node's firm claim, if another's has replaced it.
+    /// This node's firm claim, if only provisional ones have replaced it.
     displaced: Option<Claim>,
     /// The group changed after the claim was made. Only then may this node unseat a live holder:
     /// otherwise two nodes with different inputs would take it from each other for ever.
@@ -136,12 +136,15 @@ impl Contest {
         self.hold_is_over = true;
     }
 
-    /// `replaced` is this node's own firm claim on the key, if the new one took its place.
-    pub(super) fn claim_arrived(&mut self, origin: Origin, replaced: Option<Claim>, now: Instant) {
+    pub(super) fn claim_arrived(&mut self, origin: Origin, now: Instant) {
         self.has_changed &= origin == Origin::Past;
         self.arrival = Some((now, origin));
-        self.displaced = replaced.or(self.displaced);
         (self.vacant_since, self.hold_is_over) = (None, false);
+    }
+
+    /// `mine` is this node's own firm claim on the key, if `new` took its place.
+    pub(super) fn key_claim_replaced(&mut self, mine: Option<Claim>, new: Claim) {
+        self.displaced = mine.or(self.displaced).filter(|_| new.provisional > 0);
     }
 
     /// `claims` are those of the group's addresses, in their order.
@@ -340,7 +343,7 @@ impl Contest {
         let Some(witnessed) = view.detector.is_witnessed(view.now) else {
             return Decision::NeedsWitness;
         };
-        (self.vacant_since, self.review) = (None, Review::None);
+        (self.vacant_since, self.displaced, self.review) = (None, None, Review::None);
         (self.hold_is_over, self.taken) = (false, Some(view.now));
         Decision::Hold(Claim::succeed(old, view.detector.me(), cause, witnessed))
     }

@@ -186,8 +186,10 @@ impl Ownership {
         } else if let Some(contest) =
             self.key_of.get(&address).and_then(|it| self.contests.get_mut(it))
         {
-            let replaced = was_mine.filter(|_| contest.group().key() == address);
-            contest.claim_arrived(origin, replaced, now);
+            if contest.group().key() == address {
+                contest.key_claim_replaced(was_mine, claim);
+            }
+            contest.claim_arrived(origin, now);
             self.dirty.insert(contest.group().key());
         }
     }

@@ -108,22 +108,22 @@ async fn run(
             timer.as_mut().reset(deadline.into());
         }
         tokio::select! {
-                   biased;
-                   commands = inbox.recv() => {
-                       let Some(commands) = commands else { break };
-                       if is_resumed && commands.iter().any(|it| matches!(it, Command::Input(_))) {
-        is_resumed = false;
-                           node.forget_all_but(&commands, Instant::now());
-                       }
-                       node.handle_commands(commands, Instant::now());
-                   }
-                   Ok(()) = network.changed() => {
-                       node.handle_network(network.borrow_and_update().clone(), Instant::now());
-                   }
-                   () = poll_fn(|context| node.poll_sockets(context)) => {}
-                   () = &mut timer => {}
-                   () = tokio::task::yield_now(), if deadline <= Instant::now() => {}
-               }
+            biased;
+            commands = inbox.recv() => {
+                let Some(commands) = commands else { break };
+                if is_resumed && commands.iter().any(|it| matches!(it, Command::Input(_))) {
+                    is_resumed = false;
+                    node.forget_all_but(&commands, Instant::now());
+                }
+                node.handle_commands(commands, Instant::now());
+            }
+            Ok(()) = network.changed() => {
+                node.handle_network(network.borrow_and_update().clone(), Instant::now());
+            }
+            () = poll_fn(|context| node.poll_sockets(context)) => {}
+            () = &mut timer => {}
+            () = tokio::task::yield_now(), if deadline <= Instant::now() => {}
+        }
         // A flood on one socket must not keep the runtime from noticing the others.
         tokio::task::coop::consume_budget().await;
     }
