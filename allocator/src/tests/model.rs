@@ -1,6 +1,6 @@
 //! Random edits, faults and restarts, judged by the oracle.
 //!
-//! `LODESTONE_SEEDS=0..100000 cargo test -p lodestone-allocator model` runs more, or one again.
+//! `SEEDS=0..100000 cargo test -p lodestone-allocator model` runs more, or one again.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::control::{Handover, Write, WriteResult};
 
 #[test]
 fn no_duplicate_no_needless_move_and_no_needless_wait() {
-    let seeds = std::env::var("LODESTONE_SEEDS").unwrap_or("0..200".into());
+    let seeds = std::env::var("SEEDS").unwrap_or("0..200".into());
     let (first, end) = seeds.split_once("..").expect("a range of seeds");
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         let mut run = Run::new(seed);

@@ -75,7 +75,9 @@ impl Oracle<'_> {
     fn pool(&self, service: &Value, choice: &[&str]) -> Option<&Pool> {
         let choice: Vec<IpAddr> = choice.iter().map(|text| text.parse().unwrap()).collect();
         let (namespace, none) = (service["metadata"]["namespace"].as_str().unwrap(), Labels::new());
-        self.config.pool_of_all(&choice).filter(|pool| pool.admits(namespace, &none, &none))
+        self.config
+            .pool_of_all(&choice)
+            .filter(|pool| pool.admits_namespace(namespace, &none) && pool.admits_service(&none))
     }
 
     fn barred_by(&self, service: &Value, address: &str) -> Option<&Value> {

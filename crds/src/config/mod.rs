@@ -48,15 +48,6 @@ pub struct Objects {
 }
 
 impl Objects {
-    /// Reads YAML documents with no checks beyond their types, skipping other kinds.
-    pub fn from_yaml(text: &str) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
-        let mut objects = Self::default();
-        for document in serde_saphyr::from_multiple(text)? {
-            objects.apply(document)?;
-        }
-        Ok(objects)
-    }
-
     /// Adds an object, or edits the one of its kind and name as `kubectl apply` would: keeping
     /// its age and its status. Other kinds are skipped.
     pub fn apply(&mut self, object: serde_json::Value) -> Result<(), serde_json::Error> {
@@ -68,25 +59,6 @@ impl Objects {
             Some(Kind::BFDProfile) => apply(&mut self.bfd_profiles, object),
             Some(Kind::Community) => apply(&mut self.communities, object),
             _ => Ok(()),
-        }
-    }
-
-    /// Stores a status, as the API server would.
-    pub fn record(&mut self, update: StatusUpdate) {
-        fn status<'a, S: Body>(all: &'a mut [Object<S>], name: &str) -> Option<&'a mut Status> {
-            all.iter_mut().find(|object| object.name() == name).map(|object| &mut object.status)
-        }
-        let status = match update.kind {
-            Kind::IPAddressPool => status(&mut self.pools, update.name()),
-            Kind::L2Advertisement => status(&mut self.l2_advertisements, update.name()),
-            Kind::BGPAdvertisement => status(&mut self.bgp_advertisements, update.name()),
-            Kind::BGPPeer => status(&mut self.peers, update.name()),
-            Kind::BFDProfile => status(&mut self.bfd_profiles, update.name()),
-            Kind::Community => status(&mut self.communities, update.name()),
-            _ => None,
-        };
-        if let Some(status) = status {
-            *status = update.status;
         }
     }
 

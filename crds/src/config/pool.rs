@@ -155,12 +155,7 @@ impl Pool {
         (self.restriction.is_none(), priority.unwrap_or(u64::MAX), &self.name)
     }
 
-    /// Whether a Service with these labels, in this namespace, may use the pool.
-    pub fn admits(&self, namespace: &str, namespace_labels: &Labels, service: &Labels) -> bool {
-        self.admits_namespace(namespace, namespace_labels) && self.admits_service(service)
-    }
-
-    /// The namespace's half of [`Self::admits`].
+    /// Whether Services of this namespace may use the pool.
     pub fn admits_namespace(&self, name: &str, labels: &Labels) -> bool {
         self.restriction.as_ref().is_none_or(|only| {
             only.namespaces.is_empty() && only.namespace_selectors.is_empty()
@@ -169,7 +164,7 @@ impl Pool {
         })
     }
 
-    /// The Service's half of [`Self::admits`].
+    /// Whether Services with these labels may use the pool.
     pub fn admits_service(&self, labels: &Labels) -> bool {
         self.restriction.as_ref().is_none_or(|only| only.service_selectors.matches(labels))
     }

@@ -152,12 +152,6 @@ pub struct Object<S> {
 }
 
 impl<S: Body> Object<S> {
-    /// An object with no namespace and no status.
-    pub fn new(name: &str, spec: S) -> Self {
-        let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
-        Self { metadata, spec, status: Status::default() }
-    }
-
     /// The object's name.
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()

@@ -5,6 +5,7 @@ mod peers;
 mod pools;
 
 use jiff::Timestamp;
+use lodestone_crds::kinds::{Body, Object, Status};
 use lodestone_crds::{Config, InEffect, Kind, Labels, Objects, Verdict};
 use serde_json::{Value, json};
 
@@ -42,9 +43,24 @@ impl Cluster {
         let count = updates.len();
         for mut update in updates {
             update.status = serde_json::from_value(update.body()["status"].take()).unwrap();
-            self.objects.record(update);
+            *self.status(update.kind, update.name()) = update.status.clone();
         }
         count
+    }
+
+    fn status(&mut self, kind: Kind, name: &str) -> &mut Status {
+        fn find<'a, S: Body>(all: &'a mut [Object<S>], name: &str) -> &'a mut Status {
+            &mut all.iter_mut().find(|object| object.name() == name).unwrap().status
+        }
+        match kind {
+            Kind::IPAddressPool => find(&mut self.objects.pools, name),
+            Kind::L2Advertisement => find(&mut self.objects.l2_advertisements, name),
+            Kind::BGPAdvertisement => find(&mut self.objects.bgp_advertisements, name),
+            Kind::BGPPeer => find(&mut self.objects.peers, name),
+            Kind::BFDProfile => find(&mut self.objects.bfd_profiles, name),
+            Kind::Community => find(&mut self.objects.communities, name),
+            _ => panic!("{kind} is no configuration"),
+        }
     }
 
     fn verdict(&self, kind: Kind, name: &str) -> Verdict {
@@ -74,7 +90,7 @@ fn labels(pairs: &[(&str, &str)]) -> Labels {
 
 #[test]
 fn objects_stored_under_another_schema_are_read_and_judged() {
-    let objects = Objects::from_yaml(
+    let documents = serde_saphyr::from_multiple(
         "{kind: L2Advertisement, metadata: {name: bare}, status: {conditions: 7}}
 ---
 {kind: BGPAdvertisement, metadata: {name: a}, spec: {localPref: -5, future: true}}
@@ -86,7 +102,9 @@ metadata: {name: p}
 spec: {addresses: [192.0.2.0/24], serviceAllocation: {priority: -3}}
 status: {assignedIPv4: 1, assignedIPv6: 0, availableIPv4: -1, availableIPv6: 0}",
     );
-    let config = Config::compile(&objects.unwrap(), None);
+    let mut objects = Objects::default();
+    documents.unwrap().into_iter().for_each(|document| objects.apply(document).unwrap());
+    let config = Config::compile(&objects, None);
     assert_eq!((config.pools.len(), config.l2_advertisements.len()), (1, 1));
     let fields: Vec<_> = config.faults().map(|v| &v.fault.as_ref().unwrap().field).collect();
     assert_eq!(fields, ["spec.holdTime", "spec.localPref"]);

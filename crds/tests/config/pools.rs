@@ -68,8 +68,8 @@ fn capacity_is_never_negative() {
 fn a_namespace_selector_that_matches_nothing_admits_nobody() {
     let only = "{namespaceSelectors: [{matchLabels: {team: a}}]}";
     let pool = pool(&format!("{{addresses: [192.0.2.1], serviceAllocation: {only}}}"));
-    assert!(!pool.admits("b", &labels(&[]), &labels(&[])));
-    assert!(pool.admits("a", &labels(&[("team", "a")]), &labels(&[])));
+    assert!(!pool.admits_namespace("b", &labels(&[])));
+    assert!(pool.admits_namespace("a", &labels(&[("team", "a")])));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use tracing::error;
 
 use super::health::Health;
 use super::process::{Launcher, Process};
-use super::{Failure, PATIENCE, Program, envoy, haproxy, keepalived, poll, replace};
+use super::{Failure, Program, TIMEOUT, envoy, haproxy, keepalived, poll, replace};
 use crate::settings::Settings;
 
 pub(crate) struct Instance {
@@ -151,7 +151,7 @@ impl Instance {
         &self,
         arguments: impl IntoIterator<Item: AsRef<OsStr>>,
     ) -> Result<Output, Failure> {
-        timeout(PATIENCE, self.launcher.command().args(arguments).output())
+        timeout(TIMEOUT, self.launcher.command().args(arguments).output())
             .await
             .map_err(|_| Failure::Silent(self.launcher.program.name()))?
             .map_err(|error| self.launcher.missing(error))

@@ -158,9 +158,9 @@ async fn poll<T, F: Future<Output = Option<T>>>(
             }
         }
     };
-    timeout(PATIENCE, answer).await.map_err(|_| Failure::Silent(program.name()))
+    timeout(TIMEOUT, answer).await.map_err(|_| Failure::Silent(program.name()))
 }
 
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 /// How long a check, a start or a reload may take.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);

@@ -132,8 +132,9 @@ impl State {
             object["status"] = operations.last().unwrap()["value"].clone();
         }
         for field in ["labels", "annotations"] {
-            if let Some(value) = body["metadata"].get(field) {
-                object["metadata"][field] = value.clone();
+            if let Some(Value::Object(entries)) = body["metadata"].get(field) {
+                let kept = entries.clone().into_iter().filter(|(_, value)| !value.is_null());
+                object["metadata"][field] = kept.collect();
             }
         }
         Ok(self.store(name, (method != Method::DELETE).then_some(object)))

@@ -11,6 +11,6 @@ mod packet;
 mod session;
 
 #[cfg(target_os = "linux")]
-pub use driver::{Monitor, Path, Report};
+pub use driver::{Monitor, Path, Problem, Report};
 pub use packet::{Diagnostic, InvalidPacket, Packet, State};
 pub use session::{Counters, Session, Settings, Status, Transmit};

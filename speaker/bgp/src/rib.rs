@@ -30,8 +30,12 @@ impl Rib {
             None => self.wanted.remove(&prefix),
         };
         match self.outdated.entry(prefix) {
-            Entry::Occupied(held) if *held.get() == new => drop(held.remove()),
-            Entry::Vacant(held) if old != new && self.announced.is_some() => drop(held.insert(old)),
+            Entry::Occupied(held) if *held.get() == new => {
+                held.remove();
+            }
+            Entry::Vacant(held) if old != new && self.announced.is_some() => {
+                held.insert(old);
+            }
             _ => {}
         }
     }

@@ -77,7 +77,9 @@ impl Intake {
             (_, "v1", "Namespace") => {
                 self.namespaces.extend(serde_json::from_value(document.value).ok())
             }
-            (_, "v1", "Secret") if installed => drop(self.secrets.insert(name.into(), document)),
+            (_, "v1", "Secret") if installed => {
+                self.secrets.insert(name.into(), document);
+            }
             (_, "v1", "ConfigMap") if name == "bgpextras" => {
                 super::migration::frr_extras(&document.place, document.text("/data/extras"), found);
             }

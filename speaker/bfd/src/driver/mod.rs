@@ -39,7 +39,21 @@ pub struct Report {
     /// The session's own status.
     pub status: Status,
     /// What keeps the session from working, where that is more than silence.
-    pub problem: Option<String>,
+    pub problem: Option<Problem>,
+}
+
+/// What keeps a session from working.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Problem {
+    /// With the system's error.
+    #[error("cannot use the BFD sockets: {0}")]
+    Sockets(String),
+    /// With the system's error.
+    #[error("cannot use echo mode: {0}")]
+    Echo(String),
+    /// The router's packets have the A bit.
+    #[error("{}", InvalidPacket::Authenticated)]
+    Authenticated,
 }
 
 /// A session that runs in a task of its own. Dropping it ends the session without a word.
@@ -139,7 +153,7 @@ impl Driver {
         };
         let serving = async {
             while let Err(error) = self.serve().await {
-                self.set_problem(Some(format!("cannot use the BFD sockets: {error}")));
+                self.set_problem(Some(Problem::Sockets(error.to_string())));
                 sleep(RETRY).await;
             }
         };
@@ -190,7 +204,7 @@ impl Driver {
             *echo = None;
         } else if echo.is_none() {
             let opened = Echo::open(&self.path);
-            self.set_problem(opened.as_ref().err().map(|e| format!("cannot use echo mode: {e}")));
+            self.set_problem(opened.as_ref().err().map(|error| Problem::Echo(error.to_string())));
             *echo = opened.ok();
         }
         settings.echo_interval.take_if(|_| echo.is_none());
@@ -204,18 +218,17 @@ impl Driver {
     }
 
     fn handle_datagram(&mut self, bytes: &[u8]) {
-        let authenticated = InvalidPacket::Authenticated;
         match Packet::parse(bytes) {
             Ok(packet) => {
                 let before = self.session.status().state;
                 self.session.handle_packet(packet, Instant::now());
                 if self.session.status().state != before
-                    && self.publisher.borrow().problem == Some(authenticated.to_string())
+                    && self.publisher.borrow().problem == Some(Problem::Authenticated)
                 {
                     self.set_problem(None);
                 }
             }
-            Err(InvalidPacket::Authenticated) => self.set_problem(Some(authenticated.to_string())),
+            Err(InvalidPacket::Authenticated) => self.set_problem(Some(Problem::Authenticated)),
             Err(_) => {}
         }
     }
@@ -229,7 +242,7 @@ impl Driver {
         });
     }
 
-    fn set_problem(&self, problem: Option<String>) {
+    fn set_problem(&self, problem: Option<Problem>) {
         if self.publisher.borrow().problem != problem {
             self.publisher.send_modify(|report| report.problem = problem);
             self.changed.notify_one();

@@ -234,7 +234,10 @@ impl Session {
                 bfd::State::Init => BfdState::Init,
                 bfd::State::Up => BfdState::Up,
             }),
-            warnings: self.shortcomings().chain(bfd.and_then(|bfd| bfd.problem)).collect(),
+            warnings: self
+                .shortcomings()
+                .chain(bfd.and_then(|bfd| Some(bfd.problem?.to_string())))
+                .collect(),
         }
     }
 }

@@ -128,7 +128,7 @@ pub(crate) async fn time_until(
     let watch = async {
         let mut seen = HashSet::new();
         while seen.len() < count {
-            assert!(start.elapsed() < PATIENCE, "only {} of {count} got {text}", seen.len());
+            assert!(start.elapsed() < TIMEOUT, "only {} of {count} got {text}", seen.len());
             let Some(line) = lines.try_next().await.expect("watch") else {
                 lines.set(open(&version).await);
                 continue;
@@ -148,7 +148,7 @@ pub(crate) async fn time_until(
 /// Waits until the cluster is all but idle, and returns how long that took.
 pub(crate) fn await_quiet(lab: &Lab) -> Duration {
     let start = Instant::now();
-    eventually_within(PATIENCE, "the writes have ended", || {
+    eventually_within(TIMEOUT, "the writes have ended", || {
         let writes = lab.with_client(async |client| {
             let number = async || revision(&client).await.parse::<u64>().expect("etcd's revision");
             let before = number().await;
@@ -167,4 +167,4 @@ async fn revision(client: &Client) -> String {
     client.request::<Object>(request).await.expect("list").metadata.resource_version
 }
 
-const PATIENCE: Duration = Duration::from_secs(1800);
+const TIMEOUT: Duration = Duration::from_secs(1800);
