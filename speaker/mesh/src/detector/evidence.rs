@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Detector;
-use super::peers::Reach;
+use super::peers::{Peer, Reach};
 use super::witness::Sound;
 use crate::event::Outbox;
 use crate::packet::{Message, Packet, Phase, Profile};
@@ -112,6 +112,9 @@ impl Detector {
 
     fn learn(&mut self, id: NodeId, profile: &Arc<Profile>, outbox: &mut Outbox, now: Instant) {
         let old = self.peers[&id].health;
+        // With no peer to miss, this node may have been cut off and not known it (A1).
+        let is_new = self.peers[&id].profile.is_none();
+        self.news.healed |= is_new && self.is_serving() && !self.peers.values().any(Peer::is_up);
         let health = match profile.phase {
             Phase::Serving => Health::Up,
             Phase::Leaving => Health::GONE,

@@ -49,7 +49,7 @@ impl Detector {
         self.watches.values_mut().for_each(|watch| watch.speaker_heard(now));
         if stall + self.timing.beat > self.timing.timeout {
             self.stale_until = now + self.timing.beat;
-            self.news.lost_touch = true;
+            (self.news.lost_touch, self.news.healed) = (true, true);
             self.audit_all(outbox, now);
         }
     }

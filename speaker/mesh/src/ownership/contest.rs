@@ -155,7 +155,9 @@ impl Contest {
             return Decision::Nothing;
         }
         let greatest = claims.iter().flatten().max().copied();
-        if let Some(decision) = greatest.and_then(|greatest| self.defend(greatest, view)) {
+        if let (Some(rival), Some(greatest)) = (claims[0], greatest)
+            && let Some(decision) = self.defend(rival, greatest, view)
+        {
             return decision;
         }
         // A released claim cannot unseat a holder, and when groups merge the key's takes all (C3).
@@ -201,7 +203,7 @@ impl Contest {
     }
 
     /// A firm holder overrides a provisional claim, unless a firm one came between (C2).
-    fn defend(&mut self, rival: Claim, view: &View<'_>) -> Option<Decision> {
+    fn defend(&mut self, rival: Claim, greatest: Claim, view: &View<'_>) -> Option<Decision> {
         let mine = self.displaced.filter(|mine| {
             let follows_mine = rival.term == mine.term || rival.previous == Some(mine.holder);
             rival.provisional > 0 && rival.holder != mine.holder && follows_mine
@@ -215,7 +217,8 @@ impl Contest {
             return Some(Decision::NeedsWitness);
         };
         self.displaced = None;
-        let claim = Claim::succeed(Some(rival), mine.holder, Cause::PartitionHealed, true);
+        let old = Claim { holder: rival.holder, ..greatest };
+        let claim = Claim::succeed(Some(old), mine.holder, Cause::PartitionHealed, true);
         has_witness.then_some(Decision::Hold(claim))
     }
 

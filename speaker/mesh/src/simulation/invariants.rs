@@ -87,9 +87,15 @@ impl World {
         let (now, subject) = (self.now(), Subject::Claim(node, address));
         let stay = self.invariants.cut_off.get(&node);
         let was_just_cut_off = stay.is_some_and(|&(start, end)| end == now && now < start + MOMENT);
-        if claim.provisional == 0 && (was_just_cut_off || self.lan.is_stalled) {
-            // The gateway's last answer is still fresh (C1).
+        // The gateway's last answer is still fresh (C1).
+        let is_falsely_firm = claim.provisional == 0 && (was_just_cut_off || self.lan.is_stalled);
+        // A new speaker has resumed a status that its node's successor never rewrote.
+        let mut held = self.nodes.iter().flat_map(|it| it.speaker.as_ref()?.held.get(&address));
+        let is_outdated = self.api.statuses.get(&address) == Some(&claim)
+            && held.any(|other| other.term > claim.term);
+        if is_falsely_firm || is_outdated {
             self.invariants.unseen.insert(address);
+            self.invariants.excused.insert(Subject::Address(address), now + MOMENT);
         } else if claim.cause != Cause::PartitionHealed {
             // Another candidate may have taken it at the same moment (G3).
             self.invariants.excused.insert(subject, now + MOMENT);
