@@ -28,8 +28,17 @@ pub(crate) struct Connection {
 }
 
 impl Lab {
+    /// kube alone refuses a self-signed certificate, which the daemons and kubectl do verify.
+    fn own_kubeconfig(&self) -> Kubeconfig {
+        let mut file = Kubeconfig::read_from(self.kubeconfig()).expect("read the kubeconfig");
+        for cluster in file.clusters.iter_mut().flat_map(|named| &mut named.cluster) {
+            cluster.insecure_skip_tls_verify = Some(self.options.self_signed);
+        }
+        file
+    }
+
     fn connect(&self) -> Connection {
-        let kubeconfig = Kubeconfig::read_from(self.kubeconfig()).expect("read the kubeconfig");
+        let kubeconfig = self.own_kubeconfig();
         let (sender, receiver) = mpsc::channel();
         self.thread_on("cp", move || {
             runtime().block_on(async {
@@ -49,7 +58,7 @@ impl Lab {
 
     /// Runs async code on the host `cp` with a kube client, which works only there.
     pub fn with_client<T: Send>(&self, work: impl AsyncFnOnce(Client) -> T + Send) -> T {
-        let kubeconfig = Kubeconfig::read_from(self.kubeconfig()).expect("read the kubeconfig");
+        let kubeconfig = self.own_kubeconfig();
         self.on("cp", || runtime().block_on(async { work(client(kubeconfig).await).await }))
     }
 

@@ -62,7 +62,7 @@ impl Options {
 pub struct Lab {
     pub(crate) name: String,
     pub(crate) connection: OnceLock<Connection>,
-    options: Options,
+    pub(crate) options: Options,
     holder: Option<Child>,
 }
 

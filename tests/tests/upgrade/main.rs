@@ -125,6 +125,8 @@ fn serve(lab: &Lab) -> [IpAddr; 4] {
             ensure!(lodestone_tests::speakers::status(lab, node)?["status"]["node"] == node);
         }
         ensure!(lab.list("ServiceBGPStatus", NAMESPACE, "")?.len() == 3);
+        let pools = lab.list("IPAddressPool", NAMESPACE, "")?;
+        ensure!(pools.iter().all(|pool| pool["status"]["assignedIPv4"] == 1), "{pools:?}");
         Ok(())
     });
     addresses
