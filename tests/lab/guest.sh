@@ -69,6 +69,8 @@ boot_guest() {
   printf '#!/bin/sh\nexec %q --dirname %q "$@"\n' "$LINUX/modprobe" "$LINUX" >/dev/shm/modprobe
   chmod +x /dev/shm/modprobe
   echo /dev/shm/modprobe >/proc/sys/kernel/modprobe
+  # kube-proxy sets its sysctls before anything would load it.
+  /dev/shm/modprobe nf_conntrack
   say "the guest runs Linux $(uname -r)"
   env TMPDIR=/dev/shm LAB_HOME=/dev/shm/lab LAB_OUTSIDE="$DIR" bash "$DIR/guest/command" || status=$?
   echo "$status" >/dev/ttyS1

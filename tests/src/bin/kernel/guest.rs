@@ -34,7 +34,7 @@ pub(crate) fn run(lab: &Lab) {
 
 #[track_caller]
 fn slowly<T>(what: &str, check: impl FnMut() -> Result<T>) -> T {
-    eventually_within(Duration::from_secs(240), what, check)
+    eventually_within(Duration::from_secs(120), what, check)
 }
 
 /// A `Local` Service with a backend on each of `nodes`, from a pool of its own.
