@@ -44,7 +44,7 @@ pub(crate) fn run(most: usize) {
     }
     .print();
     memory(&daemons, &format!("{most} Services"), 60.0);
-    ratio(&format!("One more Service among {most}"), one_more(lab), "empty cluster", alone);
+    ratio(&format!("One more Service among {most}"), one_more(lab), "empty cluster", alone, 1.5);
 
     load::await_quiet(lab);
     let daemons = restart(lab, daemons, most);
@@ -94,7 +94,8 @@ fn serve_waiting(lab: &Lab, count: usize) -> ([Running<'_>; 2], [Duration; 2]) {
         };
         load::time_until(&client, count, ASSIGNED, load::create(&client, &pools, 0..1, pool)).await
     });
-    ratio(&format!("{count} waiting Services served"), time, "API server", baseline);
+    let limit = if count >= 10_000 { 1.1 } else { 1.5 };
+    ratio(&format!("{count} waiting Services served"), time, "API server", baseline, limit);
     eprintln!("events and status objects took {} more", seconds(load::await_quiet(lab)));
     let announced = lab.with_client(async |client| load::versions(&client, &reports()).await.len());
     assert_eq!(announced, count, "the speaker announces every Service");
@@ -151,12 +152,16 @@ fn restart<'a>(lab: &'a Lab, daemons: [Running<'a>; 2], count: usize) -> [Runnin
         load::await_quiet(lab);
         let rewritten = services.difference(&list(SERVICES).0).count()
             + statuses.difference(&list(&reports()).0).count();
+        let limit = match component {
+            "speaker" => (listing + also).mul_f64(1.5),
+            _ => Duration::from_secs(5),
+        };
         Row {
             measure: &format!("Restart of the {component} with {count} Services"),
             lodestone: &format!("{}, {rewritten} objects rewritten", seconds(new.start_up)),
             baseline: &format!("listing {}", seconds(listing + also)),
-            target: "ready within 5 s, none rewritten",
-            met: new.start_up <= Duration::from_secs(5) && rewritten == 0,
+            target: &format!("ready within {}, none rewritten", seconds(limit)),
+            met: new.start_up <= limit && rewritten == 0,
         }
         .print();
         new
@@ -182,14 +187,14 @@ fn memory(daemons: &[Running; 2], load: &str, limit: f64) {
     }
 }
 
-fn ratio(measure: &str, time: Duration, against: &str, baseline: Duration) {
+fn ratio(measure: &str, time: Duration, against: &str, baseline: Duration, limit: f64) {
     let ratio = time.div_duration_f64(baseline);
     Row {
         measure,
         lodestone: &format!("{} ({ratio:.2} x)", seconds(time)),
         baseline: &format!("{against} {}", seconds(baseline)),
-        target: "at most 1.5 x",
-        met: ratio <= 1.5,
+        target: &format!("at most {limit} x"),
+        met: ratio <= limit,
     }
     .print();
 }
