@@ -6,7 +6,7 @@ declare -r NAMESPACE=metallb-system
 VERSION=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 declare -r VERSION LOCAL_IMAGE=docker.io/library/lodestone:$VERSION
 # The binary of the last image.
-declare -r BINARY=target/image/lodestone
+declare -r BINARY=target/context/lodestone
 # Seconds that the cluster may go without progress.
 declare -r TIMEOUT=${TIMEOUT:-180}
 export NAMESPACE LOCAL_IMAGE BINARY

@@ -37,7 +37,7 @@ jobs:
           cargo fetch --locked
       - name: Build the static binary
         if: matrix.os == 'linux'
-        run: cp "$(tools/build release)" lodestone
+        run: cp "$(tools/build image)" lodestone
       - name: Build the command, without the daemons
         if: matrix.os == 'darwin'
         run: cargo build --release --package lodestone && cp target/release/lodestone .

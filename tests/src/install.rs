@@ -20,7 +20,7 @@ pub const NAMESPACE: &str = "metallb-system";
 pub fn binary() -> &'static str {
     static PATH: LazyLock<String> = LazyLock::new(|| {
         env::var("LODESTONE_BINARY").unwrap_or_else(|_| {
-            let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
+            let profile = if cfg!(debug_assertions) { "dev" } else { "image" };
             Output::of(Command::new(repository().join("tools/build")).arg(profile), "")
                 .unwrap()
                 .trim()

@@ -11,7 +11,7 @@ use crate::detector::Detector;
 use crate::detector::peers::Peer;
 use crate::event::Outbox;
 use crate::ownership::{Origin, Ownership};
-use crate::packet::{Features, Message, Packet, Phase};
+use crate::packet::{Features, Message, Packet, Phase, Profile};
 use crate::sync::Sync;
 use crate::timer::{Timer, Timing};
 use crate::{Answer, Claim, Event, Group, Member, NodeId, Placement, PlacementId};
@@ -57,6 +57,8 @@ pub enum Input {
     Fit(bool),
     /// The gateway answered an earlier speaker of this node, so its silence means something (C1).
     HadGateway,
+    /// Whether stored claims are still being read. A speaker that no peer informs waits for them (C4).
+    ReadingStore(bool),
 }
 
 /// This speaker's place among the others.
@@ -77,12 +79,13 @@ impl Election {
         let mut outbox = Outbox::default();
         outbox.timers.set(Timer::Beat, epoch);
         outbox.timers.set(Timer::Confirm, now + timing.recovery);
-        Sync::begin(&mut outbox.timers, None, now);
+        let sync = Sync::new(timing, now);
+        sync.begin(&mut outbox.timers, None, now);
         Self {
             timing,
             detector: Detector::new(me, timing, now),
             ownership: Ownership::new(timing, settings.failback),
-            sync: Sync::new(timing, now),
+            sync,
             outbox,
             is_isolated: false,
             is_ignored: false,
@@ -99,6 +102,10 @@ impl Election {
             Input::Rebalance(key) => ownership.rebalance(key),
             Input::Fit(fit) => detector.edit_profile(|profile| profile.fit = fit, outbox, now),
             Input::HadGateway => detector.recall_gateway(),
+            Input::ReadingStore(is_reading) if detector.profile().phase == Phase::Joining => {
+                self.sync.handle_store(is_reading, &mut outbox.timers, now);
+            }
+            Input::ReadingStore(_) => {}
         }
     }
 
@@ -162,7 +169,7 @@ impl Election {
         let (news, timers) = (self.detector.take_news(), &mut self.outbox.timers);
         self.is_ignored = news.is_ignored;
         if news.lost_touch || self.detector.is_unsure(now) {
-            Sync::begin(timers, self.detector.recovery_end(now), now);
+            self.sync.begin(timers, self.detector.recovery_end(now), now);
         } else if self.detector.peers().is_empty() {
             Sync::finish(timers, now);
         }
@@ -175,7 +182,8 @@ impl Election {
         self.ownership.nodes_changed(&news.changed, self.detector.me());
         if timers.expire(Timer::Sync, now).is_some() {
             if self.detector.profile().phase == Phase::Joining {
-                let serve = |profile: &mut crate::packet::Profile| profile.phase = Phase::Serving;
+                self.sync.stop_awaiting_store();
+                let serve = |profile: &mut Profile| profile.phase = Phase::Serving;
                 self.detector.edit_profile(serve, &mut self.outbox, now);
             }
             self.ownership.reconsider_all();

@@ -14,16 +14,27 @@ pub(crate) struct Sync {
     /// Since when the peers' digests have differed from this speaker's.
     differing_since: Option<Instant>,
     next_pull: Instant,
+    /// Until when the store is waited for.
+    store_due: Option<Instant>,
 }
 
 impl Sync {
     pub(crate) fn new(timing: Timing, now: Instant) -> Self {
-        Self { timing, differing_since: None, next_pull: now }
+        Self { timing, differing_since: None, next_pull: now, store_due: None }
     }
 
     /// No peer may be heard before `recovery_end`, if there has been an outage.
-    pub(crate) fn begin(timers: &mut Timers, recovery_end: Option<Instant>, now: Instant) {
-        timers.set(Timer::Sync, recovery_end.max(Some(now + LONGEST_SYNC)));
+    pub(crate) fn begin(&self, timers: &mut Timers, recovery_end: Option<Instant>, now: Instant) {
+        timers.set(Timer::Sync, recovery_end.max(self.store_due).max(Some(now + LONGEST_SYNC)));
+    }
+
+    pub(crate) fn handle_store(&mut self, is_reading: bool, timers: &mut Timers, now: Instant) {
+        self.store_due = is_reading.then_some(now + LONGEST_STORE_READ);
+        self.begin(timers, None, now);
+    }
+
+    pub(crate) fn stop_awaiting_store(&mut self) {
+        self.store_due = None;
     }
 
     pub(crate) fn is_running(timers: &Timers) -> bool {
@@ -55,3 +66,4 @@ impl Sync {
 }
 
 const LONGEST_SYNC: Duration = Duration::from_secs(1);
+const LONGEST_STORE_READ: Duration = Duration::from_secs(10);

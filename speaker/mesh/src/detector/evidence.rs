@@ -125,7 +125,9 @@ impl Detector {
         if let Some(peer) =
             self.peers.get_mut(&id).filter(|it| it.profile.as_ref() != Some(profile))
         {
+            self.prober.remove_peer(id, peer);
             peer.profile = Some(profile.clone());
+            self.prober.add_peer(id, peer);
             self.news.changed.insert(id);
         }
     }

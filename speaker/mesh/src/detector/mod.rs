@@ -116,6 +116,9 @@ impl Detector {
         if old == member.as_ref() {
             return;
         }
+        if let Some(peer) = self.peers.get(&id) {
+            self.prober.remove_peer(id, peer);
+        }
         match (member, self.peers.get_mut(&id)) {
             (own, _) if id == self.me => self.own = own,
             (Some(member), Some(peer)) => peer.member = member,
@@ -127,6 +130,9 @@ impl Detector {
                 self.peers.remove(&id);
                 self.watches.remove(&id);
             }
+        }
+        if let Some(peer) = self.peers.get(&id) {
+            self.prober.add_peer(id, peer);
         }
         self.ring_changed = true;
         self.news.changed.insert(id);

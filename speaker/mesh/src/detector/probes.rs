@@ -1,6 +1,6 @@
 //! Whom to probe and how, and whose sign of life an answer is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,8 @@ use crate::{Event, NodeId, Probe};
 #[derive(Default)]
 pub(super) struct Prober {
     network: Network,
+    /// The peers that have each address.
+    owners: BTreeMap<IpAddr, BTreeSet<NodeId>>,
     /// The MACs that have answered for the gateways.
     routers: BTreeMap<IpAddr, Mac>,
     gateway_echoes: bool,
@@ -23,6 +25,23 @@ pub(super) struct Prober {
 impl Prober {
     pub(super) fn set_network(&mut self, network: Network) {
         self.network = network;
+    }
+
+    /// Call this before a peer's addresses change, and [`Self::add_peer`] after.
+    pub(super) fn remove_peer(&mut self, id: NodeId, peer: &Peer) {
+        for address in peer.addresses() {
+            let owners = self.owners.entry(address).or_default();
+            owners.remove(&id);
+            if owners.is_empty() {
+                self.owners.remove(&address);
+            }
+        }
+    }
+
+    pub(super) fn add_peer(&mut self, id: NodeId, peer: &Peer) {
+        for address in peer.addresses() {
+            self.owners.entry(address).or_default().insert(id);
+        }
     }
 
     pub(super) fn has_gateway(&self) -> bool {
@@ -73,7 +92,7 @@ impl Prober {
         now: Instant,
     ) {
         let Some(peer) = peers.get(&id) else { return };
-        let is_its_own = |address: &IpAddr| self.owner(peers, *address) == Some(id);
+        let is_its_own = |address: &IpAddr| self.owner(*address) == Some(id);
         let primary = peer.member.address.filter(is_its_own);
         // It may be this node that has lost the speakers' link, and no other (E4).
         let is_doubtful = self.link_worked.is_none_or(|time| now >= time + trust);
@@ -106,7 +125,7 @@ impl Prober {
         address: IpAddr,
         mac: Option<Mac>,
     ) -> Option<NodeId> {
-        let id = self.owner(peers, address)?;
+        let id = self.owner(address)?;
         let Some(mac) = mac else { return Some(id) };
         let peer = &peers[&id];
         let is_genuine = match mac_of(peer, address) {
@@ -117,11 +136,9 @@ impl Prober {
     }
 
     /// An address that two nodes have is evidence of neither (E2).
-    pub(super) fn owner(&self, peers: &Peers, address: IpAddr) -> Option<NodeId> {
-        let mut owners = peers.iter().filter(|(_, peer)| peer.addresses().any(|it| it == address));
-        let (&first, _) = owners.next()?;
-        (owners.next().is_none() && !self.network.local_addresses.contains(&address))
-            .then_some(first)
+    pub(super) fn owner(&self, address: IpAddr) -> Option<NodeId> {
+        let owners = self.owners.get(&address).filter(|owners| owners.len() == 1)?;
+        owners.first().copied().filter(|_| !self.network.local_addresses.contains(&address))
     }
 
     fn link_to(&self, address: IpAddr) -> Option<&Link> {

@@ -129,9 +129,8 @@ impl Detector {
     fn deadlines(&self) -> impl Iterator<Item = (NodeId, Instant)> {
         self.watches.iter().filter_map(|(&id, watch)| {
             let peer = &self.peers[&id];
-            let has_own_address = || {
-                peer.member.address.is_some_and(|it| self.prober.owner(&self.peers, it).is_some())
-            };
+            let has_own_address =
+                || peer.member.address.is_some_and(|it| self.prober.owner(it).is_some());
             let late_at = watch.late_at(peer, &self.timing)?;
             (peer.is_up() || has_own_address()).then_some((id, late_at))
         })

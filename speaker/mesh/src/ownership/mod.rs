@@ -24,8 +24,8 @@ pub(crate) struct Ownership {
     standing_review: Review,
     claims: Claims,
     placements: BTreeMap<PlacementId, Arc<Placement>>,
-    /// By key.
-    contests: BTreeMap<IpAddr, Contest>,
+    /// By key. Boxed, because the map's nodes are often half empty.
+    contests: BTreeMap<IpAddr, Box<Contest>>,
     key_of: BTreeMap<IpAddr, IpAddr>,
     /// What this node does for each address, as the event that said so.
     roles: BTreeMap<IpAddr, Event>,
@@ -102,7 +102,7 @@ impl Ownership {
         outbox: &mut Outbox,
         now: Instant,
     ) {
-        let old = self.contests.get(&key).map(Contest::group);
+        let old = self.contests.get(&key).map(|contest| contest.group());
         for &address in old.into_iter().flat_map(|old| &old.addresses) {
             if self.key_of.get(&address) == Some(&key) {
                 self.key_of.remove(&address);
@@ -119,7 +119,8 @@ impl Ownership {
             self.key_of.insert(address, key);
             self.claims.track(address, now);
         }
-        let contest = self.contests.entry(key).or_insert_with(|| Contest::new(group.clone()));
+        let contest =
+            self.contests.entry(key).or_insert_with(|| Contest::new(group.clone()).into());
         contest.set_group(group);
         contest.review(self.standing_review);
         self.dirty.insert(key);

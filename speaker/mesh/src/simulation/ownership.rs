@@ -139,3 +139,29 @@ fn speakers_that_all_restart_resume_from_the_statuses_or_else_from_their_own_sta
         assert_eq!(world.moves, moves);
     }
 }
+
+#[test]
+fn a_new_speaker_waits_for_a_slow_store_only_if_no_peer_informs_it() {
+    for is_firewalled in [false, true] {
+        let mut world = World::settled(0, 3, 12);
+        let has_joined = |world: &World| {
+            let speaker = world.nodes[0].speaker.as_ref().unwrap();
+            speaker.election.summary(world.now()).has_joined
+        };
+        world.stop(0, true);
+        world.lan.firewalled.extend(is_firewalled.then_some(0));
+        let statuses = std::mem::take(&mut world.api.statuses);
+        world.start(0);
+        world.api.is_down = true;
+        world.tell(0, |election, now| election.handle_input(Input::ReadingStore(true), now));
+        assert_eq!(world.run_until(0.5, has_joined).is_none(), is_firewalled);
+        assert_eq!(world.run_until(5.0, has_joined).is_none(), is_firewalled);
+
+        (world.api.statuses, world.api.is_down) = (statuses, false);
+        world.read_api(0);
+        world.tell(0, |election, now| election.handle_input(Input::ReadingStore(false), now));
+        world.run(1.5);
+        world.assert_settled();
+        assert_eq!(world.moves, 0);
+    }
+}

@@ -69,6 +69,8 @@ enum Start {
     AwaitingCluster,
     /// A watch that lacks a permission is waited for only until then.
     AwaitingWatches(Instant),
+    /// They are the slowest to list, and the election may learn the claims from its peers first.
+    AwaitingStatuses(Instant),
     Done,
 }
 
@@ -227,10 +229,17 @@ impl Layer2 {
                 if now < limit && (!self.watches.have_synced() || self.secret.is_filling()) {
                     return;
                 }
-                self.start = Start::Done;
+                self.start = Start::AwaitingStatuses(limit);
                 self.commands.push(Command::Interfaces(self.interfaces.clone()));
+                self.tell([Input::ReadingStore(true)]);
             }
-            Start::Done => {}
+            Start::AwaitingStatuses(_) | Start::Done => {}
+        }
+        if let Start::AwaitingStatuses(limit) = self.start
+            && (now >= limit || self.watches.have_statuses())
+        {
+            self.start = Start::Done;
+            self.tell([Input::ReadingStore(false)]);
         }
         for stored in mem::take(&mut self.foreign_statuses) {
             let service =
@@ -245,6 +254,9 @@ impl Layer2 {
             let _ = self.driver.commands.send(mem::take(&mut self.commands));
         }
         self.findings.set_awaiting_proxy(self.proxy.is_awaited());
+        if self.start != Start::Done {
+            return;
+        }
         self.reporter.handle_coordination(self.is_coordinator(), now);
         while let Some(action) =
             self.reporter.poll_action(cluster, &self.plan, now, Timestamp::now())
@@ -288,7 +300,7 @@ impl Announcer for Layer2 {
 
     async fn next(&mut self) -> io::Result<Event> {
         let deadline = match self.start {
-            Start::AwaitingWatches(limit) => Some(limit),
+            Start::AwaitingWatches(limit) | Start::AwaitingStatuses(limit) => Some(limit),
             Start::AwaitingCluster | Start::Done => self.reporter.poll_timeout(),
         };
         let ended = || Err(io::Error::other("the layer 2 thread has ended"));
@@ -313,7 +325,7 @@ impl Announcer for Layer2 {
     }
 
     fn is_ready(&self) -> bool {
-        self.summary.has_joined && self.start == Start::Done
+        self.summary.has_joined && matches!(self.start, Start::AwaitingStatuses(_) | Start::Done)
     }
 
     async fn stop(mut self, departure: Departure) {

@@ -53,11 +53,13 @@ impl Watches {
         }
     }
 
+    /// Leaves out the statuses.
     pub(super) fn have_synced(&self) -> bool {
+        self.pods.has_synced() && self.key.has_synced() && self.exclusions.has_synced()
+    }
+
+    pub(super) fn have_statuses(&self) -> bool {
         self.statuses.has_synced()
-            && self.pods.has_synced()
-            && self.key.has_synced()
-            && self.exclusions.has_synced()
     }
 
     /// Cancel safe.
