@@ -16,14 +16,14 @@ pub(super) struct Interest {
 
 impl Interest {
     pub(super) fn new(addresses: impl Iterator<Item = IpAddr>) -> Self {
-        let (mut v4, mut v6) = (BTreeSet::new(), BTreeSet::new());
+        let (mut v4, mut v6) = (Vec::new(), Vec::new());
         for address in addresses {
             match address {
-                IpAddr::V4(address) => v4.insert(address.to_bits()),
-                IpAddr::V6(address) => v6.insert(address.to_bits() as u32),
-            };
+                IpAddr::V4(address) => v4.push(address.to_bits()),
+                IpAddr::V6(address) => v6.push(address.to_bits() as u32),
+            }
         }
-        Self { v4: cover(&v4), v6: cover(&v6) }
+        Self { v4: cover(&BTreeSet::from_iter(v4)), v6: cover(&BTreeSet::from_iter(v6)) }
     }
 
     /// Passes ARP for or from our addresses, and replies to this host, which may answer a probe.

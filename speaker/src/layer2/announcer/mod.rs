@@ -272,6 +272,7 @@ impl Announcer for Layer2 {
     fn update(&mut self, cluster: &Cluster, changes: &Changes) {
         if self.start == Start::AwaitingCluster {
             self.start = Start::AwaitingWatches(Instant::now() + LONGEST_START);
+            self.watches.start_statuses(&self.context.daemon);
         }
         self.proxy
             .set_node_ready(cluster.nodes().get(&self.context.node).is_some_and(|it| it.ready));

@@ -20,7 +20,7 @@ pub(super) type Status = Box<StatusObject<Announcement>>;
 pub(super) type Pod = (NodeName, Process);
 
 pub(super) struct Watches {
-    statuses: Watch<Status>,
+    statuses: Option<Watch<Status>>,
     pods: Watch<Pod>,
     key: Watch<StoredKey>,
     exclusions: Watch<Option<String>>,
@@ -37,8 +37,6 @@ pub(crate) enum Watched {
 impl Watches {
     pub(super) fn start(daemon: &Daemon, options: &Options) -> Self {
         let Daemon { client, namespace, .. } = daemon;
-        // A claim that is out of date loses to the later one, whichever comes first.
-        let statuses = Source::namespaced::<ServiceL2Status>(namespace).may_lag();
         let pods = Source::namespaced::<core::Pod>(namespace).page_size(50);
         let key = Source::namespaced::<core::Secret>(namespace).named(&options.ml_secret_name);
         let map =
@@ -46,11 +44,18 @@ impl Watches {
         let text =
             |map: core::ConfigMap| Some(map.data.and_then(|mut it| it.remove(Exclusions::KEY)));
         Self {
-            statuses: Watch::start(client, statuses, Some),
+            statuses: None,
             pods: Watch::start(client, pods, speaker_pod),
             key: Watch::start(client, key, |secret| Some(StoredKey::read(secret))),
             exclusions: Watch::start(client, map, text),
         }
+    }
+
+    /// Not at the start: their long list would slow those that the speaker waits for.
+    pub(super) fn start_statuses(&mut self, Daemon { client, namespace, .. }: &Daemon) {
+        // A claim that is out of date loses to the later one, whichever comes first.
+        let source = Source::namespaced::<ServiceL2Status>(namespace).may_lag();
+        self.statuses = Some(Watch::start(client, source, Some));
     }
 
     /// Leaves out the statuses.
@@ -59,15 +64,18 @@ impl Watches {
     }
 
     pub(super) fn have_statuses(&self) -> bool {
-        self.statuses.has_synced()
+        self.statuses.as_ref().is_some_and(Watch::has_synced)
     }
 
     /// Cancel safe.
     pub(super) async fn next(&mut self) -> Watched {
+        let statuses = async {
+            let watch = self.statuses.as_mut()?;
+            let first = watch.next().await;
+            Some(std::iter::successors(Some(first), |_| watch.try_next()).collect())
+        };
         tokio::select! {
-            first = self.statuses.next() => {
-                Watched::Statuses(std::iter::successors(Some(first), |_| self.statuses.try_next()).collect())
-            }
+            Some(changes) = statuses => Watched::Statuses(changes),
             change = self.pods.next() => Watched::Pod(change),
             change = self.key.next() => Watched::Key(change),
             change = self.exclusions.next() => Watched::Exclusions(change),
