@@ -4,6 +4,7 @@
 
 mod claims;
 mod evidence;
+mod lan;
 mod loss;
 mod restarts;
 mod stand_ins;

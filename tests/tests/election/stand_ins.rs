@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use lodestone_tests::speakers::{Tweak, await_successor, cluster_of};
 use lodestone_tests::{Lab, Signal, holds_for, promptly};
 
-use crate::trio::{NODES, Trio};
+use crate::trio::{NODES, Trio, mac_text};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -53,8 +53,4 @@ fn router_has(lab: &Lab, address: IpAddr, node: &str) -> Result<()> {
     let entry = lab.run("router", &format!("ip neighbour show to {address}"));
     ensure!(entry.contains(&mac_text(lab, node)), "its entry is {entry:?}");
     Ok(())
-}
-
-fn mac_text(lab: &Lab, host: &str) -> String {
-    lab.mac(host).map(|byte| format!("{byte:02x}")).join(":")
 }

@@ -97,6 +97,10 @@ pub(crate) fn new_addresses(node: &str) -> [IpAddr; 2] {
         .map(|text| text.parse().unwrap())
 }
 
+pub(crate) fn mac_text(lab: &Lab, host: &str) -> String {
+    lab.mac(host).map(|byte| format!("{byte:02x}")).join(":")
+}
+
 /// The announcements that reached the router.
 pub(crate) struct Announcements(Vec<(IpAddr, String)>);
 
