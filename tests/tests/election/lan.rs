@@ -49,6 +49,9 @@ fn a_router_that_polices_arp_learns_of_every_move_within_thirty_seconds() {
 #[ignore = "needs the lab"]
 fn of_two_links_to_one_lan_only_that_of_the_route_back_answers() {
     let lab = cluster_of(&["h1"]);
+    // The other hosts may learn the second link's MAC for the node's own address.
+    let _caches = ["cp", "router", "client", "h2", "h3"]
+        .map(|host| Tweak::new(&lab, host, "true", "ip neighbour flush all"));
     let namespace = lab.run("h1", "ip netns identify");
     let add = "ip link add h1-2 up master lan type veth peer name eth1 address 02:00:00:00:01:01";
     let _link =
