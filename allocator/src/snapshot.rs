@@ -13,8 +13,8 @@ use lodestone_crds::service::Classes;
 use lodestone_crds::{Config, Key, Labels};
 
 use crate::control::report;
-use crate::plan::{Decision, Planner};
-use crate::service::Service;
+use crate::plan::{Clash, Decision, Planner, Tenancy};
+use crate::service::{Role, Service};
 
 /// Everything but the configuration that decides who gets which address.
 #[derive(Clone, Debug)]
@@ -72,6 +72,27 @@ impl Snapshot {
         let mut decisions = decisions(&planner);
         decisions.iter_mut().for_each(|(key, decision)| decision.loss = losses.remove(key));
         decisions
+    }
+
+    /// The addresses whose holders may not all keep them, each with those holders.
+    pub fn duplicates(&self) -> BTreeMap<IpAddr, Vec<Key>> {
+        let mut holders = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for service in self.services.iter().filter(|it| !matches!(it.role, Role::Other(_))) {
+            for &address in &service.status.addresses {
+                holders.entry(address).or_default().insert(&service.key, &*service.tenancy);
+            }
+        }
+        // Other load balancers have rules of their own for sharing.
+        let is_wrong = |ours: &Tenancy, theirs: &Tenancy| {
+            let is_fatal = |clash: Clash| clash.evicts() || clash == Clash::ForeignClass;
+            *ours != Tenancy::Foreign && ours.clash(theirs).is_some_and(is_fatal)
+        };
+        holders.retain(|_, all| {
+            all.iter()
+                .any(|(a, ours)| all.iter().any(|(b, theirs)| a != b && is_wrong(ours, theirs)))
+        });
+        let keys = |all: BTreeMap<&Key, _>| all.into_keys().cloned().collect();
+        holders.into_iter().map(|(address, all)| (address, keys(all))).collect()
     }
 
     fn planner(&self, config: &Config, release_delay: Duration) -> Planner {

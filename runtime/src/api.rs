@@ -38,11 +38,19 @@ impl ApiError {
     }
 
     /// How long a busy server wants to be left alone, or `None` for any other failure.
-    pub(crate) fn retry_after(&self) -> Option<Duration> {
+    pub fn retry_after(&self) -> Option<Duration> {
         let Self::Status(status) = self else { return None };
         let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
         let is_busy = status.code == 429 || status.code == 503 && seconds > 0;
         is_busy.then(|| Duration::from_secs(seconds.max(1).into()).min(LONGEST_RETRY_AFTER))
+    }
+
+    /// Whether a write certainly did not land, and would fail again. The server gives 500 also
+    /// when a webhook is out of reach or the object is too large for etcd, and says so only in words.
+    pub fn is_refusal(&self) -> bool {
+        let Self::Status(status) = self else { return false };
+        let causes = ["failed calling webhook", "request is too large", "message larger than max"];
+        !self.is_outage() || causes.iter().any(|cause| status.message.contains(cause))
     }
 
     /// Whether the server is away or overloaded, as opposed to refusing this very call.

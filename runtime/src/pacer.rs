@@ -24,9 +24,15 @@ impl Pacer {
 
     /// How long to wait after a write, with `backlog` more to do.
     pub(crate) fn pause(&self, now: Instant, backlog: usize) -> Duration {
-        let in_burst =
-            backlog > BURST_ARRIVALS as usize && self.burst_until.is_some_and(|end| now < end);
-        if in_burst { TRICKLE } else { Duration::ZERO }
+        if backlog > BURST_ARRIVALS as usize && self.is_in_burst(now) {
+            TRICKLE
+        } else {
+            Duration::ZERO
+        }
+    }
+
+    pub(crate) fn is_in_burst(&self, now: Instant) -> bool {
+        self.burst_until.is_some_and(|end| now < end)
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use http_body_util::BodyExt;
 use kube::api::WatchParams;
 use lodestone_crds::Key;
@@ -25,6 +25,7 @@ use tracing::{debug, error, info, warn};
 use crate::api::jittered;
 use crate::client::Interest;
 use crate::list::{Header, Pages, Position, parse};
+use crate::pacer::Pacer;
 use crate::{ApiError, Backoff, Client, LogOnce, Source, bounded};
 
 /// What a [`Watch`] yields.
@@ -131,7 +132,7 @@ struct Known {
 }
 
 impl<T> Watcher<T> {
-    /// Any failure is followed by a list. A watch cannot tell that etcd was restored meanwhile: the
+    /// Any failure but a refusal for overload is followed by a list. A watch cannot tell that etcd was restored meanwhile: the
     /// server takes a version from a past that it has lost, and says nothing.
     async fn run(mut self) {
         let mut backoff = Backoff::default();
@@ -191,6 +192,12 @@ impl<T> Watcher<T> {
                 backoff.reset();
             }
             match result {
+                // A list would only add to the load of a server that is too busy.
+                Err(error) if error.code() == Some(429) => {
+                    self.interest.set_current(false);
+                    self.complain(&error);
+                    sleep(error.retry_after().unwrap_or_default()).await;
+                }
                 Err(error) => return error,
                 // A server that is shutting down closes each watch at once.
                 Ok(()) if is_brief => {
@@ -223,11 +230,21 @@ impl<T> Watcher<T> {
         }
         let bytes = response.into_body().into_data_stream().map_err(std::io::Error::other);
         let (mut lines, end) = (StreamReader::new(bytes).lines(), Instant::now() + period);
-        while let Some(line) = timeout_at(end.max(Instant::now()) + GRACE, lines.next_line())
-            .await
-            .map_err(|_| ApiError::Timeout)?
-            .map_err(kube::Error::ReadEvents)?
-        {
+        let mut pacer = Pacer::default();
+        loop {
+            let line = match lines.next_line().now_or_never() {
+                Some(line) => line,
+                None => {
+                    // In a burst, waking for each change would cost more than the changes do.
+                    if pacer.is_in_burst(Instant::now().into()) {
+                        sleep(GATHERING).await;
+                    }
+                    let line = timeout_at(end.max(Instant::now()) + GRACE, lines.next_line());
+                    line.await.map_err(|_| ApiError::Timeout)?
+                }
+            };
+            let Some(line) = line.map_err(kube::Error::ReadEvents)? else { return Ok(()) };
+            pacer.arrived(Instant::now().into());
             let event: Event<'_> = parse(line.as_bytes())?;
             if event.r#type == EventType::Error {
                 return Err(ApiError::Status(parse(event.object.get().as_bytes())?));
@@ -240,7 +257,6 @@ impl<T> Watcher<T> {
                 EventType::Bookmark | EventType::Error => {}
             }
         }
-        Ok(())
     }
 
     /// Cancel safe: `known` changes only with what is sent.
@@ -319,4 +335,5 @@ const QUEUE_LENGTH: usize = 256;
 const OBJECTS_PER_TURN: usize = 32;
 const PERIOD: Duration = Duration::from_secs(600);
 const HTTP1_PERIOD: Duration = Duration::from_secs(25);
+const GATHERING: Duration = Duration::from_millis(25);
 const GRACE: Duration = Duration::from_secs(5);

@@ -130,6 +130,19 @@ async fn a_page_that_the_server_is_too_busy_for_is_repeated_after_the_time_that_
 }
 
 #[tokio::test(start_paused = true)]
+#[expect(clippy::disallowed_methods, reason = "the clock is paused")]
+async fn a_watch_that_the_server_is_too_busy_for_is_opened_later_with_no_second_list() {
+    let start = tokio::time::Instant::now();
+    let answers = vec![
+        ("limit=", 200, page(5, "", &[])),
+        ("resourceVersion=5", 429, String::new()),
+        ("resourceVersion=5", 200, events(&[("ADDED", object("a", 6, 1))])),
+    ];
+    assert_eq!(changes(answers, 3).await, ["listing", "synced", "a=1"]);
+    assert_eq!(start.elapsed().as_secs(), 8);
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_any_failure_a_version_that_now_names_another_content_is_noticed() {
     let answers = vec![
         ("limit=", 200, page(5, "", &[object("a", 5, 1)])),

@@ -71,7 +71,7 @@ start_apiserver() {
   spawn apiserver cp env GOGC=200 "$(component kube-apiserver)" --etcd-servers=http://127.0.0.1:2379 --advertise-address=$API \
     --etcd-healthcheck-timeout=20s --etcd-readycheck-timeout=20s \
     --tls-cert-file="$DIR/pki/api.crt" --tls-private-key-file="$DIR/pki/api.key" \
-    --token-auth-file="$DIR/pki/tokens.csv" --authorization-mode=RBAC --allow-privileged \
+    --client-ca-file="$DIR/pki/ca.crt" --token-auth-file="$DIR/pki/tokens.csv" --authorization-mode=RBAC --allow-privileged \
     --service-account-issuer=https://kubernetes.default.svc --service-account-key-file="$DIR/pki/api.crt" \
     --service-account-signing-key-file="$DIR/pki/api.key" --enable-aggregator-routing \
     --service-cluster-ip-range=198.19.0.0/17,2001:db8:5::/112 --kubelet-preferred-address-types=InternalIP

@@ -110,8 +110,10 @@ impl Campaign {
             }
             complaint = failure;
             let leading = result.is_ok() && self.tenure.borrow().is_some();
+            let busy = result.err().and_then(|error| error.retry_after());
+            let pause = busy.map_or(POLL, |pause| pause.min(self.duration / 3));
             tokio::select! {
-                () = sleep(if leading { self.duration / 7 } else { POLL }) => {}
+                () = sleep(if leading { self.duration / 7 } else { pause }) => {}
                 served = &mut resigned => break served.ok().flatten(),
             }
         };

@@ -135,10 +135,10 @@ impl<'a> Term<'a> {
                 if self.complaint.is_new(()) {
                     warn!(%service, "cannot write the Service's status: {error}; retrying");
                 }
-                if error.is_outage() {
-                    WriteResult::Unknown
-                } else {
+                if error.is_refusal() {
                     WriteResult::Refused(error.to_string())
+                } else {
+                    WriteResult::Unknown
                 }
             }
         };

@@ -57,7 +57,7 @@ impl Tenancy {
         }
     }
 
-    pub(super) fn clash(&self, other: &Self) -> Option<Clash> {
+    pub(crate) fn clash(&self, other: &Self) -> Option<Clash> {
         match (self, other) {
             (Self::Foreign, _) | (_, Self::Foreign) => Some(Clash::ForeignClass),
             (Self::NodePort, _) | (_, Self::NodePort) => Some(Clash::NodePort),
@@ -107,7 +107,7 @@ impl Sharing {
 impl Clash {
     /// Whether one of two Services that already hold the address has to give it up. The other
     /// clashes only bar newcomers: MetalLB allowed them, or they are not ours to settle.
-    pub(super) fn evicts(&self) -> bool {
+    pub(crate) fn evicts(&self) -> bool {
         !matches!(self, Self::ForeignClass | Self::NodePort | Self::NoSelector | Self::Namespace)
     }
 }

@@ -19,11 +19,13 @@ use kube::client::ConfigExt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::ClientConfig;
+use tokio_rustls::rustls::client::Resumption;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tower::{BoxError, Service, ServiceExt};
 
+use super::identity::Identity;
 use super::proxy::Proxy;
-use super::trust::Trust;
+use super::trust::{Trust, system_roots};
 use super::{Unusable, unusable};
 
 /// Tells one HTTP/2 connection from another, in the extensions of each answer that it carries.
@@ -48,12 +50,21 @@ struct Route {
 
 impl Connector {
     pub(super) fn new(config: &Config, proxy: Option<Proxy>) -> Result<Self, Unusable> {
+        let mut config = config.clone();
+        let identity = Identity::take(&mut config.auth_info)?;
+        // kube needs to know no root, since its verifier is replaced.
+        let bundle = config.root_cert.replace(Vec::new()).unwrap_or_else(system_roots);
         let mut tls = config.rustls_client_config().map_err(unusable)?;
-        if let Some(roots) = config.root_cert.as_ref().filter(|_| !config.accept_invalid_certs) {
-            let trust = Trust::new(roots, config.root_cert_file.clone(), tls.crypto_provider());
+        if let Some(identity) = identity {
+            tls.client_auth_cert_resolver = Arc::new(identity);
+            // A resumed session would go on with the old certificate.
+            tls.resumption = Resumption::disabled();
+        }
+        if !config.accept_invalid_certs {
+            let trust = Trust::new(&bundle, config.root_cert_file, tls.crypto_provider());
             tls.dangerous().set_certificate_verifier(Arc::new(trust));
         }
-        let server_name = config.tls_server_name.clone();
+        let server_name = config.tls_server_name;
         Ok(Self(Arc::new(Route { tls, server_name, proxy, dialed: 0.into(), open: Arc::new(()) })))
     }
 

@@ -2,6 +2,7 @@
 
 mod connector;
 mod contact;
+mod identity;
 mod oidc;
 mod proxy;
 mod transport;
@@ -15,7 +16,7 @@ use http::header::RETRY_AFTER;
 use http::{Request, Response};
 use kube::Config;
 use kube::client::Body;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::core::Status;
 use serde_json::json;
 
@@ -46,7 +47,7 @@ impl Client {
         kubeconfig: Option<&Path>,
         context: Option<&str>,
     ) -> Result<Self, Unusable> {
-        let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let file = kubeconfig.map_or_else(|| merged(&files(None)), Kubeconfig::read_from);
         let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let is_chosen = kubeconfig.is_some() || context.is_some();
         let has_context = file.as_ref().is_ok_and(|file| file.current_context.is_some());
@@ -54,8 +55,9 @@ impl Client {
             return transport::client(Config::incluster().map_err(unusable)?, None, None);
         }
         let mut file = file.map_err(unusable)?;
-        // kube's own choice of a proxy differs from kubectl's.
-        let named_proxy = cluster_of(&mut file, context).and_then(|it| it.proxy_url.take());
+        // kube reads proxies otherwise than kubectl does, so it is given one that nothing uses.
+        let cluster = cluster_of(&mut file, context);
+        let named_proxy = cluster.and_then(|it| it.proxy_url.replace("http://unused".into()));
         let options =
             KubeConfigOptions { context: context.map(String::from), ..Default::default() };
         let mut config = Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)?;
@@ -126,6 +128,17 @@ fn cluster_of<'a>(
     let name = context.or(file.current_context.as_deref())?;
     let context = file.contexts.iter().find(|it| it.name == name)?.context.as_ref()?;
     file.clusters.iter_mut().find(|it| it.name == context.cluster)?.cluster.as_mut()
+}
+
+/// As with kubectl, a file that is missing and a context that is empty count for nothing.
+fn merged(files: &[PathBuf]) -> Result<Kubeconfig, KubeconfigError> {
+    let any_exists = files.iter().any(|path| path.exists());
+    let mut files = files.iter().filter(|path| path.exists() || !any_exists);
+    files.try_fold(Kubeconfig::default(), |all, path| {
+        let mut file = Kubeconfig::read_from(path)?;
+        file.current_context.take_if(|name| name.is_empty());
+        all.merge(file)
+    })
 }
 
 /// The files that the kubeconfig may have come from.

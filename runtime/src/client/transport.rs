@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::AUTHORIZATION;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper_util::client::legacy;
+use hyper_util::client::legacy::connect::{Connected, capture_connection};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::Config;
 use kube::client::{Body, ConfigExt};
@@ -67,16 +68,21 @@ impl Transport {
 
     pub(super) async fn send(
         &self,
-        request: Request<Body>,
+        mut request: Request<Body>,
     ) -> Result<Response<Incoming>, BoxError> {
         // Until a connection exists, the pool would dial once for each request.
         let mut turn = None;
         if !self.connector.is_connected() {
             turn = Some(self.dialing.lock().await).filter(|_| !self.connector.is_connected());
         }
-        let response = self.pool.request(request).await;
+        let connection = capture_connection(&mut request);
+        let response = self.pool.request(request).await?;
         drop(turn);
-        Ok(response?)
+        // Only a new connection can show a certificate that was renewed.
+        if response.status() == StatusCode::UNAUTHORIZED {
+            connection.connection_metadata().iter().for_each(Connected::poison);
+        }
+        Ok(response)
     }
 }
 

@@ -63,6 +63,11 @@ impl Trust {
     }
 }
 
+/// What is trusted where the kubeconfig names no authority.
+pub(super) fn system_roots() -> Vec<Vec<u8>> {
+    rustls_native_certs::load_native_certs().certs.iter().map(|root| root.to_vec()).collect()
+}
+
 impl ServerCertVerifier for Trust {
     fn verify_server_cert(
         &self,

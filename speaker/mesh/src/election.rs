@@ -51,6 +51,8 @@ pub enum Input {
     Group(IpAddr, Option<Group>),
     /// A claim that was stored. That is all there is at a cold start, or behind a firewall.
     Claim(IpAddr, Claim),
+    /// A claim that an earlier speaker of this node knew, and that may be newer than its groups.
+    SavedClaim(IpAddr, Claim),
     /// Hands the group over, if this node holds it and is not first in rank.
     Rebalance(IpAddr),
     /// Whether this node is ready to carry traffic.
@@ -99,6 +101,9 @@ impl Election {
             Input::Placement(id, placement) => ownership.set_placement(id, placement),
             Input::Group(key, group) => ownership.set_group(key, group, outbox, now),
             Input::Claim(address, claim) => self.learn(address, claim, None, now),
+            Input::SavedClaim(address, claim) => {
+                ownership.learn((address, claim), Origin::Past, detector.me(), outbox, now);
+            }
             Input::Rebalance(key) => ownership.rebalance(key),
             Input::Fit(fit) => detector.edit_profile(|profile| profile.fit = fit, outbox, now),
             Input::HadGateway => detector.recall_gateway(),
@@ -199,7 +204,9 @@ impl Election {
             match self.outbox.timers.get(Timer::Sync) {
                 Some(_) => self.outbox.timers.set(Timer::Reannounce, now + self.timing.timeout),
                 // A provisional holder keeps quiet while a former holder may be about to override it (A1).
-                None => self.ownership.contest_all(!self.detector.is_in_doubt(), &mut self.outbox),
+                None => {
+                    self.ownership.contest_all(self.detector.doubt().is_none(), &mut self.outbox)
+                }
             }
         }
         self.detector.set_digest(self.ownership.claims().digest());
@@ -295,10 +302,9 @@ impl Election {
     }
 
     fn learn(&mut self, address: IpAddr, claim: Claim, from: Option<NodeId>, now: Instant) {
-        let is_catching_up = self.detector.profile().phase == Phase::Joining
-            || self.detector.recovery_end(now).is_some();
         let origin = match from {
-            _ if is_catching_up => Origin::Past,
+            _ if self.detector.profile().phase == Phase::Joining => Origin::Start,
+            _ if self.detector.recovery_end(now).is_some() => Origin::Past,
             Some(sender) if sender == claim.holder => Origin::Holder,
             _ => Origin::Relayed,
         };

@@ -1,11 +1,11 @@
-//! Proxies and OpenID Connect, as kubectl takes them.
+//! Kubeconfigs, certificates, proxies and OpenID Connect, as kubectl takes them.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver};
 use std::{fs, thread};
 
-use lodestone_tests::speakers::cluster_of;
+use lodestone_tests::speakers::{await_line, cluster_of};
 use lodestone_tests::{Lab, Output, binary};
 use serde_json::{Value, json};
 
@@ -60,6 +60,44 @@ fn serve(
 
 #[test]
 #[ignore = "needs the lab"]
+fn a_list_of_kubeconfigs_may_have_a_missing_file_and_an_empty_context() {
+    let lab = cluster_of(&[]);
+    let empty = lab.write("empty.kubeconfig", "apiVersion: v1\nkind: Config\ncurrent-context: ''");
+    for first in [format!("{empty}.missing"), empty] {
+        status(&lab, &[format!("KUBECONFIG={first}:{}", lab.kubeconfig().display())]).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_client_certificate_with_no_extensions_is_taken_and_so_is_its_renewal() {
+    let lab = cluster_of(&[]);
+    let folder = lab.folder().join("pki").display().to_string();
+    // Before OpenSSL 3.2, this makes a certificate of version 1.
+    let issue = |signer: &str| {
+        let script = format!(
+            "cd {folder}
+             openssl req -newkey rsa:2048 -nodes -subj /O=system:masters/CN=me -keyout me.key -out me.csr
+             openssl x509 -req -in me.csr {signer} -out me.crt"
+        );
+        lab.run("cp", &script);
+    };
+    let path = kubeconfig(&lab, |config| {
+        let [certificate, key] = ["crt", "key"].map(|ending| format!("{folder}/me.{ending}"));
+        config["users"][0]["user"] = json!({"client-certificate": certificate, "client-key": key});
+    });
+    issue("-signkey me.key");
+    let flags = ["allocator", "--kubeconfig", &path, "--pod-name=a", "--namespace=metallb-system"];
+    let allocator = lab.spawn("allocator", "cp", &[&[binary()], &flags[..]].concat());
+    await_line(&allocator, "refuses these credentials");
+    issue("-CA ca.crt -CAkey ca.key");
+    status(&lab, &[format!("KUBECONFIG={path}")]).unwrap();
+    lab.apply_web_service("site", json!({}));
+    lab.await_addresses("site", 1);
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn a_proxy_is_used_unless_the_server_is_exempt_and_its_password_is_never_shown() {
     let lab = cluster_of(&[]);
     let requests = serve(&lab, 3128, |request, mut client| {
@@ -73,6 +111,7 @@ fn a_proxy_is_used_unless_the_server_is_exempt_and_its_password_is_never_shown()
     let (live, dead) =
         ("http://me:secret@198.18.0.1:3128", "HTTPS_PROXY=http://me:secret@127.0.0.1:9".to_owned());
     status(&lab, &[dead.clone(), "NO_PROXY=198.18.0.2".into()]).unwrap();
+    status(&lab, &["HTTPS_PROXY=127.0.0.1:9/".into(), "NO_PROXY=*".into()]).unwrap();
     let refused = status(&lab, std::slice::from_ref(&dead));
     assert!(
         refused.stderr.contains("the proxy http://127.0.0.1:9")

@@ -33,21 +33,13 @@ fn helm_installs_upgrades_and_uninstalls() {
          kubectl diff --server-side --field-manager=gitops -f rendered.yaml >&2",
     );
 
-    let first_pods = user.names("Pod", OURS);
-    user.save(
-        "values.yaml",
-        &format!(
-            "{values}speaker: {{logLevel: debug}}\ncontroller: {{replicas: 2, logLevel: debug}}"
-        ),
-    );
+    user.save("values.yaml", &format!("{values}controller: {{replicas: 2}}"));
     let connections = user.hold_connections("client", address, 5);
-    user.follow(PAGE, "Upgrading the chart");
+    user.upgrade(&manual::section(PAGE, "Upgrading the chart", "sh"));
     user.await_rollout("DaemonSet", NAMESPACE, "lodestone-speaker");
     user.await_rollout("Deployment", NAMESPACE, "lodestone-controller");
     user.await_page(address);
     assert_eq!(connections.finish(), 0, "connections broke");
-    let speakers = user.names("Pod", "app.kubernetes.io/component=speaker");
-    assert!(speakers.iter().all(|pod| !first_pods.contains(pod)), "{speakers:?} are not all new");
     assert_eq!(key(), first_key);
     assert!(user.names("BFDProfile", "").is_empty(), "an object outlived its values");
 
@@ -63,6 +55,7 @@ fn the_manifest_takes_the_examples_and_its_uninstall_leaves_them() {
     user.follow(PAGE, "With no checkout");
     user.save("site/kustomization.yaml", &manual::section(PAGE, "With kustomize", "yaml"));
     user.follow(PAGE, "With kustomize");
+    user.upgrade(&manual::section(PAGE, "With kustomize", "sh"));
     // Run again, the plain install would drop the flag.
     let refused = user.try_shell(&manual::section(PAGE, "With make", "sh"));
     assert!(refused.stderr.contains("speaker has --ignore-exclude-lb"), "{refused:?}");
@@ -87,6 +80,8 @@ fn with_no_registry_the_nodes_take_the_archive() {
     user.shell(deploy);
     user.apply_layer2_pool("lan", &["198.18.16.10/32"]);
     serve_a_page(&user);
+    assert!(user.try_shell(deploy).stderr.contains("nothing changed"));
+    user.upgrade(&commands);
 }
 
 #[test]

@@ -82,6 +82,21 @@ impl User {
         self.checkout.follow(self, page, heading).unwrap()
     }
 
+    /// Runs a script in a clone that builds another binary of the same version, and expects it to
+    /// replace every Pod.
+    #[track_caller]
+    pub(crate) fn upgrade(&self, script: &str) {
+        let before = self.names("Pod", OURS);
+        self.shell(&format!(
+            "{{ cat lodestone; echo; }} >newer; export LODESTONE_BINARY=$PWD/newer\n{script}"
+        ));
+        eventually("every Pod is new", || {
+            let pods = self.names("Pod", OURS);
+            ensure!(pods.iter().all(|pod| !before.contains(pod)), "{pods:?}");
+            Ok(())
+        });
+    }
+
     /// The names of the objects of a kind, in the install namespace if the kind has namespaces.
     pub(crate) fn names(&self, kind: &str, labels: &str) -> Vec<String> {
         let objects = self.list(kind, NAMESPACE, labels).expect("list");

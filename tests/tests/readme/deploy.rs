@@ -1,7 +1,12 @@
 //! The main job: an image built, pushed and pulled, a pool, a Service, and its page.
 
-use lodestone_tests::{Checkout, Lab, NAMESPACE, Options, REGISTRY, eventually};
+use std::process::Command;
+
+use lodestone_tests::{
+    Checkout, Lab, NAMESPACE, Options, Output, REGISTRY, eventually, repository,
+};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 const PAGE: &str = "../README.md";
 
@@ -50,7 +55,27 @@ fn with_podman_it_installs_on_the_oldest_kubernetes_with_iptables_and_a_self_sig
     };
     let lab = start(oldest);
     lab.need(&["podman", "conmon", "crun"]);
-    main_job(&lab, &Checkout::new(&lab), "podman");
+    let checkout = Checkout::new(&lab);
+    main_job(&lab, &checkout, "podman");
+
+    // The certificate may be in the system's store, and not in the kubeconfig.
+    let bare = "sed 's/, certificate-authority-data: [^}]*//' \"$KUBECONFIG\" >bare.kubeconfig";
+    let status = "lodestone status --kubeconfig bare.kubeconfig";
+    let refused = checkout.shell(&lab, &format!("{bare}\n{status}"));
+    assert!(refused.stderr.contains("certificate"), "{refused:?}");
+    let store = lab.folder().join("pki/api.crt");
+    checkout.shell(&lab, &format!("SSL_CERT_FILE='{}' {status}", store.display())).unwrap();
+}
+
+#[test]
+fn where_it_cannot_install_a_tool_it_names_it_before_any_build() {
+    let folder = TempDir::new().unwrap();
+    let script = "for program in bash dirname; do ln -s \"$(command -v $program)\" \"$1\"; done
+                  PATH=$1 CARGO_HOME=$1 \"$0\" true";
+    let mut command = Command::new("bash");
+    command.args(["-c", script]).arg(repository().join("tools/prepare")).arg(folder.path());
+    let refused = Output::of(&mut command, "");
+    assert!(refused.code == Some(1) && refused.stderr.contains("gcc curl jq"), "{refused:?}");
 }
 
 fn start(options: Options) -> Lab {

@@ -78,15 +78,14 @@ impl Detector {
             Answer::Arbiter => return self.hear(Sound::Arbiter, outbox, now),
         };
         // A gateway may well be one of the nodes.
-        let own = self.own.as_ref().and_then(|own| own.address);
-        if self.prober.is_from_gateway((address, mac), own, now) {
+        if self.prober.is_from_gateway((address, mac), self.own_address(), now) {
             self.hear(Sound::Gateway, outbox, now);
         }
         let Some(id) = self.prober.source(&self.peers, address, mac) else { return };
         self.hear(Sound::Kernel, outbox, now);
         let Some(peer) = self.peers.get_mut(&id) else { return };
         peer.alive = now;
-        if peer.member.address == Some(address) {
+        if peer.member().address == Some(address) {
             peer.reach = if mac.is_some() { Reach::Neighbor } else { Reach::Echo };
             self.prober.link_worked(now);
         }
@@ -96,7 +95,7 @@ impl Detector {
         }
         // A node that returns but cannot be heard is known by its kernel (V5).
         let is_old_news = now >= peer.since + self.timing.timeout;
-        if peer.health.is_down() && peer.member.is_expected() && is_old_news {
+        if peer.health.is_down() && peer.member().is_expected() && is_old_news {
             self.set_health(id, Health::Away, outbox, now);
         }
     }
@@ -113,7 +112,7 @@ impl Detector {
     fn learn(&mut self, id: NodeId, profile: &Arc<Profile>, outbox: &mut Outbox, now: Instant) {
         let old = self.peers[&id].health;
         // With no peer to miss, this node may have been cut off and not known it (A1).
-        let is_new = self.peers[&id].profile.is_none();
+        let is_new = self.peers[&id].profile().is_none();
         self.news.healed |= is_new && self.is_serving() && !self.peers.values().any(Peer::is_up);
         let health = match profile.phase {
             Phase::Serving => Health::Up,
@@ -122,12 +121,8 @@ impl Detector {
             Phase::Joining | Phase::Restarting => Health::Away,
         };
         self.set_health(id, health, outbox, now);
-        if let Some(peer) =
-            self.peers.get_mut(&id).filter(|it| it.profile.as_ref() != Some(profile))
-        {
-            self.prober.remove_peer(id, peer);
-            peer.profile = Some(profile.clone());
-            self.prober.add_peer(id, peer);
+        if self.peers[&id].profile() != Some(profile) {
+            self.peers.set_profile(id, profile.clone());
             self.news.changed.insert(id);
         }
     }

@@ -72,7 +72,7 @@ impl Detector {
             own: None,
             profile: Arc::default(),
             digest: 0,
-            peers: Peers::new(),
+            peers: Peers::default(),
             watches: BTreeMap::new(),
             witnesses: Witnesses::new(timing),
             prober: Prober::default(),
@@ -93,6 +93,10 @@ impl Detector {
 
     pub(crate) fn own(&self) -> Option<&Member> {
         self.own.as_ref()
+    }
+
+    fn own_address(&self) -> Option<IpAddr> {
+        self.own()?.address
     }
 
     pub(crate) fn profile(&self) -> &Profile {
@@ -116,23 +120,15 @@ impl Detector {
         if old == member.as_ref() {
             return;
         }
-        if let Some(peer) = self.peers.get(&id) {
-            self.prober.remove_peer(id, peer);
-        }
-        match (member, self.peers.get_mut(&id)) {
-            (own, _) if id == self.me => self.own = own,
-            (Some(member), Some(peer)) => peer.member = member,
-            (Some(member), None) => {
-                self.peers.insert(id, Peer::new(member, now));
+        if id == self.me {
+            self.own = member;
+        } else {
+            if member.is_none() {
+                self.watches.remove(&id);
+            } else if old.is_none() {
                 self.watch(id, now).audit = Some(now + self.timing.timeout * AUDIT_TIMEOUTS);
             }
-            (None, _) => {
-                self.peers.remove(&id);
-                self.watches.remove(&id);
-            }
-        }
-        if let Some(peer) = self.peers.get(&id) {
-            self.prober.add_peer(id, peer);
+            self.peers.set_member(id, member, now);
         }
         self.ring_changed = true;
         self.news.changed.insert(id);
@@ -204,15 +200,24 @@ impl Detector {
 
     /// The same, even while this speaker recovers from an outage.
     pub(crate) fn has_witness(&self, now: Instant) -> Option<bool> {
+        let has_company = || self.doubt().is_none_or(|since| self.witnesses.peer_answered(since));
         if self.witnesses.has_had_gateway && self.prober.has_gateway() {
-            return self.witnesses.is_with_gateway(now);
+            let is_with_gateway = self.witnesses.is_with_gateway(now)?;
+            return Some(is_with_gateway && (self.does_gateway_suffice() || has_company()));
         }
-        Some(!self.is_in_doubt() || self.peers.values().any(|peer| !peer.health.is_down()))
+        Some(has_company())
     }
 
-    /// Whether some node was judged down with no witness, and has not been heard of since.
-    pub(crate) fn is_in_doubt(&self) -> bool {
-        self.peers.values().any(|peer| peer.health == Health::Down { witnessed: false })
+    /// A gateway on another link says nothing of the speakers' own. In a pair there is no better.
+    fn does_gateway_suffice(&self) -> bool {
+        self.peers.len() == 1 || self.prober.has_gateway_beside(self.own_address())
+    }
+
+    /// When a node that is still down was last judged so with no witness.
+    pub(crate) fn doubt(&self) -> Option<Instant> {
+        let doubtful =
+            self.peers.values().filter(|it| it.health == Health::Down { witnessed: false });
+        doubtful.map(Peer::since).max()
     }
 
     /// Asks the gateway, unless it owes an answer already.
@@ -227,7 +232,7 @@ impl Detector {
         let has_it = |peer: &&Peer| peer.links().iter().any(|link| link.mac == mac);
         let peer = self.peers.values().find(has_it)?;
         let is_deaf = peer.isolated.is_some_and(|time| now < time + self.timing.audit);
-        Some((&peer.member, !peer.is_up() && !is_deaf))
+        Some((peer.member(), !peer.is_up() && !is_deaf))
     }
 
     pub(crate) fn node_at(&self, address: IpAddr) -> Option<&Member> {
@@ -236,7 +241,7 @@ impl Detector {
 
     /// Every speaker that was ever heard. One that seems down may still hear.
     pub(crate) fn audience(&self) -> impl Iterator<Item = NodeId> {
-        self.peers.iter().filter(|(_, peer)| peer.profile.is_some()).map(|(&id, _)| id)
+        self.peers.iter().filter(|(_, peer)| peer.profile().is_some()).map(|(&id, _)| id)
     }
 
     pub(crate) fn audit(&mut self, id: NodeId, outbox: &mut Outbox, now: Instant) {
@@ -280,7 +285,7 @@ impl Detector {
             return;
         };
         let is_back = peer.health.is_down() && !health.is_down();
-        let (node, is_known) = (peer.member.name.clone(), peer.profile.is_some());
+        let (node, is_known) = (peer.member().name.clone(), peer.profile().is_some());
         outbox.emit(Event::Judged { node, health, is_known });
         (peer.health, peer.since, peer.hold_start) = (health, now, now);
         self.to_tell.remove(&id);

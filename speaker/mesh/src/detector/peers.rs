@@ -1,8 +1,9 @@
 //! The other nodes: what the caller says of them, and what this speaker believes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::ops::Bound::{Excluded, Unbounded};
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,12 +14,12 @@ use crate::{Candidate, Health, Member, NodeId};
 
 /// Only the detector changes one.
 pub(crate) struct Peer {
-    pub(super) member: Member,
+    member: Member,
     pub(super) health: Health,
     /// When `health` last changed.
     pub(super) since: Instant,
     /// Absent until its speaker is first heard.
-    pub(super) profile: Option<Arc<Profile>>,
+    profile: Option<Arc<Profile>>,
     pub(super) features: Features,
     /// When a message of its speaker last counted as a sign of life.
     pub(super) heard: Option<Instant>,
@@ -42,7 +43,7 @@ pub(super) enum Reach {
 
 impl Peer {
     /// A node counts as away until more is known.
-    pub(super) fn new(member: Member, now: Instant) -> Self {
+    fn new(member: Member, now: Instant) -> Self {
         Self {
             member,
             health: Health::Away,
@@ -82,6 +83,10 @@ impl Peer {
         self.profile.as_ref().map(|profile| profile.phase)
     }
 
+    pub(super) fn profile(&self) -> Option<&Arc<Profile>> {
+        self.profile.as_ref()
+    }
+
     pub(crate) fn links(&self) -> &[Link] {
         self.profile.as_ref().map_or(&[], |profile| &profile.links)
     }
@@ -106,33 +111,85 @@ impl Peer {
 }
 
 /// The peers in the order of the ring.
-pub(crate) type Peers = BTreeMap<NodeId, Peer>;
-
-/// Once round the ring, starting after `id` and leaving it out.
-pub(crate) fn after(peers: &Peers, id: NodeId) -> impl DoubleEndedIterator<Item = (NodeId, &Peer)> {
-    let ring = peers.range((Excluded(id), Unbounded)).chain(peers.range(..id));
-    ring.map(|(&id, peer)| (id, peer))
+#[derive(Default)]
+pub(crate) struct Peers {
+    ring: BTreeMap<NodeId, Peer>,
+    /// Each address with each peer that has it.
+    addresses: BTreeSet<(IpAddr, NodeId)>,
 }
 
-/// The two nearest speakers that are up on each side of `me`, and some of the nodes in between (W1).
-pub(super) fn neighbors(peers: &Peers, me: NodeId) -> Vec<NodeId> {
-    fn nearest<'a>(side: impl Iterator<Item = (NodeId, &'a Peer)>) -> Vec<NodeId> {
-        let (mut up, mut away, mut down) = (Vec::new(), Vec::new(), Vec::new());
-        for (id, peer) in side {
-            let has_failed = peer.phase().is_some_and(|phase| phase != Phase::Leaving);
-            match peer.health {
-                Health::Up => up.push(id),
-                Health::Away if away.len() < 4 => away.push(id),
-                Health::Down { .. } if has_failed && down.len() < 2 => down.push(id),
-                Health::Away | Health::Down { .. } => {}
-            }
-            if up.len() == 2 {
-                break;
-            }
-        }
-        [up, away, down].concat()
+impl Deref for Peers {
+    type Target = BTreeMap<NodeId, Peer>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.ring
     }
-    [nearest(after(peers, me)), nearest(after(peers, me).rev())].concat()
+}
+
+impl Peers {
+    pub(super) fn get_mut(&mut self, id: &NodeId) -> Option<&mut Peer> {
+        self.ring.get_mut(id)
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (&NodeId, &mut Peer)> {
+        self.ring.iter_mut()
+    }
+
+    pub(super) fn set_member(&mut self, id: NodeId, member: Option<Member>, now: Instant) {
+        self.replace(id, |old| match old {
+            Some(old) => Some(Peer { member: member?, ..old }),
+            None => Some(Peer::new(member?, now)),
+        });
+    }
+
+    pub(super) fn set_profile(&mut self, id: NodeId, profile: Arc<Profile>) {
+        self.replace(id, |old| Some(Peer { profile: Some(profile), ..old? }));
+    }
+
+    /// The peer that has an address, if only one does.
+    pub(super) fn at(&self, address: IpAddr) -> Option<NodeId> {
+        let mut all = self.addresses.range((address, NodeId(0))..=(address, NodeId(u64::MAX)));
+        all.next().filter(|_| all.next().is_none()).map(|&(_, id)| id)
+    }
+
+    /// Once round the ring, starting after `id` and leaving it out.
+    pub(crate) fn after(&self, id: NodeId) -> impl DoubleEndedIterator<Item = (NodeId, &Peer)> {
+        let ring = self.range((Excluded(id), Unbounded)).chain(self.range(..id));
+        ring.map(|(&id, peer)| (id, peer))
+    }
+
+    /// The two nearest speakers that are up on each side of `me`, and some of the nodes in between (W1).
+    pub(super) fn neighbors(&self, me: NodeId) -> Vec<NodeId> {
+        [nearest(self.after(me)), nearest(self.after(me).rev())].concat()
+    }
+
+    fn replace(&mut self, id: NodeId, new: impl FnOnce(Option<Peer>) -> Option<Peer>) {
+        let old = self.ring.remove(&id);
+        for address in old.iter().flat_map(Peer::addresses) {
+            self.addresses.remove(&(address, id));
+        }
+        if let Some(peer) = new(old) {
+            self.addresses.extend(peer.addresses().map(|address| (address, id)));
+            self.ring.insert(id, peer);
+        }
+    }
+}
+
+fn nearest<'a>(side: impl Iterator<Item = (NodeId, &'a Peer)>) -> Vec<NodeId> {
+    let (mut up, mut away, mut down) = (Vec::new(), Vec::new(), Vec::new());
+    for (id, peer) in side {
+        let has_failed = peer.phase().is_some_and(|phase| phase != Phase::Leaving);
+        match peer.health {
+            Health::Up => up.push(id),
+            Health::Away if away.len() < 4 => away.push(id),
+            Health::Down { .. } if has_failed && down.len() < 2 => down.push(id),
+            Health::Away | Health::Down { .. } => {}
+        }
+        if up.len() == 2 {
+            break;
+        }
+    }
+    [up, away, down].concat()
 }
 
 /// Longer than a restart or a usual stall takes.

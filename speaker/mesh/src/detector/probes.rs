@@ -1,6 +1,7 @@
 //! Whom to probe and how, and whose sign of life an answer is.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::mem;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -13,8 +14,6 @@ use crate::{Event, NodeId, Probe};
 #[derive(Default)]
 pub(super) struct Prober {
     network: Network,
-    /// The peers that have each address.
-    owners: BTreeMap<IpAddr, BTreeSet<NodeId>>,
     /// The MACs that have answered for the gateways.
     routers: BTreeMap<IpAddr, Mac>,
     gateway_echoes: bool,
@@ -23,29 +22,23 @@ pub(super) struct Prober {
 }
 
 impl Prober {
-    pub(super) fn set_network(&mut self, network: Network) {
+    /// A default route that was learnt goes in a partition, so its gateway is remembered (C1).
+    pub(super) fn set_network(&mut self, mut network: Network) {
+        if network.gateways.is_empty() {
+            network.gateways = mem::take(&mut self.network.gateways);
+            network.gateways.retain(|it| network.links.iter().any(|link| link.index == it.link));
+        }
         self.network = network;
-    }
-
-    /// Call this before a peer's addresses change, and [`Self::add_peer`] after.
-    pub(super) fn remove_peer(&mut self, id: NodeId, peer: &Peer) {
-        for address in peer.addresses() {
-            let owners = self.owners.entry(address).or_default();
-            owners.remove(&id);
-            if owners.is_empty() {
-                self.owners.remove(&address);
-            }
-        }
-    }
-
-    pub(super) fn add_peer(&mut self, id: NodeId, peer: &Peer) {
-        for address in peer.addresses() {
-            self.owners.entry(address).or_default().insert(id);
-        }
     }
 
     pub(super) fn has_gateway(&self) -> bool {
         !self.network.gateways.is_empty()
+    }
+
+    /// Whether a gateway is on the link of `own`, where this speaker listens.
+    pub(super) fn has_gateway_beside(&self, own: Option<IpAddr>) -> bool {
+        let link = own.and_then(|own| self.link_to(own));
+        link.is_some_and(|link| self.network.gateways.iter().any(|it| it.link == link.index))
     }
 
     pub(super) fn link_worked(&mut self, now: Instant) {
@@ -92,11 +85,11 @@ impl Prober {
         now: Instant,
     ) {
         let Some(peer) = peers.get(&id) else { return };
-        let is_its_own = |address: &IpAddr| self.owner(*address) == Some(id);
-        let primary = peer.member.address.filter(is_its_own);
+        let is_its_own = |address: &IpAddr| self.owner(peers, *address) == Some(id);
+        let primary = peer.member().address.filter(is_its_own);
         // It may be this node that has lost the speakers' link, and no other (E4).
         let is_doubtful = self.link_worked.is_none_or(|time| now >= time + trust);
-        let own_link = peer.member.address.and_then(|address| self.link_to(address));
+        let own_link = peer.member().address.and_then(|address| self.link_to(address));
         let is_elsewhere = |address: &IpAddr| {
             let mut links = self.network.links.iter().filter(|&link| Some(link) != own_link);
             links.any(|link| link.subnets().any(|subnet| subnet.contains(address)))
@@ -106,7 +99,7 @@ impl Prober {
         // Some fabrics answer for hosts that are dead, so this is only for those with no echo (E3).
         let resolves = match peer.reach {
             Reach::Untried | Reach::Echo => false,
-            Reach::Nothing => peer.profile.is_none() || is_neighbor && !peer.health.is_down(),
+            Reach::Nothing => peer.profile().is_none() || is_neighbor && !peer.health.is_down(),
             Reach::Neighbor => true,
         };
         for address in primary.into_iter().chain(other) {
@@ -125,7 +118,7 @@ impl Prober {
         address: IpAddr,
         mac: Option<Mac>,
     ) -> Option<NodeId> {
-        let id = self.owner(address)?;
+        let id = self.owner(peers, address)?;
         let Some(mac) = mac else { return Some(id) };
         let peer = &peers[&id];
         let is_genuine = match mac_of(peer, address) {
@@ -136,9 +129,8 @@ impl Prober {
     }
 
     /// An address that two nodes have is evidence of neither (E2).
-    pub(super) fn owner(&self, address: IpAddr) -> Option<NodeId> {
-        let owners = self.owners.get(&address).filter(|owners| owners.len() == 1)?;
-        owners.first().copied().filter(|_| !self.network.local_addresses.contains(&address))
+    pub(super) fn owner(&self, peers: &Peers, address: IpAddr) -> Option<NodeId> {
+        peers.at(address).filter(|_| !self.network.local_addresses.contains(&address))
     }
 
     fn link_to(&self, address: IpAddr) -> Option<&Link> {

@@ -4,7 +4,7 @@ use std::mem;
 use std::time::Instant;
 
 use super::Detector;
-use super::peers::{self, Reach};
+use super::peers::{Peer, Reach};
 use super::watch::Round;
 use crate::event::Outbox;
 use crate::packet::{Features, Message};
@@ -20,7 +20,7 @@ impl Detector {
         self.judge(outbox, now);
         if mem::take(&mut self.ring_changed) {
             self.watches.values_mut().for_each(|watch| watch.is_neighbor = false);
-            for id in peers::neighbors(&self.peers, self.me) {
+            for id in self.peers.neighbors(self.me) {
                 self.watch(id, now).is_neighbor = true;
             }
         }
@@ -63,7 +63,7 @@ impl Detector {
     /// Beats keep their phase, so that a speaker wakes once for those of all its neighbours.
     fn beat(&mut self, due: Instant, outbox: &mut Outbox, now: Instant) {
         let mut watched = self.watches.keys().map(|id| &self.peers[id]);
-        let is_older = |it: &peers::Peer| it.is_up() && !it.features.contains(Features::SLOW_BEATS);
+        let is_older = |it: &Peer| it.is_up() && !it.features.contains(Features::SLOW_BEATS);
         let interval = if watched.any(is_older) { self.timing.round } else { self.timing.beat };
         let missed = (now - due).as_nanos() / interval.as_nanos();
         outbox.timers.set(Timer::Beat, due + interval * (missed as u32 + 1));
@@ -102,11 +102,11 @@ impl Detector {
 
     /// Audits one node in turn, and ends the holds that have run out (W3, V6).
     fn audit_next(&mut self, outbox: &mut Outbox, now: Instant) {
-        let next = peers::after(&self.peers, self.last_audited).next();
+        let next = self.peers.after(self.last_audited).next();
         self.last_audited = next.map_or(self.last_audited, |(id, _)| id);
         let id = self.last_audited;
         if let Some(peer) = self.peers.get(&id) {
-            let (is_up, is_expected) = (peer.is_up(), peer.member.is_expected());
+            let (is_up, is_expected) = (peer.is_up(), peer.member().is_expected());
             if !(is_up && self.watches.contains_key(&id)) {
                 self.audit(id, outbox, now);
             }
@@ -116,7 +116,7 @@ impl Detector {
         }
         let mut expired = Vec::new();
         for (&id, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.health == Health::Away) {
-            if peer.member.is_expected() {
+            if peer.member().is_expected() {
                 peer.hold_start = now;
             } else if now >= peer.hold_start + self.timing.hold {
                 expired.push(id);
@@ -129,8 +129,9 @@ impl Detector {
     fn deadlines(&self) -> impl Iterator<Item = (NodeId, Instant)> {
         self.watches.iter().filter_map(|(&id, watch)| {
             let peer = &self.peers[&id];
-            let has_own_address =
-                || peer.member.address.is_some_and(|it| self.prober.owner(it).is_some());
+            let has_own_address = || {
+                peer.member().address.is_some_and(|it| self.prober.owner(&self.peers, it).is_some())
+            };
             let late_at = watch.late_at(peer, &self.timing)?;
             (peer.is_up() || has_own_address()).then_some((id, late_at))
         })
@@ -148,7 +149,7 @@ impl Detector {
         let is_in_touch = self.witnesses.was_in_touch(asked, now);
         self.news.is_ignored |= is_ignored && now < asked + self.timing.late;
         for (id, watch) in &mut self.watches {
-            watch.end_round(match (is_ignored && self.peers[id].member.ready, is_in_touch) {
+            watch.end_round(match (is_ignored && self.peers[id].member().ready, is_in_touch) {
                 (true, _) => Round::Ignored,
                 (false, true) => Round::Witnessed,
                 (false, false) => Round::Unwitnessed,
@@ -157,7 +158,7 @@ impl Detector {
         // Those that are late within this round share it, as nodes that fail together are.
         let soon = now + self.timing.round / 4;
         let late = Vec::from_iter(self.deadlines().filter(|it| it.1 <= soon).map(|(id, _)| id));
-        let known = Vec::from_iter(late.iter().filter(|id| self.peers[id].profile.is_some()));
+        let known = Vec::from_iter(late.iter().filter(|id| self.peers[id].profile().is_some()));
         for (&id, watch) in &self.watches {
             let is_voucher = watch.is_neighbor && self.peers[&id].is_up() && !late.contains(&id);
             if watch.is_neighbor || late.contains(&id) {
@@ -194,7 +195,7 @@ impl Detector {
             let (due, verdict) = watch.verdict(peer, &self.timing)?;
             // The path to a node may come back later than the gateway does (S3).
             let has_had_time = recovering.is_none_or(|start| peer.alive > start);
-            let is_first_hand = watch.is_neighbor && peer.profile.is_some();
+            let is_first_hand = watch.is_neighbor && peer.profile().is_some();
             (due <= now && has_had_time).then_some((id, verdict, is_first_hand))
         });
         let verdicts = Vec::from_iter(due.filter(|_| !self.witnesses.is_cut_off(now)));
@@ -203,9 +204,11 @@ impl Detector {
             if let Health::Down { witnessed } = &mut verdict {
                 // The arbiter may run on this very node, so it counts only in a pair.
                 let is_pair = self.peers.len() == 1 && self.witnesses.arbiter_answers(now);
+                let has_company = self.witnesses.peer_answered(lately) || is_pair;
                 *witnessed = match self.witnesses.has_had_gateway {
+                    true if !has_company && !self.does_gateway_suffice() => false,
                     true => self.is_witnessed(now) == Some(true),
-                    false => self.witnesses.peer_answered(lately) || is_pair,
+                    false => has_company,
                 };
             }
             self.set_health(id, verdict, outbox, now);

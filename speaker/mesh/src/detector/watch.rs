@@ -52,7 +52,7 @@ impl Watch {
             (Health::Away, Reach::Neighbor) => Some(self.kernel + timing.audit + timing.round),
             (Health::Away, Reach::Echo) => Some(self.kernel + timing.late),
             // A speaker may restart on a node that no probe reaches.
-            (Health::Away, _) if peer.profile.is_some() => None,
+            (Health::Away, _) if peer.profile().is_some() => None,
             (Health::Away, _) => Some(self.kernel + timing.late),
             (Health::Down { .. }, _) => None,
         }

@@ -3,7 +3,7 @@
 //! The holder keeps a group until it lets go or is down. A vacant group goes to the best candidate
 //! at once; the others each wait a little longer, so that it is taken even if views differ.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::view::{GRACE, View};
@@ -42,6 +42,8 @@ pub(crate) enum Origin {
     Relayed,
     /// It may be of any age, since this speaker is catching up.
     Past,
+    /// The same at a start, when the inputs are the newer of the two.
+    Start,
 }
 
 /// To what kind of better candidate the holder gives way, once.
@@ -91,11 +93,10 @@ impl Shift {
 }
 
 impl Contest {
-    pub(super) fn new(group: Group) -> Self {
-        static NOWHERE: LazyLock<Arc<Placement>> = LazyLock::new(Arc::default);
+    pub(super) fn new(group: Group, placement: Arc<Placement>) -> Self {
         Self {
             group,
-            placement: NOWHERE.clone(),
+            placement,
             outcome: Outcome::Elsewhere,
             settled_with: None,
             review: Review::None,
@@ -137,7 +138,7 @@ impl Contest {
     }
 
     pub(super) fn claim_arrived(&mut self, origin: Origin, now: Instant) {
-        self.has_changed &= origin == Origin::Past;
+        self.has_changed &= origin == Origin::Start;
         self.arrival = Some((now, origin));
         (self.vacant_since, self.hold_is_over) = (None, false);
     }
@@ -171,7 +172,9 @@ impl Contest {
         }
         let successor = Some(Claim { holder: held.holder, released: false, ..greatest });
         let Some(holder) = view.detector.peers().get(&held.holder) else {
-            return self.contend(successor, Cause::NodeIneligible, GRACE, view);
+            // It may have joined since this node's inputs were last brought up to date.
+            let wait = if self.has_changed { GRACE } else { view.timing.hold };
+            return self.contend(successor, Cause::NodeIneligible, wait, view);
         };
         let is_unseated =
             self.has_changed && self.group.terms(&self.placement, held.holder).is_none();

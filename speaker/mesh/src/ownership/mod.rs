@@ -84,7 +84,7 @@ impl Ownership {
             self.contests.iter().map(|(&key, it)| Input::Group(key, Some(it.group().clone())));
         (placements.map(|(&id, placement)| Input::Placement(id, Some(placement.clone()))))
             .chain(groups)
-            .chain(self.claims.iter().map(|(address, claim)| Input::Claim(address, claim)))
+            .chain(self.claims.iter().map(|(address, claim)| Input::SavedClaim(address, claim)))
     }
 
     pub(crate) fn set_placement(&mut self, id: PlacementId, placement: Option<Arc<Placement>>) {
@@ -119,8 +119,9 @@ impl Ownership {
             self.key_of.insert(address, key);
             self.claims.track(address, now);
         }
-        let contest =
-            self.contests.entry(key).or_insert_with(|| Contest::new(group.clone()).into());
+        let placement = self.placement(group.placement);
+        let new = || Contest::new(group.clone(), placement).into();
+        let contest = self.contests.entry(key).or_insert_with(new);
         contest.set_group(group);
         contest.review(self.standing_review);
         self.dirty.insert(key);
@@ -331,8 +332,12 @@ impl Ownership {
         decision
     }
 
+    fn placement(&self, id: PlacementId) -> Arc<Placement> {
+        self.placements.get(&id).cloned().unwrap_or_default()
+    }
+
     fn update_placement(&mut self, contest: &mut Contest) {
-        let new = self.placements.get(&contest.group().placement).cloned().unwrap_or_default();
+        let new = self.placement(contest.group().placement);
         if Arc::ptr_eq(contest.placement(), &new) {
             return;
         }

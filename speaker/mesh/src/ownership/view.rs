@@ -7,7 +7,7 @@ use lodestone_host::{Link, Mac, links_for};
 
 use super::contest::Contest;
 use crate::detector::Detector;
-use crate::detector::peers::{self, Peer};
+use crate::detector::peers::Peer;
 use crate::packet::Phase;
 use crate::rank::Merit;
 use crate::timer::Timing;
@@ -114,7 +114,8 @@ impl View<'_> {
         Some((links.map(|link| link.index).collect(), mac))
     }
 
-    /// On each of the holder's links, the first few speakers after it on the ring stand in (G5).
+    /// On each of the holder's links, the first few speakers after it on the ring stand in. So does
+    /// the first that could take the group, should their answers not get through (G5).
     pub(super) fn stand_in_links(
         &self,
         contest: &Contest,
@@ -122,15 +123,22 @@ impl View<'_> {
         holder: NodeId,
     ) -> Option<Box<[(u32, Mac)]>> {
         let (me, peers) = (self.detector.me(), self.detector.peers());
-        let terms = contest.group().terms(contest.placement(), holder)?;
+        let terms_of = |id| contest.group().terms(contest.placement(), id);
+        let terms = terms_of(holder)?;
         let distance = |id: NodeId| id.0.wrapping_sub(holder.0);
         let stand_in = |theirs: &Link| {
             let adjoins = |link: &Link| link.adjoins(theirs);
             let own = self.detector.profile().links.iter().find(|link| adjoins(link))?;
-            let before_me =
-                peers::after(peers, holder).take_while(|it| distance(it.0) < distance(me));
-            let mut able = before_me.filter(|(_, it)| it.is_up() && it.links().iter().any(adjoins));
-            able.nth(STAND_INS - 1).is_none().then_some((own.index, theirs.mac))
+            let before_me = peers.after(holder).take_while(|it| distance(it.0) < distance(me));
+            let able = before_me.filter(|(_, it)| it.is_up() && it.links().iter().any(adjoins));
+            let (mut is_first_heir, mut place) = (terms_of(me).is_some(), 0);
+            for (id, _) in able {
+                (is_first_heir, place) = (is_first_heir && terms_of(id).is_none(), place + 1);
+                if place >= STAND_INS && !is_first_heir {
+                    return None;
+                }
+            }
+            Some((own.index, theirs.mac))
         };
         let theirs = links_for(peers.get(&holder)?.links(), &terms.interfaces, address);
         let links = Box::from_iter(theirs.filter_map(stand_in));

@@ -146,6 +146,25 @@ fn a_hold_ends_when_the_kernel_dies_the_speaker_stays_away_or_nobody_can_stand_i
 }
 
 #[test]
+fn a_group_that_few_nodes_may_hold_has_a_stand_in_that_can_take_it() {
+    for other in 1..8 {
+        let mut world = World::cold(0, 8, 1);
+        world.set_hosts(address(0), &[0]);
+        let mut world = world.boot();
+        world.set_hosts(address(0), &[0, other]);
+        world.run(0.5);
+        world.stop(0, true);
+        for node in 1..8 {
+            if world.nodes[node].speaker.as_ref().is_some_and(|it| !it.stands_in.is_empty()) {
+                world.tell(node, |election, _| election.handle_failed_stand_in(address(0)));
+            }
+        }
+        world.run(0.1);
+        assert_eq!(world.cache[&address(0)], other);
+    }
+}
+
+#[test]
 fn a_holder_that_hears_nobody_gives_way_and_takes_nothing_back() {
     for (seed, nodes) in SEEDS.flat_map(|seed| [2, 3, 7].map(|nodes| (seed, nodes))) {
         let mut world = World::settled(seed, nodes, 12);
@@ -264,6 +283,43 @@ fn the_gateway_s_side_of_a_partition_keeps_everything_whatever_the_far_side_does
         world.run(4.0);
         world.assert_settled();
         assert_eq!(world.moves, moves, "seed {seed}, {cut_off} cut off");
+    }
+}
+
+#[test]
+fn a_far_side_whose_default_route_is_withdrawn_takes_nothing_for_good() {
+    let mut world = World::settled(0, 5, 20);
+    let set_routes = |world: &mut World, has_gateway| {
+        world.lan.has_gateway = has_gateway;
+        (0..3).for_each(|node| world.set_links(node, world.nodes[node].links.clone()));
+    };
+    world.lan.sides.extend((0..3).map(|node| (node, 1)));
+    set_routes(&mut world, false);
+    world.run(4.0);
+    world.stop(0, false);
+    world.run(4.0);
+    let moves = world.moves;
+    world.lan.heal();
+    set_routes(&mut world, true);
+    world.run(4.0);
+    world.assert_settled();
+    assert_eq!(world.moves, moves);
+}
+
+#[test]
+fn a_node_that_hears_only_a_gateway_on_another_link_takes_nothing_for_good() {
+    for (nodes, seconds) in [(3, 1.0), (3, 10.0), (6, 4.0)] {
+        let mut world = World::cold(0, nodes, 12);
+        world.lan.has_uplinks = true;
+        world.share_an_address();
+        let mut world = world.boot();
+        let held = world.held_by(world.cache[&address(0)]);
+        fail_over(&mut world, 0.35);
+        world.run(seconds);
+        world.lan.heal();
+        world.run(4.0);
+        world.assert_settled();
+        assert_eq!(world.moves, held, "{nodes} nodes, {seconds} s");
     }
 }
 

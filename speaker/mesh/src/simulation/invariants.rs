@@ -55,7 +55,8 @@ impl World {
         let speakers = self.nodes.iter().flat_map(|node| &node.speaker);
         let mut known = speakers.flat_map(|speaker| speaker.election.snapshot());
         self.was_lately_cut()
-            || known.any(|input| matches!(input, Input::Claim(_, Claim { provisional: 1.., .. })))
+            || known
+                .any(|input| matches!(input, Input::SavedClaim(_, Claim { provisional: 1.., .. })))
     }
 
     fn was_lately_cut(&self) -> bool {

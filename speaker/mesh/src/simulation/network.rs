@@ -1,17 +1,20 @@
 //! A LAN that can misbehave. Its hosts are the nodes, by their index, and a router.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use lodestone_host::{Link, Mac};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 pub(super) const ROUTER: usize = 253;
+pub(super) const UPLINK: IpAddr = IpAddr::V4(Ipv4Addr::new(172, 18, 0, 2));
 
 pub(super) struct Lan {
     pub rng: Xoshiro256PlusPlus,
     pub has_gateway: bool,
+    /// Each node's default route leads to [`UPLINK`], on a second link that no fault here touches.
+    pub has_uplinks: bool,
     /// The router answers ARP for every address.
     pub has_proxy_arp: bool,
     pub blocks_ping: bool,
@@ -35,6 +38,7 @@ impl Lan {
         Self {
             rng: Xoshiro256PlusPlus::seed_from_u64(seed),
             has_gateway: true,
+            has_uplinks: false,
             has_proxy_arp: false,
             blocks_ping: false,
             is_stalled: false,

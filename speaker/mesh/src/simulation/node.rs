@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use lodestone_host::{Link, Mac};
 use rand::RngExt;
 
-use super::network::{ROUTER, address_of, mac_of};
+use super::network::{ROUTER, UPLINK, address_of, mac_of};
 use super::world::World;
 use crate::packet::{Features, Packet};
 use crate::*;
@@ -177,6 +177,7 @@ impl World {
                     Some(host) => {
                         (host == ROUTER || !self.lan.blocks_ping) && self.lan.answers(index, host)
                     }
+                    None if address == UPLINK => true,
                     // A kernel answers for its own addresses.
                     None => {
                         self.nodes[index].links.iter().any(|it| it.addresses[0].addr() == address)

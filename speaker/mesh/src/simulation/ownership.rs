@@ -47,6 +47,29 @@ fn a_holder_with_a_stale_cache_is_unseated_once() {
 }
 
 #[test]
+fn a_node_that_returns_with_outdated_inputs_unseats_nobody() {
+    for (restarts, is_successor_new) in [(false, false), (true, false), (false, true)] {
+        let mut world = World::cold(0, 3, 1);
+        world.set_hosts(address(0), &[0]);
+        let mut world = world.boot();
+        world.nodes[1].is_member = !is_successor_new;
+        world.run(0.5);
+        world.lan.unplug(0);
+        world.nodes[1].is_member = true;
+        world.set_hosts(address(0), &[1]);
+        world.run(4.0);
+        world.api.is_down = true;
+        world.lan.heal();
+        if restarts {
+            world.start(0);
+        }
+        world.run(10.0);
+        world.assert_settled();
+        assert_eq!(world.moves, 1, "restarts: {restarts}, new: {is_successor_new}");
+    }
+}
+
+#[test]
 fn a_group_that_gains_or_loses_an_address_stays_where_it_is() {
     for is_freed in [true, false] {
         let mut world = World::settled(0, 3, 2);

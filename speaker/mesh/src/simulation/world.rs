@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use lodestone_host::{Gateway, Link, Network};
 
 use super::invariants::Invariants;
-use super::network::{Lan, ROUTER, address_of, link};
+use super::network::{Lan, ROUTER, UPLINK, address_of, link};
 use super::node::{Node, Speaker};
 use crate::*;
 
@@ -162,7 +162,10 @@ impl World {
 
     pub(super) fn set_links(&mut self, index: usize, links: Vec<Link>) {
         self.nodes[index].links.clone_from(&links);
-        let gateway = Gateway { address: address_of(ROUTER), link: 1 };
+        let gateway = match self.lan.has_uplinks {
+            true => Gateway { address: UPLINK, link: 2 },
+            false => Gateway { address: address_of(ROUTER), link: 1 },
+        };
         let local = links.iter().flat_map(|link| &link.addresses).map(|net| net.addr()).collect();
         let gateways = Vec::from_iter(self.lan.has_gateway.then_some(gateway));
         let network = Network { links, gateways, local_addresses: Arc::new(local) };

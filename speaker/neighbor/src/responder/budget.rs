@@ -48,15 +48,18 @@ impl Budget {
     }
 
     /// One address may be asked for four times in a row, and then twice a second. Under the user's
-    /// limit, all of them together get under a third of it.
-    pub(super) fn may_solicit(&mut self, address: IpAddr, now: Instant) -> bool {
-        self.solicited.retain(|_, whole| *whole > now);
-        let whole = self.solicited.entry(address).or_insert(now);
-        let is_capped = address.is_ipv4() && self.next_capped_solicitation > Some(now);
-        if *whole > now + SOLICITATION_COST * 3 || is_capped {
+    /// limit, all of them together get under a third of it. With few addresses held, a repeat waits
+    /// for room. A first question never does: its host would be taken for dead.
+    pub(super) fn may_solicit(&mut self, address: IpAddr, held: usize, now: Instant) -> bool {
+        self.solicited.retain(|_, whole| *whole + REPEAT_MARGIN > now);
+        let is_crowded = self.solicited.contains_key(&address)
+            && self.busy_until(held, false).is_some_and(|free| now < free);
+        let is_capped = self.next_capped_solicitation > Some(now);
+        let whole = self.solicited.get(&address).map_or(now, |&whole| whole.max(now));
+        if whole > now + SOLICITATION_COST * 3 || address.is_ipv4() && (is_capped || is_crowded) {
             return false;
         }
-        *whole += SOLICITATION_COST;
+        self.solicited.insert(address, whole + SOLICITATION_COST);
         if let Some(cap) = self.cap.filter(|_| address.is_ipv4()) {
             self.next_capped_solicitation = Some(now + WINDOW * 4 / cap as u32);
         }
@@ -74,3 +77,5 @@ const INSPECTED_RATE: usize = 15;
 /// A little over a second, for the jitter between here and the switch.
 const WINDOW: Duration = Duration::from_millis(1050);
 const SOLICITATION_COST: Duration = Duration::from_millis(500);
+/// With the cost this is under a second, so a question that comes every second is no repeat.
+const REPEAT_MARGIN: Duration = Duration::from_millis(400);

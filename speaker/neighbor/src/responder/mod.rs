@@ -12,7 +12,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use lodestone_host::{Link, Mac};
+use lodestone_host::{Link, Mac, Network};
 
 use self::budget::Budget;
 use self::conflicts::{Conflicts, HANDOVER, Step};
@@ -26,6 +26,7 @@ use crate::{Count, Traffic};
 /// and [`Self::poll_event`], and call it again by [`Self::poll_timeout`].
 pub struct Responder {
     links: Vec<Link>,
+    gateways: Vec<IpAddr>,
     entries: BTreeMap<IpAddr, Entry>,
     /// How many addresses this node holds: all, and those of IPv4.
     held: (usize, usize),
@@ -74,11 +75,8 @@ pub enum Event {
     /// Another host answers for one of this node's addresses.
     ConflictBegan(IpAddr, Mac),
     ConflictEnded(IpAddr),
-    /// `asker` goes on asking for the address, though this node has answered as a stand-in.
-    Unheeded {
-        address: IpAddr,
-        asker: IpAddr,
-    },
+    /// A host goes on asking for the address, though this node has answered as a stand-in.
+    Unheeded(IpAddr),
 }
 
 struct Entry {
@@ -93,6 +91,7 @@ impl Responder {
     pub fn new(settings: Settings, traffic: Traffic, seed: u64, now: Instant) -> Self {
         Self {
             links: Vec::new(),
+            gateways: Vec::new(),
             entries: BTreeMap::new(),
             held: (0, 0),
             is_muted: false,
@@ -107,8 +106,9 @@ impl Responder {
         }
     }
 
-    pub fn handle_links(&mut self, links: Vec<Link>) {
-        self.links = links;
+    pub fn handle_network(&mut self, network: &Network) {
+        self.links.clone_from(&network.links);
+        self.gateways = network.gateways.iter().map(|gateway| gateway.address).collect();
     }
 
     /// While it is muted, it answers but announces nothing.
@@ -165,7 +165,7 @@ impl Responder {
         mac: Option<Mac>,
         now: Instant,
     ) {
-        if self.budget.may_solicit(address, now) {
+        if self.budget.may_solicit(address, self.held.1, now) {
             self.send(link, address, |link| packet::question(link, address, mac), now);
         }
     }
@@ -264,7 +264,10 @@ impl Responder {
                 let count =
                     if REPETITION.contains(&(now - time)) { count.saturating_add(1) } else { 1 };
                 entry.asked = Some(Box::new((asker, now, count)));
-                self.events.extend((count >= 3).then_some(Event::Unheeded { address, asker }));
+                // Any other host may be a router of a VRRP pair, or may just be running arping.
+                let is_trusted = asker.is_ipv6() || self.gateways.contains(&asker);
+                let enough = if is_trusted { UNHEEDED_BY_GATEWAY } else { UNHEEDED_BY_OTHERS };
+                self.events.extend((count >= enough).then_some(Event::Unheeded(address)));
             }
         }
         self.traffic.add(address, Count::Requests);
@@ -341,5 +344,7 @@ const CHECKING_ROUND: usize = 2;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const CHECK_CYCLE_PAUSE: Duration = Duration::from_secs(30);
 const REPETITION: Range<Duration> = Duration::from_millis(800)..Duration::from_millis(2500);
+const UNHEEDED_BY_GATEWAY: u8 = 3;
+const UNHEEDED_BY_OTHERS: u8 = 10;
 const BURST: usize = 96;
 const BURST_PAUSE: Duration = Duration::from_micros(500);

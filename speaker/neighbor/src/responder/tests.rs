@@ -1,5 +1,7 @@
 use std::collections::BTreeSet;
 
+use lodestone_host::Gateway;
+
 use super::*;
 use crate::packet::Form;
 use crate::testing::link_of;
@@ -34,7 +36,8 @@ impl Bench {
         let start = Instant::now();
         let settings = Settings { arp_rate, announce_interval: None };
         let mut responder = Responder::new(settings, Traffic::default(), 1, start);
-        responder.handle_links(vec![link()]);
+        let gateways = vec![Gateway { address: [192, 0, 2, 7].into(), link: 1 }];
+        responder.handle_network(&Network { links: vec![link()], gateways, ..Network::default() });
         Self { responder, start, millisecond: 0, events: Vec::new() }
     }
 
@@ -117,6 +120,25 @@ fn eight_addresses_are_announced_at_once_and_within_fifteen_packets_a_second() {
 }
 
 #[test]
+fn silent_hosts_are_each_asked_for_within_fifteen_packets_a_second() {
+    let mut bench = Bench::new(None);
+    (100..108).for_each(|host| bench.hold(address(host)));
+    let mut sent = bench.run_to(1200);
+    for step in 25..400 {
+        (2..7).for_each(|host| {
+            bench.responder.handle_solicitation(address(host), 1, None, bench.now());
+        });
+        sent.extend(bench.run_to(50 * step));
+    }
+    assert!(sent.windows(16).all(|window| window[15].0 - window[0].0 > 1000));
+    for host in 2..7 {
+        let is_asked = |frame: &Frame| frame.question.is_some_and(|it| it.target == address(host));
+        let times = Vec::from_iter(sent.iter().filter(|it| is_asked(&it.1)).map(|it| it.0));
+        assert!(times[0] == 1200 && times.windows(2).all(|pair| pair[1] - pair[0] <= 1000));
+    }
+}
+
+#[test]
 fn a_router_that_polices_arp_learns_every_address_within_thirty_seconds() {
     for (count, rate) in [(9, 300), (400, 300), (1000, 300), (400, 100)] {
         let mut bench = Bench::new(None);
@@ -157,8 +179,16 @@ fn a_stand_in_answers_on_its_link_never_announces_and_notices_if_it_is_not_heede
         bench.hear(1, question.clone());
         bench.run_to(second * 1000);
     }
-    let asker = "192.0.2.7".parse().unwrap();
-    assert_eq!(bench.events, [Event::Unheeded { address: address(80), asker }]);
+    assert_eq!(std::mem::take(&mut bench.events), [Event::Unheeded(address(80))]);
+
+    let other = Link { mac: FOREIGN, ..link_of(7, &["192.0.2.8/22"]) };
+    for second in 71..=80 {
+        bench.run_to(second * 1000);
+        assert_eq!(bench.events, []);
+        bench.hear(1, packet::question(&other, address(80), None));
+    }
+    bench.run_to(81_000);
+    assert_eq!(bench.events, [Event::Unheeded(address(80))]);
 }
 
 #[test]

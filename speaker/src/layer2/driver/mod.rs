@@ -98,6 +98,10 @@ async fn run(
     node.handle_commands(first, Instant::now());
     node.handle_network(network.borrow_and_update().clone(), Instant::now());
 
+    if is_resumed {
+        let _ = outbox.send(Ok(vec![Report::ProbeApi]));
+    }
+
     let mut timer = std::pin::pin!(sleep_until(Instant::now().into()));
     while let Some(deadline) = node.advance(Instant::now()) {
         let reports = node.take_reports();
@@ -110,10 +114,14 @@ async fn run(
         tokio::select! {
             biased;
             commands = inbox.recv() => {
-                let Some(commands) = commands else { break };
+                let Some(mut commands) = commands else { break };
                 if is_resumed && commands.iter().any(|it| matches!(it, Command::Input(_))) {
                     is_resumed = false;
                     node.forget_all_but(&commands, Instant::now());
+                }
+                // What was saved may be outdated, and the statuses will soon tell (C4).
+                if is_resumed && commands.iter().any(|it| matches!(it, Command::ApiAnswered)) {
+                    commands.push(Command::Input(Input::ReadingStore(true)));
                 }
                 node.handle_commands(commands, Instant::now());
             }

@@ -25,7 +25,6 @@ pub(super) struct Node {
     neighbor: neighbor::Driver,
     echo: Echo,
     exclusions: watch::Sender<Exclusions>,
-    gateways: Vec<IpAddr>,
     setup: Setup,
     store: Option<Store>,
     port: u16,
@@ -59,7 +58,6 @@ impl Node {
             neighbor: neighbor::Driver::default(),
             echo: Echo::open(),
             exclusions,
-            gateways: Vec::new(),
             setup: Setup::default(),
             store: options.state_dir.clone().map(Store::start),
             port: options.ml_bindport,
@@ -124,8 +122,7 @@ impl Node {
 
     pub(super) fn handle_network(&mut self, mut network: Network, now: Instant) {
         self.neighbor.set_links(&mut network.links);
-        self.gateways = network.gateways.iter().map(|gateway| gateway.address).collect();
-        self.responder.handle_links(network.links.clone());
+        self.responder.handle_network(&network);
         self.reports.push(Report::Links(network.links.clone()));
         self.election.handle_network(network, now);
     }
@@ -268,11 +265,7 @@ impl Node {
                 neighbor::Event::ConflictEnded(address) => {
                     self.reports.push(Report::ConflictEnded(address))
                 }
-                // Any other host may just be running arping.
-                neighbor::Event::Unheeded { address, asker } if self.gateways.contains(&asker) => {
-                    self.election.handle_failed_stand_in(address);
-                }
-                neighbor::Event::Unheeded { .. } => {}
+                neighbor::Event::Unheeded(address) => self.election.handle_failed_stand_in(address),
             }
         }
     }
