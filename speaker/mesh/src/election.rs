@@ -133,6 +133,9 @@ impl Election {
         }
         self.detector.handle_packet(from, &packet, &mut self.outbox, now);
         match packet.message {
+            // Its claims may be outdated, and it would not hear a pull.
+            Message::Beat { .. } | Message::Hello { .. } | Message::Welcome { .. }
+                if packet.is_isolated => {}
             Message::Beat { digest }
             | Message::Hello { digest, .. }
             | Message::Welcome { digest, .. } => {
@@ -143,10 +146,7 @@ impl Election {
                         &mut self.outbox,
                         now,
                     );
-                } else if self.detector.peers()[&from].is_up()
-                    && !packet.is_isolated
-                    && !self.is_just_back(now)
-                {
+                } else if self.detector.peers()[&from].is_up() && !self.is_just_back(now) {
                     Sync::finish(&mut self.outbox.timers, now);
                 }
             }

@@ -244,11 +244,14 @@ impl Detector {
         self.peers.iter().filter(|(_, peer)| peer.profile().is_some()).map(|(&id, _)| id)
     }
 
-    pub(crate) fn audit(&mut self, id: NodeId, outbox: &mut Outbox, now: Instant) {
+    fn audit(&mut self, id: NodeId, outbox: &mut Outbox, now: Instant) {
         let Some(peer) = self.peers.get(&id) else { return };
         outbox.send(id, self.hello());
         if !peer.health.is_down() {
             self.watch(id, now).audit = Some(now + self.timing.timeout * AUDIT_TIMEOUTS);
+        } else if peer.member().is_expected() {
+            // Behind a firewall, only its kernel can show that it is back (V5).
+            self.probe(id, outbox, now);
         }
     }
 
@@ -294,7 +297,9 @@ impl Detector {
         // Whatever else was out of reach may be back too.
         if is_back && !mem::replace(&mut self.news.healed, true) {
             let down = self.peers.iter().filter(|(_, peer)| peer.health.is_down());
-            down.for_each(|(&id, _)| outbox.send(id, self.hello()));
+            Vec::from_iter(down.map(|(&id, _)| id))
+                .into_iter()
+                .for_each(|id| self.audit(id, outbox, now));
             self.probe_gateways_if_owed(outbox, now);
         }
     }

@@ -105,14 +105,8 @@ impl Detector {
         let next = self.peers.after(self.last_audited).next();
         self.last_audited = next.map_or(self.last_audited, |(id, _)| id);
         let id = self.last_audited;
-        if let Some(peer) = self.peers.get(&id) {
-            let (is_up, is_expected) = (peer.is_up(), peer.member().is_expected());
-            if !(is_up && self.watches.contains_key(&id)) {
-                self.audit(id, outbox, now);
-            }
-            if !is_up && is_expected {
-                self.probe(id, outbox, now);
-            }
+        if self.peers.get(&id).is_some_and(|it| !it.is_up() || !self.watches.contains_key(&id)) {
+            self.audit(id, outbox, now);
         }
         let mut expired = Vec::new();
         for (&id, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.health == Health::Away) {
@@ -179,7 +173,7 @@ impl Detector {
         }
     }
 
-    fn probe(&mut self, id: NodeId, outbox: &mut Outbox, now: Instant) {
+    pub(super) fn probe(&mut self, id: NodeId, outbox: &mut Outbox, now: Instant) {
         let is_neighbor = self.watches.get(&id).is_some_and(|watch| watch.is_neighbor);
         let trust = self.timing.late + self.timing.round;
         self.prober.probe(&self.peers, (id, is_neighbor), trust, outbox, now);

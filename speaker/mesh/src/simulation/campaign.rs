@@ -28,7 +28,7 @@ fn campaign(seed: u64) {
     let nodes = 2 + seed as usize % 7;
     let mut world = World::cold(seed, nodes, ADDRESSES);
     let mut chance = |probability| world.lan.rng.random_bool(probability);
-    // Half of the runs have only faults that leave most holders with no excuse.
+    // Half of the runs have only the gentler faults, which leave more holders with no excuse.
     let (is_rough, is_mixed, shares) = (chance(0.5), chance(0.2), chance(0.3));
     (
         world.settings.failback,
@@ -72,7 +72,16 @@ fn campaign(seed: u64) {
 fn run(world: &mut World, seconds: f64, is_rough: bool) {
     for _ in 0..=(seconds * 10.0) as usize {
         let is_split = world.is_split();
-        let mut subjects = Vec::from_iter(is_rough.then_some(Subject::Everything));
+        let (lan, api) = (&world.lan, &world.api);
+        // With no gateway, nothing tells which side of a fault matters.
+        let is_blind = is_rough && !lan.has_gateway && (is_split || !lan.deaf.is_empty());
+        // Claims have no path at all to some node.
+        let is_mute = (!lan.firewalled.is_empty() || world.nodes.iter().any(|it| !it.is_member))
+            && (api.is_down || world.nodes.iter().any(|node| node.is_stale));
+        let has_no_rule = world.settings.failback || is_blind || is_mute;
+        let mut subjects = Vec::from_iter(has_no_rule.then_some(Subject::Everything));
+        let lossy = world.lan.link_loss.keys().flat_map(|&(from, to)| [from, to]);
+        subjects.extend(lossy.chain(world.lan.firewalled.iter().copied()).map(Subject::Node));
         for (index, node) in world.nodes.iter().enumerate() {
             // It takes a running speaker to undo what the far side of a partition did.
             let is_running =
@@ -135,6 +144,7 @@ fn disturb(world: &mut World, is_rough: bool) {
         22 => world.nodes[node].is_member = false,
         _ if first == second => world.set_group(&[first]),
         _ => {
+            world.invariants.merged.extend([first, second].map(address));
             world.set_group(&[first, second]);
             world.set_hosts(address(first), &[node, other]);
         }
@@ -144,7 +154,7 @@ fn disturb(world: &mut World, is_rough: bool) {
 /// A Service is deleted, and another gains its address.
 fn reuse_address(world: &mut World, kept: usize, reused: usize) {
     if kept != reused {
-        world.excuse(Subject::Address(address(reused)));
+        world.invariants.merged.insert(address(reused));
         world.invariants.unseen.insert(address(reused));
         world.remove_address(reused);
         world.api.statuses.remove(&address(reused));

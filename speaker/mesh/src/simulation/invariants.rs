@@ -17,6 +17,8 @@ pub(super) struct Invariants {
     cut_off: BTreeMap<usize, (Instant, Instant)>,
     /// Addresses on which a node that is out of touch may have a term that the others never saw.
     pub unseen: BTreeSet<IpAddr>,
+    /// Addresses that have joined a group, until every speaker knows (C3).
+    pub merged: BTreeSet<IpAddr>,
     /// The moves of each address since the world last changed.
     moves: BTreeMap<IpAddr, usize>,
 }
@@ -73,8 +75,13 @@ impl World {
         if !self.was_lately_cut() && !self.lan.is_stalled && !is_any_frozen {
             self.invariants.unseen.clear();
         }
-        let mut subjects =
-            Vec::from_iter(self.invariants.unseen.iter().map(|&it| Subject::Address(it)));
+        let addresses = self.invariants.unseen.union(&self.invariants.merged);
+        let mut subjects = Vec::from_iter(addresses.map(|&it| Subject::Address(it)));
+        if !self.invariants.merged.is_empty()
+            && (0..self.nodes.len()).all(|it| self.knows_groups(it))
+        {
+            self.invariants.merged.clear();
+        }
         for (index, node) in self.nodes.iter().enumerate() {
             // The former holder may override these (C2).
             let held = node.speaker.iter().flat_map(|speaker| &speaker.held);

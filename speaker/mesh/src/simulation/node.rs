@@ -116,9 +116,15 @@ impl World {
         self.nodes[index].speaker.as_mut().expect("it runs")
     }
 
-    fn knows_groups(&mut self, index: usize) -> bool {
-        let inputs = self.speaker(index).election.snapshot();
-        let groups = Vec::from_iter(inputs.filter_map(|input| match input {
+    /// A node with no speaker knows what it saved.
+    pub(super) fn knows_groups(&self, index: usize) -> bool {
+        let node = &self.nodes[index];
+        let inputs = match &node.speaker {
+            Some(speaker) => speaker.election.snapshot().collect(),
+            None if node.saved.is_empty() => return true,
+            None => node.saved.clone(),
+        };
+        let groups = Vec::from_iter(inputs.into_iter().filter_map(|input| match input {
             Input::Group(_, group) => group,
             _ => None,
         }));
