@@ -7,13 +7,17 @@ VERSION=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 declare -r VERSION LOCAL_IMAGE=docker.io/library/lodestone:$VERSION
 # The binary of the last image.
 declare -r BINARY=target/context/lodestone
+# The cluster whose nodes last ran the image.
+declare -r STAGED_FOR=target/staged-for
 # Seconds that the cluster may go without progress.
 declare -r TIMEOUT=${TIMEOUT:-180}
-export NAMESPACE LOCAL_IMAGE BINARY
+export NAMESPACE LOCAL_IMAGE BINARY STAGED_FOR
 
 say() { echo "${0##*/}: $*" >&2; }
 die() { say "$@"; exit 1; }
 indent() { sed 's/^/  /' >&2; }
+
+cluster_id() { kubectl get namespace kube-system --output 'jsonpath={.metadata.uid}'; }
 
 kube() { kubectl --namespace "$NAMESPACE" "$@"; }
 

@@ -18,6 +18,12 @@ variable "image_repository" {
   type        = string
 }
 
+variable "image_tag" {
+  description = "The image's tag, which may end in a digest. Empty means the chart's version."
+  type        = string
+  default     = ""
+}
+
 variable "addresses" {
   description = "Free ranges or CIDR blocks on the nodes' LAN."
   type        = list(string)
@@ -46,7 +52,7 @@ resource "helm_release" "lodestone" {
   chart     = "${path.module}/../chart"
 
   values = [yamlencode({
-    image            = { repository = var.image_repository }
+    image            = { repository = var.image_repository, tag = var.image_tag }
     ipAddressPools   = { lan = { addresses = var.addresses } }
     l2Advertisements = { lan = { ipAddressPools = ["lan"] } }
   })]
