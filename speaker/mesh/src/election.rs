@@ -81,13 +81,11 @@ impl Election {
         let mut outbox = Outbox::default();
         outbox.timers.set(Timer::Beat, epoch);
         outbox.timers.set(Timer::Confirm, now + timing.recovery);
-        let sync = Sync::new(timing, now);
-        sync.begin(&mut outbox.timers, None, now);
         Self {
             timing,
             detector: Detector::new(me, timing, now),
             ownership: Ownership::new(timing, settings.failback),
-            sync,
+            sync: Sync::start(timing, now),
             outbox,
             is_isolated: false,
             is_ignored: false,
@@ -108,7 +106,7 @@ impl Election {
             Input::Fit(fit) => detector.edit_profile(|profile| profile.fit = fit, outbox, now),
             Input::HadGateway => detector.recall_gateway(),
             Input::ReadingStore(is_reading) if detector.profile().phase == Phase::Joining => {
-                self.sync.handle_store(is_reading, &mut outbox.timers, now);
+                self.sync.handle_store(is_reading, now);
             }
             Input::ReadingStore(_) => {}
         }
@@ -140,14 +138,14 @@ impl Election {
             | Message::Hello { digest, .. }
             | Message::Welcome { digest, .. } => {
                 if digest != self.ownership.claims().digest() {
-                    self.sync.handle_difference(
-                        from,
-                        self.ownership.claims(),
-                        &mut self.outbox,
-                        now,
-                    );
+                    if self.sync.handle_difference(now) {
+                        let buckets = self.ownership.claims().bucket_digests();
+                        self.outbox.send(from, Message::Pull(buckets));
+                    }
                 } else if self.detector.peers()[&from].is_up() && !self.is_just_back(now) {
-                    Sync::finish(&mut self.outbox.timers, now);
+                    let is_joining = self.detector.profile().phase == Phase::Joining;
+                    let was_absent = is_joining || self.detector.recovery_end(now).is_some();
+                    self.sync.handle_agreement(was_absent, now);
                 }
             }
             Message::Pull(buckets) => {
@@ -173,21 +171,21 @@ impl Election {
         self.is_isolated = self.detector.is_isolated(now);
         let (news, timers) = (self.detector.take_news(), &mut self.outbox.timers);
         self.is_ignored = news.is_ignored;
-        if news.lost_touch || self.detector.is_unsure(now) {
-            self.sync.begin(timers, self.detector.recovery_end(now), now);
-        } else if self.detector.peers().is_empty() {
-            Sync::finish(timers, now);
+        let is_unsure = news.lost_touch || self.detector.is_unsure(now);
+        if is_unsure {
+            self.sync.restart(self.detector.recovery_end(now), now);
         }
         if news.healed {
             // Not at once: first the claims from the other side have to arrive.
             let due = timers.get(Timer::Reannounce).unwrap_or(now + self.timing.timeout);
             timers.set(Timer::Reannounce, due);
             timers.set(Timer::Confirm, now + self.timing.recovery);
+            self.ownership.repeat_provisional();
         }
         self.ownership.nodes_changed(&news.changed, self.detector.me());
-        if timers.expire(Timer::Sync, now).is_some() {
+        let is_alone = self.detector.peers().is_empty() && !is_unsure;
+        if (is_alone || self.sync.end().is_some_and(|end| end <= now)) && self.sync.finish() {
             if self.detector.profile().phase == Phase::Joining {
-                self.sync.stop_awaiting_store();
                 let serve = |profile: &mut Profile| profile.phase = Phase::Serving;
                 self.detector.edit_profile(serve, &mut self.outbox, now);
             }
@@ -201,12 +199,11 @@ impl Election {
             self.detector.ask_gateway(&mut self.outbox, now);
         }
         if self.outbox.timers.expire(Timer::Reannounce, now).is_some() {
-            match self.outbox.timers.get(Timer::Sync) {
-                Some(_) => self.outbox.timers.set(Timer::Reannounce, now + self.timing.timeout),
+            if self.sync.is_running() {
+                self.outbox.timers.set(Timer::Reannounce, now + self.timing.timeout);
+            } else {
                 // A provisional holder keeps quiet while a former holder may be about to override it (A1).
-                None => {
-                    self.ownership.contest_all(self.detector.doubt().is_none(), &mut self.outbox)
-                }
+                self.ownership.contest_all(self.detector.doubt().is_none(), &mut self.outbox);
             }
         }
         self.detector.set_digest(self.ownership.claims().digest());
@@ -222,7 +219,7 @@ impl Election {
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.outbox.timers.next()
+        self.outbox.timers.next().into_iter().chain(self.sync.end()).min()
     }
 
     /// Announcements wait while this speaker may be wrong about what it holds.
@@ -298,7 +295,7 @@ impl Election {
     }
 
     fn may_act(&self) -> bool {
-        !Sync::is_running(&self.outbox.timers) && self.detector.profile().phase == Phase::Serving
+        !self.sync.is_running() && self.detector.profile().phase == Phase::Serving
     }
 
     fn learn(&mut self, address: IpAddr, claim: Claim, from: Option<NodeId>, now: Instant) {

@@ -2,66 +2,74 @@
 
 use std::time::{Duration, Instant};
 
-use crate::NodeId;
-use crate::claim::Claims;
-use crate::event::Outbox;
-use crate::packet::Message;
-use crate::timer::{Timer, Timers, Timing};
+use crate::timer::Timing;
 
-/// While [`Timer::Sync`] runs, this speaker may lack claims, and takes nothing (C4).
+/// While it runs, this speaker may lack claims, and takes nothing (C4).
 pub(crate) struct Sync {
     timing: Timing,
-    /// Since when the peers' digests have differed from this speaker's.
-    differing_since: Option<Instant>,
+    /// When it ends if no peer confirms the claims, or `None` if it does not run.
+    deadline: Option<Instant>,
+    /// When it ends because a peer has.
+    confirmed: Option<Instant>,
+    /// When a peer's digest first and last differed from this speaker's.
+    differing: Option<(Instant, Instant)>,
     next_pull: Instant,
     /// Until when the store is waited for.
     store_due: Option<Instant>,
 }
 
 impl Sync {
-    pub(crate) fn new(timing: Timing, now: Instant) -> Self {
-        Self { timing, differing_since: None, next_pull: now, store_due: None }
+    pub(crate) fn start(timing: Timing, now: Instant) -> Self {
+        let deadline = Some(now + LONGEST_SYNC);
+        Self { timing, deadline, confirmed: None, differing: None, next_pull: now, store_due: None }
     }
 
     /// No peer may be heard before `recovery_end`, if there has been an outage.
-    pub(crate) fn begin(&self, timers: &mut Timers, recovery_end: Option<Instant>, now: Instant) {
-        timers.set(Timer::Sync, recovery_end.max(self.store_due).max(Some(now + LONGEST_SYNC)));
+    pub(crate) fn restart(&mut self, recovery_end: Option<Instant>, now: Instant) {
+        self.deadline = recovery_end.max(self.store_due).max(Some(now + LONGEST_SYNC));
+        self.confirmed = None;
     }
 
-    pub(crate) fn handle_store(&mut self, is_reading: bool, timers: &mut Timers, now: Instant) {
+    pub(crate) fn handle_store(&mut self, is_reading: bool, now: Instant) {
         self.store_due = is_reading.then_some(now + LONGEST_STORE_READ);
-        self.begin(timers, None, now);
+        self.restart(None, now);
     }
 
-    pub(crate) fn stop_awaiting_store(&mut self) {
-        self.store_due = None;
-    }
-
-    pub(crate) fn is_running(timers: &Timers) -> bool {
-        timers.get(Timer::Sync).is_some()
-    }
-
-    /// Ends the wait at the next timeout.
-    pub(crate) fn finish(timers: &mut Timers, now: Instant) {
-        timers.set(Timer::Sync, timers.get(Timer::Sync).map(|_| now));
-    }
-
-    /// Pulls claims when digests differ for longer than a broadcast takes to arrive.
-    pub(crate) fn handle_difference(
-        &mut self,
-        from: NodeId,
-        claims: &Claims,
-        outbox: &mut Outbox,
-        now: Instant,
-    ) {
-        let Timing { timeout, round, .. } = self.timing;
-        let since = self.differing_since.filter(|&since| now < since + timeout * 2).unwrap_or(now);
-        self.differing_since = Some(since);
-        let is_running = Self::is_running(&outbox.timers);
-        if (is_running || now >= since + round / 2) && now >= self.next_pull {
-            self.next_pull = now + round * if is_running { 1 } else { 4 };
-            outbox.send(from, Message::Pull(claims.bucket_digests()));
+    /// If this speaker `was_absent`, a peer that agrees may have been too. So the others get a
+    /// moment to differ.
+    pub(crate) fn handle_agreement(&mut self, was_absent: bool, now: Instant) {
+        if !was_absent {
+            self.deadline = self.deadline.map(|_| now);
+        } else if self.differing.is_none_or(|(_, last)| now > last + self.timing.late) {
+            self.confirmed.get_or_insert(now + self.timing.round / 2);
         }
+    }
+
+    /// Returns whether to pull: digests have differed for longer than a broadcast takes to arrive.
+    pub(crate) fn handle_difference(&mut self, now: Instant) -> bool {
+        let Timing { timeout, round, .. } = self.timing;
+        let since = self.differing.map(|(since, _)| since).filter(|&it| now < it + timeout * 2);
+        let since = since.unwrap_or(now);
+        (self.differing, self.confirmed) = (Some((since, now)), None);
+        let is_due = (self.is_running() || now >= since + round / 2) && now >= self.next_pull;
+        if is_due {
+            self.next_pull = now + round * if self.is_running() { 1 } else { 4 };
+        }
+        is_due
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.deadline.is_some()
+    }
+
+    pub(crate) fn end(&self) -> Option<Instant> {
+        self.deadline.map(|deadline| deadline.min(self.confirmed.unwrap_or(deadline)))
+    }
+
+    /// Returns whether it ran.
+    pub(crate) fn finish(&mut self) -> bool {
+        self.store_due = None;
+        self.deadline.take().is_some()
     }
 }
 

@@ -33,8 +33,6 @@ pub(crate) enum Timer {
     Audit,
     /// The next round of probes, or the next verdict.
     Suspicion,
-    /// The end of the wait for a peer to confirm the claims.
-    Sync,
     /// Every held address is announced again.
     Reannounce,
     /// Provisional claims may become firm.

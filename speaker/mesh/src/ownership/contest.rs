@@ -221,8 +221,12 @@ impl Contest {
         };
         self.displaced = None;
         let old = Claim { holder: rival.holder, ..greatest };
-        let claim = Claim::succeed(Some(old), mine.holder, Cause::PartitionHealed, true);
-        has_witness.then_some(Decision::Hold(claim))
+        Some(Decision::Hold(Claim::succeed(
+            Some(old),
+            mine.holder,
+            Cause::PartitionHealed,
+            has_witness,
+        )))
     }
 
     /// A claim that was made after its holder's last sign of life shows that the holder lives

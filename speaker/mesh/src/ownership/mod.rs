@@ -152,6 +152,14 @@ impl Ownership {
         );
     }
 
+    /// Tells the others again, so that a former holder need not wait for a pull to override (C2).
+    pub(crate) fn repeat_provisional(&mut self) {
+        self.made.extend(self.roles.values().filter_map(|role| match *role {
+            Event::Gained { address, claim, .. } if claim.provisional > 0 => Some((address, claim)),
+            _ => None,
+        }));
+    }
+
     /// A change to a node cannot affect a group that a third speaker holds while it is up.
     pub(crate) fn nodes_changed(&mut self, changed: &BTreeSet<NodeId>, me: NodeId) {
         if !changed.is_empty() {
@@ -282,6 +290,10 @@ impl Ownership {
             Decision::Hold(claim) | Decision::Release(claim) => {
                 addresses.iter().for_each(|&address| self.make(address, claim, view.now));
                 self.dirty.extend(claim.released.then_some(key));
+                // The gateway's answer may just have been lost (C1).
+                if claim.provisional > 0 && view.may_confirm {
+                    outbox.timers.set(Timer::Confirm, view.now + self.timing.recovery);
+                }
             }
             Decision::WaitUntil(due) => {
                 self.waiting.insert((due, key));

@@ -89,7 +89,9 @@ fn run(world: &mut World, seconds: f64, is_rough: bool) {
             let is_defenceless = is_split && (!is_running || node.is_frozen);
             let is_lost =
                 world.lan.side(index) != 0 || world.lan.deaf.contains(&index) || !node.is_member;
-            subjects.extend((is_lost || is_defenceless).then_some(Subject::Node(index)));
+            subjects.extend(
+                (is_lost || is_defenceless || node.has_left).then_some(Subject::Node(index)),
+            );
         }
         subjects.into_iter().for_each(|subject| world.excuse(subject));
         world.run(seconds.min(0.1));

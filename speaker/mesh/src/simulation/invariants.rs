@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::node::Speaker;
+use super::node::{Node, Speaker};
 use super::world::{TICK, World};
 use crate::{Cause, Claim, Input};
 
@@ -61,6 +61,15 @@ impl World {
                 .any(|input| matches!(input, Input::SavedClaim(_, Claim { provisional: 1.., .. })))
     }
 
+    fn known_claims(&self, address: IpAddr) -> BTreeSet<Claim> {
+        let inputs = self.nodes.iter().flat_map(Node::knowledge);
+        let claims = inputs.filter_map(|input| match input {
+            Input::SavedClaim(at, claim) if at == address => Some(claim),
+            _ => None,
+        });
+        claims.collect()
+    }
+
     fn was_lately_cut(&self) -> bool {
         self.invariants.cut_off.values().any(|&(_, end)| self.now() < end + MOMENT * 4)
     }
@@ -73,7 +82,8 @@ impl World {
         }
         let is_any_frozen = self.nodes.iter().any(|node| node.is_frozen);
         if !self.was_lately_cut() && !self.lan.is_stalled && !is_any_frozen {
-            self.invariants.unseen.clear();
+            let unseen = std::mem::take(&mut self.invariants.unseen).into_iter();
+            self.invariants.unseen = unseen.filter(|&it| self.known_claims(it).len() > 1).collect();
         }
         let addresses = self.invariants.unseen.union(&self.invariants.merged);
         let mut subjects = Vec::from_iter(addresses.map(|&it| Subject::Address(it)));
@@ -97,10 +107,12 @@ impl World {
         let was_just_cut_off = stay.is_some_and(|&(start, end)| end == now && now < start + MOMENT);
         // The gateway's last answer is still fresh (C1).
         let is_falsely_firm = claim.provisional == 0 && (was_just_cut_off || self.lan.is_stalled);
-        // A new speaker has resumed a status that its node's successor never rewrote.
-        let mut held = self.nodes.iter().flat_map(|it| it.speaker.as_ref()?.held.get(&address));
-        let is_outdated = self.api.statuses.get(&address) == Some(&claim)
-            && held.any(|other| other.term > claim.term);
+        // A node that is out of touch knows of a later term, or of another holder in this one.
+        let is_later = |it: &Claim| {
+            it.term > claim.term
+                || it.term == claim.term && it.is_firm() && it.holder != claim.holder
+        };
+        let is_outdated = claim.is_firm() && self.known_claims(address).iter().any(is_later);
         if is_falsely_firm || is_outdated {
             self.invariants.unseen.insert(address);
             self.invariants.excused.insert(Subject::Address(address), now + MOMENT);

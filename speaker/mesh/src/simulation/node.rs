@@ -23,6 +23,8 @@ pub(super) struct Node {
     pub speaker: Option<Speaker>,
     pub saved: Vec<Input>,
     pub is_frozen: bool,
+    /// Its last speaker left for good.
+    pub has_left: bool,
     /// Its watches deliver nothing.
     pub is_stale: bool,
     /// On the wire it is of the first release: it writes no records and reads none. It saves nothing.
@@ -59,9 +61,17 @@ impl Node {
             speaker: None,
             saved: Vec::new(),
             is_frozen: false,
+            has_left: false,
             is_stale: false,
             is_old: false,
         }
+    }
+
+    /// What its speaker knows, or the last one saved.
+    pub(super) fn knowledge(&self) -> Vec<Input> {
+        self.speaker
+            .as_ref()
+            .map_or_else(|| self.saved.clone(), |it| it.election.snapshot().collect())
     }
 
     pub(super) fn holds(&self, address: IpAddr) -> bool {
@@ -116,19 +126,14 @@ impl World {
         self.nodes[index].speaker.as_mut().expect("it runs")
     }
 
-    /// A node with no speaker knows what it saved.
     pub(super) fn knows_groups(&self, index: usize) -> bool {
-        let node = &self.nodes[index];
-        let inputs = match &node.speaker {
-            Some(speaker) => speaker.election.snapshot().collect(),
-            None if node.saved.is_empty() => return true,
-            None => node.saved.clone(),
-        };
+        let inputs = self.nodes[index].knowledge();
+        let knows_nothing = inputs.is_empty();
         let groups = Vec::from_iter(inputs.into_iter().filter_map(|input| match input {
             Input::Group(_, group) => group,
             _ => None,
         }));
-        groups.iter().eq(self.api.groups.values())
+        knows_nothing || groups.iter().eq(self.api.groups.values())
     }
 
     fn act(&mut self, index: usize, event: Event) {

@@ -134,6 +134,7 @@ impl World {
         let mut election = Election::new(node.id, self.settings, now, now);
         let saved = node.saved.iter().filter(|_| !node.is_old).cloned();
         saved.chain([Input::Fit(true)]).for_each(|input| election.handle_input(input, now));
+        self.nodes[index].has_left = false;
         self.nodes[index].speaker = Some(Speaker::new(election, now));
         self.set_links(index, self.nodes[index].links.clone());
         if self.reaches_api(index) {
@@ -151,7 +152,7 @@ impl World {
 
     /// Stops a speaker as SIGTERM does. Its Pod's state goes with it.
     pub(super) fn stop(&mut self, index: usize, will_return: bool) {
-        self.nodes[index].is_frozen = false;
+        (self.nodes[index].is_frozen, self.nodes[index].has_left) = (false, !will_return);
         self.tell(index, |election, now| election.handle_departure(will_return, now));
         self.run_until(1.5, |world| {
             world.nodes[index].speaker.as_ref().is_none_or(|it| it.election.may_exit())
