@@ -38,7 +38,7 @@ impl Pacer {
 
 const WINDOW: Duration = Duration::from_secs(1);
 const BURST_ARRIVALS: u32 = 15;
-const TRICKLE: Duration = Duration::from_millis(500);
+const TRICKLE: Duration = Duration::from_secs(1);
 
 #[cfg(test)]
 mod tests {

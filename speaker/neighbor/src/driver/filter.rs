@@ -23,7 +23,7 @@ impl Interest {
                 IpAddr::V6(address) => v6.push(address.to_bits() as u32),
             }
         }
-        Self { v4: cover(&BTreeSet::from_iter(v4)), v6: cover(&BTreeSet::from_iter(v6)) }
+        Self { v4: cover_blocks(&v4), v6: cover_blocks(&v6) }
     }
 
     /// Passes ARP for or from our addresses, and replies to this host, which may answer a probe.
@@ -48,6 +48,15 @@ fn for_this_host(link: u32) -> Filter {
     Filter::new().require(Field::Interface, link).require_within(Field::PacketType, addressed)
 }
 
+/// Loading a program can flush the branch predictors of every core, which slows the whole node. So
+/// many addresses are covered by whole blocks, and most new ones then change nothing.
+fn cover_blocks(values: &[u32]) -> Vec<RangeInclusive<u32>> {
+    let bits = (values.len() / 8).checked_ilog2().unwrap_or(0);
+    let blocks = cover(&values.iter().map(|value| value >> bits).collect());
+    let widen = |it: RangeInclusive<u32>| it.start() << bits..=it.end() << bits | ((1 << bits) - 1);
+    blocks.into_iter().map(widen).collect()
+}
+
 /// Ranges that hold all of `values`, and leave out the widest gaps between them.
 fn cover(values: &BTreeSet<u32>) -> Vec<RangeInclusive<u32>> {
     let (Some(&first), Some(&last)) = (values.first(), values.last()) else { return Vec::new() };
@@ -70,6 +79,18 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_growing_set_of_addresses_is_always_covered_and_seldom_needs_a_new_program() {
+        let values = Vec::from_iter(u32::MAX - 1999..=u32::MAX);
+        let mut programs = Vec::from_iter((1..=values.len()).map(|count| {
+            let ranges = cover_blocks(&values[..count]);
+            assert!(ranges[0].contains(&values[0]) && ranges[0].contains(&values[count - 1]));
+            ranges
+        }));
+        programs.dedup();
+        assert!(programs.len() < 100, "{}", programs.len());
+    }
 
     proptest! {
         #[test]

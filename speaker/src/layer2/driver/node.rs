@@ -284,5 +284,5 @@ fn log_health(node: &str, health: Health, is_known: bool) {
 
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 const ECHOES_PER_TURN: usize = 128;
-const FILTER_PAUSE_PER_ADDRESS: Duration = Duration::from_micros(20);
+const FILTER_PAUSE_PER_ADDRESS: Duration = Duration::from_micros(10);
 const LONGEST_DEPARTURE: Duration = Duration::from_millis(1500);

@@ -65,21 +65,43 @@ fn create(lab: &Lab, numbers: Range<usize>) {
 }
 
 /// Starts with no daemons and no pool, and ends with every Service served and announced. Returns
-/// the allocator's time and the API server's.
+/// the allocator's time and the API server's. A machine's speed drifts, so each is a median.
 fn serve_waiting(lab: &Lab, count: usize) -> ([Running<'_>; 2], [Duration; 2]) {
-    let write_all = |text: &str, patch: fn(usize) -> Value| {
+    let (mut daemons, first) = serve_once(lab, count);
+    let mut tries = vec![first];
+    while tries.len() < TRIES {
+        let [allocator, speaker] = daemons;
+        drop(speaker);
+        allocator.stop();
+        lab.delete("IPAddressPool", NAMESPACE, "lan");
+        let times;
+        (daemons, times) = serve_once(lab, count);
+        tries.push(times);
+    }
+    let [time, baseline] =
+        [0, 1].map(|side| median(&Vec::from_iter(tries.iter().map(|it| it[side]))));
+    let limit = if count >= 10_000 { 1.1 } else { 1.5 };
+    ratio(&format!("{count} waiting Services served"), time, "API server", baseline, limit);
+    eprintln!("events and status objects took {} more", seconds(load::await_quiet(lab)));
+    let announced = lab.with_client(async |client| load::versions(&client, &reports()).await.len());
+    assert_eq!(announced, count, "the speaker announces every Service");
+    (daemons, [time, baseline])
+}
+
+fn serve_once(lab: &Lab, count: usize) -> ([Running<'_>; 2], [Duration; 2]) {
+    let write_all = |awaited: usize, patch: fn(usize) -> Value| {
         lab.with_client(async |client| {
             let patches = (0..count).map(|n| (format!("{}/status", name(n)), patch(n)));
-            load::time_until(&client, count, text, load::patch(&client, SERVICES, patches)).await
+            let writes = load::patch(&client, SERVICES, patches);
+            load::time_until(&client, awaited, ASSIGNED, writes).await
         })
     };
+    let undo = |_| json!({"metadata": {"annotations": null}, "status": {"loadBalancer": null, "conditions": null}});
+    write_all(0, undo);
     eprintln!("timing the API server's own status writes");
-    let baseline = write_all(ASSIGNED, assignment);
+    let baseline = write_all(count, assignment);
     eprintln!("they took {}; undoing them", seconds(baseline));
-    write_all(
-        r#""loadBalancer":{}"#,
-        |_| json!({"metadata": {"annotations": null}, "status": {"loadBalancer": null, "conditions": null}}),
-    );
+    write_all(0, undo);
     eprintln!("starting the daemons with no pool");
     let daemons = COMPONENTS.map(|component| Running::start(lab, component));
     load::await_quiet(lab);
@@ -94,11 +116,7 @@ fn serve_waiting(lab: &Lab, count: usize) -> ([Running<'_>; 2], [Duration; 2]) {
         };
         load::time_until(&client, count, ASSIGNED, load::create(&client, &pools, 0..1, pool)).await
     });
-    let limit = if count >= 10_000 { 1.1 } else { 1.5 };
-    ratio(&format!("{count} waiting Services served"), time, "API server", baseline, limit);
-    eprintln!("events and status objects took {} more", seconds(load::await_quiet(lab)));
-    let announced = lab.with_client(async |client| load::versions(&client, &reports()).await.len());
-    assert_eq!(announced, count, "the speaker announces every Service");
+    eprintln!("the daemons took {}", seconds(time));
     (daemons, [time, baseline])
 }
 
@@ -203,5 +221,6 @@ fn reports() -> String {
     format!("/apis/metallb.io/v1beta1/namespaces/{NAMESPACE}/servicel2statuses")
 }
 
+const TRIES: usize = 3;
 const POOL: &str = "198.18.16.0-198.18.63.254";
 const ASSIGNED: &str = r#""ingress":[{"ip":"#;
