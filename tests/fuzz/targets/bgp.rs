@@ -1,5 +1,6 @@
 //! A BGP session that hears anything: it does not panic, and what it says in return is valid.
 #![no_main]
+#![expect(clippy::disallowed_methods, reason = "virtual time needs a first instant")]
 
 use std::net::Ipv4Addr;
 use std::time::Instant;
