@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::mem;
 use std::time::Duration;
 
 use futures::{FutureExt, TryStreamExt};
@@ -31,13 +32,13 @@ use crate::{ApiError, Backoff, Client, LogOnce, Source, bounded};
 /// What a [`Watch`] yields.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change<T> {
-    /// What is known may be stale, until a list ends: at the start, and after any failure.
+    /// What is known may be stale, until [`Self::Synced`]: at the start, and after any failure.
     Listing,
     /// The object is new or changed. It may be another object (another UID) under the same name.
     Applied(Key, T),
     /// An object that was applied is gone, or is now trimmed to nothing.
     Deleted(Key),
-    /// The list is complete, and so are the deletions that it revealed.
+    /// The list is complete with the deletions that it revealed, or the watch has resumed.
     Synced,
 }
 
@@ -184,9 +185,10 @@ impl<T> Watcher<T> {
 
     /// Renews the watch until that fails.
     async fn follow(&mut self, position: &mut Position, backoff: &mut Backoff) -> ApiError {
+        let mut was_refused = false;
         loop {
             let opened = Instant::now();
-            let result = self.follow_once(position).await;
+            let result = self.follow_once(position, &mut was_refused).await;
             let is_brief = opened.elapsed() < Duration::from_secs(1);
             if !is_brief {
                 backoff.reset();
@@ -195,6 +197,9 @@ impl<T> Watcher<T> {
                 // A list would only add to the load of a server that is too busy.
                 Err(error) if error.code() == Some(429) => {
                     self.interest.set_current(false);
+                    if !mem::replace(&mut was_refused, true) {
+                        self.send(Change::Listing).await;
+                    }
                     self.complain(&error);
                     sleep(error.retry_after().unwrap_or_default()).await;
                 }
@@ -209,7 +214,11 @@ impl<T> Watcher<T> {
     }
 
     /// Follows one watch request to its end.
-    async fn follow_once(&mut self, position: &mut Position) -> Result<(), ApiError> {
+    async fn follow_once(
+        &mut self,
+        position: &mut Position,
+        was_refused: &mut bool,
+    ) -> Result<(), ApiError> {
         // HTTP/2 has pings. Otherwise only the watch's own end shows that its connection lives.
         let period = jittered(if position.connection.is_some() { PERIOD } else { HTTP1_PERIOD });
         let params = WatchParams {
@@ -225,6 +234,9 @@ impl<T> Watcher<T> {
             return Err(ApiError::Reconnected);
         }
         self.interest.set_current(true);
+        if mem::take(was_refused) {
+            self.send(Change::Synced).await;
+        }
         if self.complaint.clear() {
             info!("watching {} again", self.source.resource);
         }
@@ -236,7 +248,8 @@ impl<T> Watcher<T> {
                 Some(line) => line,
                 None => {
                     // In a burst, waking for each change would cost more than the changes do.
-                    if pacer.is_in_burst(Instant::now().into()) {
+                    // Only HTTP/2 goes on receiving meanwhile.
+                    if position.connection.is_some() && pacer.is_in_burst(Instant::now().into()) {
                         sleep(GATHERING).await;
                     }
                     let line = timeout_at(end.max(Instant::now()) + GRACE, lines.next_line());

@@ -4,7 +4,10 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
+use futures::{StreamExt, stream};
 use http::{Request, Response};
+use http_body_util::StreamBody;
+use hyper::body::{Bytes, Frame};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Client;
 use kube::client::Body;
@@ -138,7 +141,7 @@ async fn a_watch_that_the_server_is_too_busy_for_is_opened_later_with_no_second_
         ("resourceVersion=5", 429, String::new()),
         ("resourceVersion=5", 200, events(&[("ADDED", object("a", 6, 1))])),
     ];
-    assert_eq!(changes(answers, 3).await, ["listing", "synced", "a=1"]);
+    assert_eq!(changes(answers, 5).await, ["listing", "synced", "listing", "synced", "a=1"]);
     assert_eq!(start.elapsed().as_secs(), 8);
 }
 
@@ -151,4 +154,28 @@ async fn after_any_failure_a_version_that_now_names_another_content_is_noticed()
     ];
     let expected = ["listing", "a=1", "synced", "listing", "a=2", "synced"];
     assert_eq!(changes(answers, expected.len()).await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+#[expect(clippy::disallowed_methods, reason = "the clock is paused")]
+async fn a_burst_that_comes_a_chunk_at_a_time_as_over_http_1_is_not_held_up() {
+    let server = tower::service_fn(async |request: Request<Body>| {
+        let added = |number| events(&[("ADDED", object(&format!("n{number}"), number, 1))]);
+        let chunks = match request.uri().to_string().contains("watch=") {
+            true => (6..1006).map(added).collect(),
+            false => vec![page(5, "", &[])],
+        };
+        let frames = stream::iter(chunks).then(async |chunk| {
+            tokio::task::yield_now().await;
+            Ok::<_, Infallible>(Frame::data(Bytes::from(chunk)))
+        });
+        Ok::<_, Infallible>(Response::new(StreamBody::new(frames)))
+    });
+    let (client, start) = (Client::new(server, "default").into(), tokio::time::Instant::now());
+    let mut watch =
+        Watch::start(&client, Source::all::<ConfigMap>(), |it: Numbered| Some(it.number));
+    for _ in 0..1002 {
+        watch.next().await;
+    }
+    assert_eq!(start.elapsed().as_secs(), 0);
 }

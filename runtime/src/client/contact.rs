@@ -69,7 +69,7 @@ impl Client {
         tokio::spawn(async move {
             loop {
                 match client.ping().await {
-                    Ok(()) => *lock(&ping.0) = Some(Instant::now()),
+                    Ok(_) => *lock(&ping.0) = Some(Instant::now()),
                     Err(_) => client.contact.0.lost.notify_waiters(),
                 }
                 sleep(jittered(PING_PERIOD)).await;

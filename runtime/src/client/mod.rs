@@ -61,6 +61,9 @@ impl Client {
         let options =
             KubeConfigOptions { context: context.map(String::from), ..Default::default() };
         let mut config = Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)?;
+        if let Some(cluster) = config.auth_info.exec.as_mut().and_then(|it| it.cluster.as_mut()) {
+            cluster.proxy_url.clone_from(&named_proxy);
+        }
         let proxy = match named_proxy.filter(|url| !url.is_empty()) {
             Some(url) => Some(Proxy::parse(&url)?),
             None => Proxy::from_environment(&config.cluster_url)?,
@@ -96,13 +99,14 @@ impl Client {
         Err(kube::Error::Api(Box::new(status)))
     }
 
-    /// Asks the API server for a sign of life, which also tries the credentials.
-    pub async fn ping(&self) -> Result<(), ApiError> {
+    /// Asks the API server for a sign of life, which also tries the credentials. Returns whether
+    /// it says that it works, which it does not while etcd is down.
+    pub async fn ping(&self) -> Result<bool, ApiError> {
         // The API server's flow control exempts this path, so it answers under overload too.
         let request = Request::get("/livez").body(Vec::new()).map_err(kube::Error::HttpError)?;
         match crate::bounded(self.open(request)).await {
             Err(error) if matches!(error.code(), None | Some(401 | 502..=504)) => Err(error),
-            _ => Ok(()),
+            answer => Ok(answer.is_ok()),
         }
     }
 }

@@ -26,6 +26,7 @@ pub struct Election {
     ownership: Ownership,
     sync: Sync,
     outbox: Outbox,
+    is_reading_store: bool,
     is_isolated: bool,
     is_ignored: bool,
 }
@@ -87,6 +88,7 @@ impl Election {
             ownership: Ownership::new(timing, settings.failback),
             sync: Sync::start(timing, now),
             outbox,
+            is_reading_store: false,
             is_isolated: false,
             is_ignored: false,
         }
@@ -105,10 +107,12 @@ impl Election {
             Input::Rebalance(key) => ownership.rebalance(key),
             Input::Fit(fit) => detector.edit_profile(|profile| profile.fit = fit, outbox, now),
             Input::HadGateway => detector.recall_gateway(),
-            Input::ReadingStore(is_reading) if detector.profile().phase == Phase::Joining => {
-                self.sync.handle_store(is_reading, now);
+            Input::ReadingStore(is_reading) => {
+                self.is_reading_store = is_reading;
+                if detector.profile().phase == Phase::Joining {
+                    self.sync.handle_store(is_reading, now);
+                }
             }
-            Input::ReadingStore(_) => {}
         }
     }
 
@@ -301,6 +305,7 @@ impl Election {
     fn learn(&mut self, address: IpAddr, claim: Claim, from: Option<NodeId>, now: Instant) {
         let origin = match from {
             _ if self.detector.profile().phase == Phase::Joining => Origin::Start,
+            None if self.is_reading_store => Origin::Start,
             _ if self.detector.recovery_end(now).is_some() => Origin::Past,
             Some(sender) if sender == claim.holder => Origin::Holder,
             _ => Origin::Relayed,

@@ -113,7 +113,9 @@ impl World {
                 self.act(index, event);
             }
             while let Some((to, packet)) = self.speaker(index).election.poll_transmit() {
-                self.send(index, self.index_of[&to], packet);
+                if let Some(&to) = self.index_of.get(&to) {
+                    self.send(index, to, packet);
+                }
             }
         }
         if !self.speaker(index).rounds.is_empty() && self.speaker(index).election.may_announce(now)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::network::link;
 use super::world::{World, address};
-use crate::{Input, Terms};
+use crate::{Cause, Claim, Input, NodeId, Terms};
 
 #[test]
 fn a_cold_start_elects_by_rank() {
@@ -187,4 +187,19 @@ fn a_new_speaker_waits_for_a_slow_store_only_if_no_peer_informs_it() {
         world.assert_settled();
         assert_eq!(world.moves, 0);
     }
+}
+
+#[test]
+fn a_sole_speaker_soon_takes_what_the_store_gives_to_a_deleted_node() {
+    let mut world = World::cold(0, 1, 1);
+    world.start(0);
+    world.tell(0, |election, now| election.handle_input(Input::ReadingStore(true), now));
+    world.run(0.5);
+    let first = Claim::succeed(None, NodeId::of("deleted"), Cause::Elected, true);
+    let stored = Input::Claim(address(0), Claim { term: 5, ..first });
+    for input in [stored, Input::ReadingStore(false)] {
+        world.tell(0, |election, now| election.handle_input(input, now));
+    }
+    world.run(2.5);
+    world.assert_settled();
 }

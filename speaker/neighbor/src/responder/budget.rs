@@ -1,6 +1,6 @@
 //! Limits on ARP packets. A switch that inspects ARP shuts a port above a rate, by default 15.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,8 @@ pub(super) struct Budget {
     sent: VecDeque<Instant>,
     /// For each address that is being resolved, when its allowance is whole again.
     solicited: BTreeMap<IpAddr, Instant>,
+    /// Those of them that have not answered the latest question.
+    silent: BTreeSet<IpAddr>,
     next_capped_solicitation: Option<Instant>,
 }
 
@@ -21,6 +23,7 @@ impl Budget {
             cap,
             sent: VecDeque::new(),
             solicited: BTreeMap::new(),
+            silent: BTreeSet::new(),
             next_capped_solicitation: None,
         }
     }
@@ -48,11 +51,13 @@ impl Budget {
     }
 
     /// One address may be asked for four times in a row, and then twice a second. Under the user's
-    /// limit, all of them together get under a third of it. With few addresses held, a repeat waits
-    /// for room. A first question never does: its host would be taken for dead.
+    /// limit, all of them together get under a third of it. With few addresses held, a question that
+    /// got no answer is repeated only if there is room. Others always go: a host that is not asked
+    /// would be taken for dead.
     pub(super) fn may_solicit(&mut self, address: IpAddr, held: usize, now: Instant) -> bool {
         self.solicited.retain(|_, whole| *whole + REPEAT_MARGIN > now);
-        let is_crowded = self.solicited.contains_key(&address)
+        self.silent.retain(|address| self.solicited.contains_key(address));
+        let is_crowded = self.silent.contains(&address)
             && self.busy_until(held, false).is_some_and(|free| now < free);
         let is_capped = self.next_capped_solicitation > Some(now);
         let whole = self.solicited.get(&address).map_or(now, |&whole| whole.max(now));
@@ -60,10 +65,15 @@ impl Budget {
             return false;
         }
         self.solicited.insert(address, whole + SOLICITATION_COST);
+        self.silent.insert(address);
         if let Some(cap) = self.cap.filter(|_| address.is_ipv4()) {
             self.next_capped_solicitation = Some(now + WINDOW * 4 / cap as u32);
         }
         true
+    }
+
+    pub(super) fn handle_reply(&mut self, address: IpAddr) {
+        self.silent.remove(&address);
     }
 
     fn full_until(&self, limit: usize) -> Option<Instant> {

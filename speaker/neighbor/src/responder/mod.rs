@@ -178,6 +178,7 @@ impl Responder {
         let Some(claim @ (address, mac)) = frame.assertion.filter(is_foreign) else { return };
         if frame.is_reply {
             self.conflicts.handle_reply(claim, now);
+            self.budget.handle_reply(address);
             self.events.push_back(Event::Resolved(address, mac));
         }
         if let Some(Entry { role: Role::Holder(links), since, .. }) = self.entries.get(&address)

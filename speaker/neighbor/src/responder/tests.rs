@@ -139,6 +139,18 @@ fn silent_hosts_are_each_asked_for_within_fifteen_packets_a_second() {
 }
 
 #[test]
+fn a_host_that_answers_is_asked_again_however_busy_the_link_is() {
+    let mut bench = Bench::new(None);
+    (100..108).for_each(|host| bench.hold(address(host)));
+    bench.run_to(100);
+    for round in 3..7 {
+        bench.responder.handle_solicitation(address(7), 1, None, bench.now());
+        let sent = bench.run_beside(50 * round, |target| target == address(7));
+        assert!(sent.iter().any(|(_, it)| it.question.is_some_and(|it| it.target == address(7))));
+    }
+}
+
+#[test]
 fn a_router_that_polices_arp_learns_every_address_within_thirty_seconds() {
     for (count, rate) in [(9, 300), (400, 300), (1000, 300), (400, 100)] {
         let mut bench = Bench::new(None);

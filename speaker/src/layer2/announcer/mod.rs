@@ -212,8 +212,8 @@ impl Layer2 {
             let (client, commands) =
                 (self.context.daemon.client.clone(), self.driver.commands.clone());
             self.api_probe.spawn(async move {
-                if let Ok(Ok(())) = timeout(API_PROBE_INTERVAL * 2, client.ping()).await {
-                    let _ = commands.send(vec![Command::ApiAnswered]);
+                if let Ok(Ok(is_working)) = timeout(API_PROBE_INTERVAL * 2, client.ping()).await {
+                    let _ = commands.send(vec![Command::ApiAnswered { is_working }]);
                 }
                 sleep(API_PROBE_INTERVAL).await;
             });

@@ -28,7 +28,9 @@ pub(super) enum Command {
     Input(Input),
     Key(Vec<u8>),
     Interfaces(Interfaces),
-    ApiAnswered,
+    ApiAnswered {
+        is_working: bool,
+    },
     /// The thread ends once the others know.
     Depart(Departure),
 }
@@ -120,7 +122,7 @@ async fn run(
                     node.forget_all_but(&commands, Instant::now());
                 }
                 // What was saved may be outdated, and the statuses will soon tell (C4).
-                if is_resumed && commands.iter().any(|it| matches!(it, Command::ApiAnswered)) {
+                if is_resumed && commands.iter().any(|it| matches!(it, Command::ApiAnswered { is_working: true })) {
                     commands.push(Command::Input(Input::ReadingStore(true)));
                 }
                 node.handle_commands(commands, Instant::now());

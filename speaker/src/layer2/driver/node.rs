@@ -73,7 +73,7 @@ impl Node {
 
     pub(super) fn handle_commands(&mut self, commands: Vec<Command>, now: Instant) {
         for command in commands {
-            self.was_told |= !matches!(command, Command::ApiAnswered);
+            self.was_told |= !matches!(command, Command::ApiAnswered { .. });
             match command {
                 Command::Input(input) => {
                     match input {
@@ -88,7 +88,7 @@ impl Node {
                     self.exclusions.send_replace(interfaces.to_exclusions());
                     self.setup.interfaces = interfaces;
                 }
-                Command::ApiAnswered => self.election.handle_answer(Answer::Arbiter, now),
+                Command::ApiAnswered { .. } => self.election.handle_answer(Answer::Arbiter, now),
                 Command::Depart(departure) => {
                     self.election.handle_departure(departure == Departure::Restart, now);
                     self.exit_by = Some(now + LONGEST_DEPARTURE);
