@@ -95,13 +95,15 @@ fn there_and_back(user: &User, there: &str, back: &str) {
     assert_eq!(metallb(), running);
     user.heal();
 
-    // Nor does a trial on another cluster count.
-    user.follow(PAGE, steps[0]);
-    user.save("target/staged-for", "the UID of another cluster");
-    let rest = steps[2..].iter().map(|step| manual::section(PAGE, step, "sh"));
-    let refused = user.try_shell(&format!("set +e\n{}", String::from_iter(rest)));
-    assert!(refused.stderr.contains("make stage"), "{refused:?}");
-    assert_eq!(metallb(), running);
+    // Nor does a trial count that ran on another cluster, or whose manifest is gone.
+    for (file, text) in [("staged-for", "the UID of another cluster"), ("lodestone.yaml", "")] {
+        user.follow(PAGE, steps[0]);
+        user.save(&format!("target/{file}"), text);
+        let rest = steps[2..].iter().map(|step| manual::section(PAGE, step, "sh"));
+        let refused = user.try_shell(&format!("set +e\n{}", String::from_iter(rest)));
+        assert!(refused.stderr.contains("make stage"), "{refused:?}");
+        assert_eq!(metallb(), running);
+    }
 
     user.shell(&pasted);
     assert_eq!(user.names("Pod", ""), user.names("Pod", OURS), "MetalLB still runs");
