@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use lodestone_tests::{Signal, eventually, promptly};
 use serde_json::json;
 
 use crate::site::{Site, await_log, cluster, log_length, others};
-use crate::speakers::{Tweak, await_ready, await_status};
+use crate::speakers::{Tweak, await_ready, await_status, status};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -96,6 +96,14 @@ fn speakers_that_the_kubelets_restart_with_no_api_server_resume_what_their_nodes
 fn after_a_partition_one_node_answers_and_caches_point_to_it() {
     let lab = cluster();
     let (site, first) = Site::announced(&lab);
+    // Speakers that still recover from another test's fault make provisional claims, which the
+    // former holder may override.
+    let firm_holder = || {
+        let status = status(&lab, &site.name)?["status"].take();
+        ensure!(status["provisional"].is_null(), "{status}");
+        Ok(status["node"].as_str().unwrap_or_default().to_owned())
+    };
+    assert_eq!(eventually("the claim is firm", firm_holder), first);
     // It still hears its gateway and the client, so it has no reason to think itself cut off.
     let [second, third] = others(&lab, &first);
     let hosts = [second, third, "cp".into()];
@@ -108,13 +116,16 @@ fn after_a_partition_one_node_answers_and_caches_point_to_it() {
         ensure!(lab.answerers(site.addresses[0]).len() == 2);
         Ok(())
     });
+    let successor = promptly("another node has a firm claim", || {
+        firm_holder().and_then(|node| (node != first).then_some(node).context("it has not"))
+    });
     let mac = lab.mac(&first).map(|byte| format!("{byte:02x}")).join(":");
     lab.run(
         "client",
         &format!("ip neighbour replace {} lladdr {mac} dev eth0 nud reachable", site.addresses[0]),
     );
     drop((partition, deafness));
-    site.await_successor(|owner| owner != first);
+    site.await_successor(|owner| owner == successor);
 }
 
 #[test]

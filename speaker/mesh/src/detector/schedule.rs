@@ -42,10 +42,11 @@ impl Detector {
     /// Silence counts against a peer only while this speaker runs (S4).
     pub(super) fn notice_stall(&mut self, outbox: &mut Outbox, now: Instant) {
         let stall = now.saturating_duration_since(self.expected);
+        self.witnesses.excuse(now - stall..now);
+        self.expected += stall;
         if stall <= self.timing.late {
             return;
         }
-        self.witnesses.excuse(mem::replace(&mut self.expected, now));
         self.watches.values_mut().for_each(|watch| watch.speaker_heard(now));
         if stall + self.timing.beat > self.timing.timeout {
             self.stale_until = now + self.timing.beat;

@@ -1,5 +1,6 @@
 //! Whether silence from the others means that they are gone, or that this node is cut off.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::timer::Timing;
@@ -82,9 +83,14 @@ impl Witnesses {
         self.gateway_asked.get_or_insert(now);
     }
 
-    /// A question that waited while this process did not run was never really asked.
-    pub(super) fn excuse(&mut self, now: Instant) {
-        self.unanswered = self.unanswered.filter(|&asked| asked + self.timing.round * 2 <= now);
+    /// The answer to a question may have been waiting while this process did not run (S4).
+    pub(super) fn excuse(&mut self, stall: Range<Instant>) {
+        let round = self.timing.round;
+        for (asked, rounds) in [(&mut self.unanswered, 2), (&mut self.gateway_asked, 3)] {
+            if let Some(asked) = asked.as_mut().filter(|it| stall.start < **it + round * rounds) {
+                *asked = stall.end.min(*asked + (stall.end - stall.start));
+            }
+        }
     }
 
     /// Since when the gateway has owed an answer.

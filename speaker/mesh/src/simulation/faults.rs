@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::network::{ROUTER, mac_of};
-use super::world::{SETTINGS, World, address};
+use super::world::{SETTINGS, TICK, World, address};
 
 const SEEDS: std::ops::Range<u64> = 0..4;
 
@@ -98,6 +98,24 @@ fn loss_jitter_and_stalls_of_the_switch_move_nothing() {
         }
         world.assert_settled();
         assert_eq!(world.moves, 0, "{nodes} nodes");
+    }
+}
+
+#[test]
+fn a_pause_of_the_speakers_just_after_they_ask_the_gateway_is_no_outage() {
+    for (offset, pause) in (0..10).flat_map(|ticks| [0.11, 0.16, 0.4].map(|it| (ticks, it))) {
+        let mut world = World::settled(0, 3, 1);
+        let holder = world.cache[&address(0)];
+        // Its silence starts the rounds in which the others ask.
+        world.nodes[holder].is_frozen = true;
+        world.run(0.23 + TICK.as_secs_f64() * f64::from(offset));
+        world.nodes.iter_mut().for_each(|node| node.is_frozen = true);
+        world.run(pause);
+        world.nodes.iter_mut().for_each(|node| node.is_frozen = false);
+        world.run(0.5);
+        fail_over(&mut world, 0.35);
+        let successor = world.nodes[world.cache[&address(0)]].speaker.as_ref().unwrap();
+        assert_eq!(successor.held[&address(0)].provisional, 0, "{pause} s at tick {offset}");
     }
 }
 
