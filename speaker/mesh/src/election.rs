@@ -196,7 +196,7 @@ impl Election {
             self.ownership.reconsider_all();
         }
         if self.outbox.timers.expire(Timer::Confirm, now).is_some() {
-            self.ownership.reconsider_provisional();
+            self.ownership.reconsider_held();
         }
         let may_act = self.may_act();
         if self.ownership.decide(&self.detector, may_act, &mut self.outbox, now).needs_witness {

@@ -304,8 +304,11 @@ impl Contest {
             let is_allowed = self.group.terms(&self.placement, view.detector.me()).is_some();
             return Some(if is_allowed { Cause::InterfaceLost } else { Cause::NodeIneligible });
         };
-        let mut rivals = view.rivals(self, Peer::is_up).map(|(_, merit)| merit);
-        let is_behind = |mine| view.ahead(self, mine, Peer::is_up).next().is_some();
+        // One that has just returned still syncs, and would leave the group to this node again.
+        let is_asked = matches!(self.review, Review::Score | Review::Rebalance);
+        let counts = |peer: &Peer| peer.is_up() && (is_asked || view.has_recovered(peer));
+        let mut rivals = view.rivals(self, counts).map(|(_, merit)| merit);
+        let is_behind = |mine| view.ahead(self, mine, counts).next().is_some();
         let (is_beaten, cause) = match self.review {
             Review::None => return None,
             Review::Reach => (rivals.any(|merit| merit.reach > mine.reach), Cause::InterfaceLost),

@@ -146,10 +146,8 @@ impl Ownership {
         self.reconsider(|_| true);
     }
 
-    pub(crate) fn reconsider_provisional(&mut self) {
-        self.reconsider(
-            |it| matches!(it.outcome, Outcome::Here(claim, _) if claim.provisional > 0),
-        );
+    pub(crate) fn reconsider_held(&mut self) {
+        self.reconsider(|it| matches!(it.outcome, Outcome::Here(..)));
     }
 
     /// Tells the others again, so that a former holder need not wait for a pull to override (C2).

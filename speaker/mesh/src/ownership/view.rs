@@ -31,6 +31,11 @@ impl View<'_> {
         contest.group().merit(self.own_terms(contest)?, Candidate { name, links, fit, cordoned })
     }
 
+    /// If not, the groups that are held here are decided again when [`Self::may_confirm`] holds.
+    pub(super) fn has_recovered(&self, peer: &Peer) -> bool {
+        self.may_confirm || self.now >= peer.since() + self.timing.recovery
+    }
+
     /// The other candidates, among the peers that pass a test.
     pub(super) fn rivals<'a>(
         &'a self,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::network::link;
+use super::network::{address_of, link};
 use super::world::{World, address};
 use crate::{Cause, Claim, Input, NodeId, Terms};
 
@@ -103,7 +103,7 @@ fn only_a_preference_a_rebalance_or_failback_takes_an_address_from_a_fit_node() 
         world.stop(first, false);
         let second = world.cache[&address(0)];
         world.start(first);
-        world.run(2.0);
+        world.run(3.0);
         assert_eq!(world.holders(address(0)), [if failback { first } else { second }]);
 
         for cordoned in [true, false] {
@@ -138,6 +138,29 @@ fn an_address_stays_on_its_subnet_while_any_node_is_there() {
     world.set_links(0, links);
     world.run(0.05);
     assert_eq!(world.held_by(0), 8);
+}
+
+#[test]
+fn a_better_node_that_is_plugged_in_again_gets_its_address_in_one_move_and_with_no_gap() {
+    for (seed, is_alone_on_subnet) in (0..4).flat_map(|seed| [(seed, false), (seed, true)]) {
+        let mut world = World::cold(seed, 2 + seed as usize, 1);
+        world.settings.failback = !is_alone_on_subnet;
+        for node in (1..world.nodes.len()).filter(|_| is_alone_on_subnet) {
+            world.nodes[node].links = vec![link(1, node, &format!("{}/24", address_of(node)))];
+        }
+        let mut world = world.boot();
+        let best = world.cache[&address(0)];
+        world.lan.unplug(best);
+        world.run(3.0);
+        world.lan.heal();
+        for _ in 0..100 {
+            let is_held = |world: &World| !world.holders(address(0)).is_empty();
+            assert!(world.run_until(0.02, is_held).is_some(), "{}: a gap", world.name);
+            world.run(0.04);
+        }
+        world.assert_settled();
+        assert_eq!((world.holders(address(0)), world.moves), (vec![best], 2), "{}", world.name);
+    }
 }
 
 #[test]
