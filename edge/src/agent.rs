@@ -87,7 +87,10 @@ impl Agent<'_> {
             let due = retry.is_some_and(|at| at <= Instant::now());
             let attempt = match self.attempt.take() {
                 Some(last) if last.wanted == wanted && !force && !due => last,
-                last => self.deploy(wanted, force, last.and_then(|last| last.retry)).await,
+                last => {
+                    let last_retry = last.filter(|it| it.wanted == wanted).and_then(|it| it.retry);
+                    self.deploy(wanted, force, last_retry).await
+                }
             };
             refused.extend(attempt.refused.clone());
             self.attempt = Some(attempt);

@@ -3,9 +3,10 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{IpAddr, TcpStream, UdpSocket};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use lodestone_tests::speakers::Tweak;
 use lodestone_tests::{Lab, Signal, eventually};
 use serde_json::json;
 
@@ -19,7 +20,7 @@ fn a_pair_of_haproxy_hosts_serves_reloads_and_fails_over() {
     let [active, standby] = start_pair(&site);
     let refusal = site.await_reason("udp", "Unsupported");
     assert!(refusal.starts_with("haproxy mode cannot carry UDP"), "{refusal}");
-    check_features(&site);
+    let _closed = check_features(&site);
     reload_under_load(&site, [&active, &standby], "haproxy", 6);
     let state = lab.folder().join(&active.host.name).join("haproxy/haproxy.state");
     let state = fs::read_to_string(state).unwrap();
@@ -31,7 +32,9 @@ fn a_pair_of_haproxy_hosts_serves_reloads_and_fails_over() {
     site.apply("innocent", site.ipv4(1), on_port(8443));
     site.await_reason("innocent", "NotLoaded");
     fs::rename(away, certificate).unwrap();
+    let mended = Instant::now();
     site.await_reason("innocent", "Serving");
+    assert!(mended.elapsed() < Duration::from_secs(40), "it waited for another Service's pause");
 
     active.child("haproxy").signal(Signal::SIGKILL);
     await_takeover(&site, &standby);
@@ -52,7 +55,7 @@ fn a_pair_of_envoy_hosts_serves_reloads_and_fails_over() {
         ensure!(socket.recv(&mut [0; 8])? == 4);
         Ok(())
     });
-    check_features(&site);
+    let _closed = check_features(&site);
     reload_under_load(&site, [&active, &standby], "envoy", 7);
 
     let envoy = active.child("envoy");
@@ -105,7 +108,8 @@ fn start_pair<'a>(site: &Site<'a>) -> [Agent<'a>; 2] {
     site.by_role(agents, site.ipv4(1))
 }
 
-fn check_features(site: &Site<'_>) {
+/// Ends by closing the health port of `local` on n1, until the result is dropped.
+fn check_features<'a>(site: &Site<'a>) -> Tweak<'a> {
     let lab = site.lab;
     site.await_reason("six", "Serving");
     let six = site.service("six").unwrap();
@@ -138,13 +142,11 @@ fn check_features(site: &Site<'_>) {
 
     // The node port stays open, so only a check of the health port can notice this.
     let port = &site.service("local").unwrap()["spec"]["healthCheckNodePort"];
-    lab.run(
-        "n1",
-        &format!(
-            "nft 'table inet closed{port} {{ chain input {{ type filter hook input priority 0; \
-             tcp dport {port} reject with tcp reset; }}; }}'"
-        ),
+    let close = format!(
+        "nft 'table inet closed{port} {{ chain input {{ type filter hook input priority 0; \
+         tcp dport {port} reject with tcp reset; }}; }}'"
     );
+    Tweak::new(lab, "n1", &close, &format!("nft delete table inet closed{port}"))
 }
 
 /// The first bytes that come back from the echo port.
