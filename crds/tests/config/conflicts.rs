@@ -1,7 +1,6 @@
 use lodestone_crds::InEffect::{Current, LastAccepted, Nothing};
 use lodestone_crds::Kind::{BFDProfile, BGPAdvertisement, BGPPeer, Community, IPAddressPool};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use crate::{Cluster, labels};
 
@@ -117,7 +116,7 @@ fn an_alias_belongs_to_the_community_that_had_it_first() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 150, ..Default::default() })]
+    #![proptest_config(ProptestConfig::with_cases(150))]
 
     /// Random edits of five pools, some of them invalid, with the allocator sometimes down.
     #[test]

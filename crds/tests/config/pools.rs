@@ -3,7 +3,6 @@ use std::net::{IpAddr, Ipv4Addr};
 use lodestone_crds::address::SpellingError;
 use lodestone_crds::{AddressRange, Family, InEffect, Kind, Pool};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use crate::{Cluster, labels};
 
@@ -94,7 +93,7 @@ fn an_aggregate_covers_nothing_outside_the_pool() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 200, ..Default::default() })]
+    #![proptest_config(ProptestConfig::with_cases(200))]
 
     #[test]
     fn ranges_capacity_and_membership_agree(first in 0u32..800, size in 0u32..800, avoid: bool) {
