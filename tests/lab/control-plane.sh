@@ -82,7 +82,10 @@ start_apiserver() {
 start_controllers() {
   # Nothing is elected, so a stalled machine ends no component.
   local -a common=(--kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0 --kube-api-qps=200 --kube-api-burst=400)
-  spawn controllers cp "$(component kube-controller-manager)" "${common[@]}" --flex-volume-plugin-dir=/run/volume-plugins \
+  local -a no_kubelets=()
+  # Nodes that exist only in the API send no heartbeats, and must stay as a test made them.
+  ((NODES > 0)) || no_kubelets=(--node-monitor-grace-period=24h)
+  spawn controllers cp "$(component kube-controller-manager)" "${common[@]}" "${no_kubelets[@]}" --flex-volume-plugin-dir=/run/volume-plugins \
     --root-ca-file="$DIR/pki/api-ca.crt" --service-account-private-key-file="$DIR/pki/api.key" \
     --controllers='*,-attachdetach,-persistentvolume-binder,-persistentvolume-expander,-horizontalpodautoscaling'
   ((NODES == 0)) || spawn scheduler cp "$(component kube-scheduler)" "${common[@]}"

@@ -197,6 +197,17 @@ pub fn await_status(lab: &Lab, service: &str, node: &str) -> Value {
     })
 }
 
+/// [`await_status`] until the claim is firm. A speaker that still recovers from an earlier fault
+/// makes a provisional one, which the former holder may override.
+#[track_caller]
+pub fn await_firm_status(lab: &Lab, service: &str, node: &str) {
+    eventually(&format!("{node} has a firm claim on {service}"), || {
+        let status = status(lab, service)?["status"].take();
+        ensure!(status["node"] == node && status["provisional"].is_null(), "{status}");
+        Ok(())
+    });
+}
+
 /// The message of the Service's condition once it has this reason; `None` waits for it to go.
 #[track_caller]
 pub fn await_condition(lab: &Lab, service: &str, reason: Option<&str>) -> String {

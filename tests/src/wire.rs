@@ -176,7 +176,14 @@ impl Wire {
         self.send(&self.question(address));
         let mut answers = Vec::new();
         let mut deadline = Instant::now() + Duration::from_secs(1);
-        while let Some(frame) = self.receive(deadline) {
+        // If the machine paused meanwhile, the speakers have not had their time.
+        let next_frame = |deadline: Instant| {
+            self.receive(deadline).or_else(|| {
+                let has_paused = deadline.elapsed() > Duration::from_millis(30);
+                self.receive(has_paused.then(|| Instant::now() + Duration::from_millis(150))?)
+            })
+        };
+        while let Some(frame) = next_frame(deadline) {
             if let Some(claim) =
                 Claim::parse(&frame).filter(|claim| claim.address == address && !claim.unasked)
             {

@@ -12,17 +12,17 @@ use crate::support::*;
 #[ignore = "needs the lab"]
 fn frr_keeps_routes_over_a_rollout_and_drops_those_of_a_lost_node() {
     let lab = CLUSTER.exclusive();
-    rollout_unplug_and_leave(&lab, &Router::frr(&lab, documented("frr")));
+    rollout_unplug_and_leave(&lab, &Router::frr(&lab, documented("frr")), "via-frr");
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn bird_keeps_routes_over_a_rollout_and_drops_those_of_a_lost_node() {
     let lab = CLUSTER.exclusive();
-    rollout_unplug_and_leave(&lab, &Router::bird(&lab, "router", documented("bird")));
+    rollout_unplug_and_leave(&lab, &Router::bird(&lab, "router", documented("bird")), "via-bird");
 }
 
-fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>) {
+fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>, service: &str) {
     let timers = json!({"receiveInterval": 1500, "transmitInterval": 1500});
     lab.apply_configuration("BFDProfile", "steady", timers);
     advertise(lab, json!({}));
@@ -30,7 +30,7 @@ fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>) {
     apply_peer(lab, "four", "198.18.0.1", options.clone());
     apply_peer(lab, "six", "2001:db8::1", options);
     let addresses = pair(2);
-    expose(lab, "steady", &addresses);
+    expose(lab, service, &addresses);
     let all_is_up = || {
         for (node, peer) in [("n1", "four"), ("n1", "six"), ("n2", "four"), ("n2", "six")] {
             reports(lab, node, peer, "state", "Established");
@@ -53,14 +53,14 @@ fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>) {
         let statuses = statuses();
         let peers = Vec::from_iter(statuses.iter().map(|status| &status["status"]["peers"]));
         equal(peers, vec![&json!(["four", "six"]); 2])?;
-        equal(assignments(lab, "steady")?.len(), 2).map(|()| versions(&statuses))
+        equal(assignments(lab, service)?.len(), 2).map(|()| versions(&statuses))
     });
     roll_speakers(lab);
     all_is_up();
     assert_eq!(connections.map(|connections| connections.finish()), [0, 0]);
     assert_eq!(monitor.log(), "", "the router's routes changed");
     assert_eq!(versions(&statuses()), before, "the status objects were rewritten");
-    assert_eq!(assignments(lab, "steady").unwrap().len(), 2, "the events were repeated");
+    assert_eq!(assignments(lab, service).unwrap().len(), 2, "the events were repeated");
 
     // The hold and restart times are far beyond the wait, so only the resumed BFD can do this.
     lab.unplug("n1");
@@ -84,6 +84,9 @@ fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>) {
             &monitor.log(),
             &addresses.map(|address| address.to_string()).each_ref().map(String::as_str),
         )
+    });
+    eventually("its successor starts", || {
+        equal(lab.speaker_pod("n2")?["metadata"]["uid"] == pod["metadata"]["uid"], false)
     });
     lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
 }

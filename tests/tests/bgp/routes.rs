@@ -20,6 +20,11 @@ fn frr_spreads_both_families_over_the_nodes_and_follows_every_change() {
     apply_peer(&lab, "four", "198.18.0.1", json!({}));
     apply_peer(&lab, "six", "2001:db8::1", json!({}));
     apply_peer(&lab, "absent", "198.18.0.100", json!({}));
+    // Long before the Service selects it, since Kubernetes sees Pods and Services in no order.
+    let pods = lab.list("Pod", "default", "app=web").unwrap();
+    let pod = pods.iter().find(|pod| pod["spec"]["nodeName"] == "n2").unwrap();
+    let name = pod["metadata"]["name"].as_str().unwrap();
+    lab.patch("Pod", "default", name, json!({"metadata": {"labels": {"chosen": "yes"}}}));
     let [v4, v6] = pair(1);
     expose(&lab, "spread", &[v4, v6]);
 
@@ -66,10 +71,6 @@ fn frr_spreads_both_families_over_the_nodes_and_follows_every_change() {
     frr.forwards(v4, &["n1", "n2"]);
 
     // With the policy Local, a node whose Pod leaves the Service withdraws.
-    let pods = lab.list("Pod", "default", "app=web").unwrap();
-    let pod = pods.iter().find(|pod| pod["spec"]["nodeName"] == "n2").unwrap();
-    let name = pod["metadata"]["name"].as_str().unwrap();
-    lab.patch("Pod", "default", name, json!({"metadata": {"labels": {"chosen": "yes"}}}));
     lab.patch("Service", "default", "spread", json!({"spec": {"selector": {"chosen": "yes"}}}));
     frr.forwards(v4, &["n2"]);
     eventually("n1's status is gone", || equal(statuses(&lab)?, json!({"n2": both})));

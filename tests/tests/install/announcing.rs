@@ -1,6 +1,7 @@
 //! One node answers for an address, and traffic reaches it.
 
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -10,8 +11,14 @@ use serde_json::json;
 use crate::CLUSTER;
 
 /// Applies a dual-stack Service that is served only by the announcing node's own backend.
+/// Each gets new addresses, so no test is served by what another left on a node that lags.
 fn local_service(lab: &Lab, name: &str, selector: &str) -> Vec<IpAddr> {
-    lab.apply_layer2_pool("lan", &["198.18.16.0/24", "2001:db8::1:0/120"]);
+    static POOLS: AtomicU8 = AtomicU8::new(24);
+    let pool = POOLS.fetch_add(1, Ordering::Relaxed);
+    lab.apply_layer2_pool(
+        "lan",
+        &[&format!("198.18.{pool}.0/24"), &format!("2001:db8::{pool}:0/120")],
+    );
     let spec = json!({"ipFamilyPolicy": "RequireDualStack", "externalTrafficPolicy": "Local", "selector": {selector: "web"}});
     lab.apply_web_service(name, json!({"spec": spec}));
     lab.await_addresses(name, 2)

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use lodestone_tests::{Signal, eventually, promptly};
 use serde_json::json;
 
 use crate::site::{Site, await_log, cluster, log_length, others};
-use crate::speakers::{Tweak, await_ready, await_status, status};
+use crate::speakers::{Tweak, await_firm_status, await_ready, await_status};
+
+/// Longer than a returning speaker recovers. A test that ends sooner changes what the next one sees.
+const RECOVERY: Duration = Duration::from_millis(3500);
 
 #[test]
 #[ignore = "needs the lab"]
@@ -27,7 +30,7 @@ fn an_unplugged_owner_is_replaced_and_takes_nothing_back() {
     let (watch, logged) = (site.watch(), log_length(&lab, &second));
     lab.replug(&first);
     await_log(&lab, &second, logged, &["hearing a speaker", &first]);
-    site.assert_stays(&second, Duration::from_secs(1));
+    site.assert_stays(&second, RECOVERY);
     watch.assert_unbroken(&[&second]);
 }
 
@@ -42,7 +45,7 @@ fn a_rebooted_owner_returns_with_no_second_outage() {
     let (watch, logged) = (site.watch(), log_length(&lab, &second));
     lab.heal();
     await_log(&lab, &second, logged, &["hearing a speaker", &first]);
-    site.assert_stays(&second, Duration::from_secs(1));
+    site.assert_stays(&second, RECOVERY);
     watch.assert_unbroken(&[&second]);
 }
 
@@ -59,7 +62,7 @@ fn the_last_node_takes_over_when_two_die_together_with_the_api_server() {
     site.await_successor(|owner| owner == last);
     lab.heal();
     await_status(&lab, &site.name, &last);
-    site.await_owner(|owner| owner == last);
+    site.assert_stays(&site.await_owner(|owner| owner == last), RECOVERY);
 }
 
 #[test]
@@ -96,14 +99,7 @@ fn speakers_that_the_kubelets_restart_with_no_api_server_resume_what_their_nodes
 fn after_a_partition_one_node_answers_and_caches_point_to_it() {
     let lab = cluster();
     let (site, first) = Site::announced(&lab);
-    // Speakers that still recover from another test's fault make provisional claims, which the
-    // former holder may override.
-    let firm_holder = || {
-        let status = status(&lab, &site.name)?["status"].take();
-        ensure!(status["provisional"].is_null(), "{status}");
-        Ok(status["node"].as_str().unwrap_or_default().to_owned())
-    };
-    assert_eq!(eventually("the claim is firm", firm_holder), first);
+    await_firm_status(&lab, &site.name, &first);
     // It still hears its gateway and the client, so it has no reason to think itself cut off.
     let [second, third] = others(&lab, &first);
     let hosts = [second, third, "cp".into()];
@@ -112,13 +108,13 @@ fn after_a_partition_one_node_answers_and_caches_point_to_it() {
     let deafness = hosts
         .each_ref()
         .map(|host| Tweak::firewall(&lab, host, &format!("ip saddr {}", lab.ipv4(&first))));
-    promptly("two nodes answer", || {
-        ensure!(lab.answerers(site.addresses[0]).len() == 2);
-        Ok(())
+    let successor = promptly("two nodes answer", || {
+        let mut answerers = lab.answerers(site.addresses[0]);
+        ensure!(answerers.len() == 2 && answerers.contains(&first), "{answerers:?}");
+        answerers.retain(|node| *node != first);
+        Ok(answerers.remove(0))
     });
-    let successor = promptly("another node has a firm claim", || {
-        firm_holder().and_then(|node| (node != first).then_some(node).context("it has not"))
-    });
+    await_firm_status(&lab, &site.name, &successor);
     let mac = lab.mac(&first).map(|byte| format!("{byte:02x}")).join(":");
     lab.run(
         "client",

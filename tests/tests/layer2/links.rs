@@ -106,7 +106,9 @@ fn a_node_that_loses_only_the_cluster_network_is_replaced_there_and_takes_nothin
     await_answer_on_second_lan(&lab, on_second, 2);
     let _link = second_link(&lab, "h1", 1);
     let route = |gateway: &str| format!("ip route replace default via {gateway}");
-    let _gateway = Tweak::new(&lab, "h1", &route("198.18.200.9"), &route("198.18.0.1"));
+    // Not the address from which the client asks: three questions of a gateway end a hold (G5).
+    lab.run("client", "ip address add 198.18.200.10/24 dev eth1");
+    let _gateway = Tweak::new(&lab, "h1", &route("198.18.200.10"), &route("198.18.0.1"));
     // With these, a hold would last for ever.
     let _pods = ["h1", "h2"].map(|node| ready_pod(&lab, node));
     await_status(&lab, "second", "h2");

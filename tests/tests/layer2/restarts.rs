@@ -7,11 +7,11 @@ use lodestone_tests::{Lab, NAMESPACE, Process, Signal, eventually, holds_for, pr
 use serde_json::json;
 
 use crate::site::{Site, await_log, cluster, log_length, others};
-use crate::speakers::{await_status, status};
+use crate::speakers::{await_firm_status, await_status, status};
 
 /// Asserts that `disturb` moves no address, breaks no connection and rewrites no status.
 fn assert_harmless(lab: &Lab, site: &Site<'_>, owner: &str, disturb: impl FnOnce()) {
-    await_status(lab, &site.name, owner);
+    await_firm_status(lab, &site.name, owner);
     let before = status(lab, &site.name).unwrap();
     let connections = site.addresses.map(|address| lab.hold_connections("client", address, 5));
     let watch = site.watch();

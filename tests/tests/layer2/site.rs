@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use lodestone_tests::{
     Install, Lab, NAMESPACE, Options, Probe, Prober, Shared, Turn, eventually, holds_for, promptly,
 };
@@ -24,6 +24,15 @@ pub(crate) fn cluster() -> Turn<'static> {
     let lab = CLUSTER.exclusive();
     lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
     lab.nodes().iter().for_each(|node| await_ready(&lab, node));
+    // After a reboot, a Pod's status says for a while that it is ready.
+    eventually("every backend answers", || {
+        for pod in lab.list("Pod", "default", "app=web")? {
+            let node = pod["spec"]["nodeName"].as_str().context("no node")?;
+            let address: IpAddr = pod["status"]["podIP"].as_str().context("no address")?.parse()?;
+            lab.http_get(node, (address, 8080), "/")?;
+        }
+        Ok(())
+    });
     lab
 }
 

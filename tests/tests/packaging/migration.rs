@@ -54,10 +54,13 @@ fn with_metallb(install: &str) -> User {
     let stand_in = repository().join("tests/tests/packaging/metallb");
     user.shell(&format!(
         "mkdir metallb; cp -r '{}' metallb/
-         WEBHOOKS=false; {install}
-         kubectl wait --for=condition=Established crds --all",
+         WEBHOOKS=false; {install}",
         stand_in.display()
     ));
+    // It fails at once for a CRD that has no conditions yet.
+    eventually("the CRDs are established", || {
+        user.try_shell("kubectl wait --for=condition=Established crds --all").result()
+    });
     user.apply(include_str!("metallb/configuration.yaml"));
     for (name, addresses, changes) in services() {
         user.apply_web_service(name, changes);

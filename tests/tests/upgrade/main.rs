@@ -129,6 +129,7 @@ fn serve(lab: &Lab) -> [IpAddr; 4] {
         ensure!(pools.iter().all(|pool| pool["status"]["assignedIPv4"] == 1), "{pools:?}");
         Ok(())
     });
+    await_speakers(lab, [RELEASE_VERSION; 3]);
     addresses
 }
 
@@ -150,6 +151,11 @@ fn await_speakers(lab: &Lab, versions: [&str; 3]) {
             Ok(())
         });
     }
+    eventually("the statuses follow the sessions", || {
+        let statuses = lab.list("ServiceBGPStatus", NAMESPACE, "")?;
+        ensure!(statuses.iter().all(|it| it["status"]["peers"][0].is_string()), "{statuses:?}");
+        Ok(())
+    });
 }
 
 fn routes_via(lab: &Lab, address: IpAddr, nodes: usize) -> anyhow::Result<()> {
