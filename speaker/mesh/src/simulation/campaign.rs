@@ -46,9 +46,11 @@ fn campaign(seed: u64) {
     let (lan, failback) = (&world.lan, world.settings.failback);
     let shape = (is_rough, is_mixed, failback, lan.has_gateway, lan.blocks_ping, lan.has_proxy_arp);
     world.trace(format_args!("world (rough, mixed, failback, gateway, no ping, proxy): {shape:?}"));
+    let mut inputs_differed = false;
     for step in 0..14 {
         world.note_change();
         disturb(&mut world, is_rough);
+        inputs_differed |= world.nodes.iter().any(|node| node.is_stale);
         // The last faults stay for long enough to show a fight.
         let pause =
             if step == 13 { 6.0 } else { world.lan.rng.random_range(0.0..1.0_f64).powi(2) * 2.0 };
@@ -66,6 +68,11 @@ fn campaign(seed: u64) {
     assert!(speakers().all(|speaker| speaker.stands_in.is_empty()), "seed {seed}");
     let mut claims = speakers().flat_map(|speaker| speaker.held.values());
     assert!(claims.all(|claim| claim.provisional == 0), "seed {seed}: a claim is not firm");
+    for (key, group) in world.api.groups.iter().filter(|_| failback && !inputs_differed) {
+        let allowed = group.allowed(&world.api.placement).map(|(id, _)| world.index_of[&id]);
+        let best = allowed.max_by_key(|&node| group.tie_break(&world.nodes[node].member.name));
+        assert_eq!(world.cache.get(key).copied(), best, "seed {seed}: no failback of {key}");
+    }
 }
 
 /// Runs, and excuses the nodes that a fault bears on meanwhile.
