@@ -1,6 +1,6 @@
 //! Limits on ARP packets. A switch that inspects ARP shuts a port above a rate, by default 15.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -9,11 +9,16 @@ pub(super) struct Budget {
     /// The user's limit on everything.
     cap: Option<usize>,
     sent: VecDeque<Instant>,
-    /// For each address that is being resolved, when its allowance is whole again.
-    solicited: BTreeMap<IpAddr, Instant>,
-    /// Those of them that have not answered the latest question.
-    silent: BTreeSet<IpAddr>,
+    solicited: BTreeMap<IpAddr, Solicited>,
     next_capped_solicitation: Option<Instant>,
+}
+
+/// An address that is being resolved.
+struct Solicited {
+    /// When its allowance is whole again.
+    whole: Instant,
+    /// It has not answered the latest question.
+    is_silent: bool,
 }
 
 impl Budget {
@@ -23,7 +28,6 @@ impl Budget {
             cap,
             sent: VecDeque::new(),
             solicited: BTreeMap::new(),
-            silent: BTreeSet::new(),
             next_capped_solicitation: None,
         }
     }
@@ -55,17 +59,17 @@ impl Budget {
     /// got no answer is repeated only if there is room. Others always go: a host that is not asked
     /// would be taken for dead.
     pub(super) fn may_solicit(&mut self, address: IpAddr, held: usize, now: Instant) -> bool {
-        self.solicited.retain(|_, whole| *whole + REPEAT_MARGIN > now);
-        self.silent.retain(|address| self.solicited.contains_key(address));
-        let is_crowded = self.silent.contains(&address)
+        self.solicited.retain(|_, it| it.whole + REPEAT_MARGIN > now);
+        let known = self.solicited.get(&address);
+        let is_crowded = known.is_some_and(|it| it.is_silent)
             && self.busy_until(held, false).is_some_and(|free| now < free);
         let is_capped = self.next_capped_solicitation > Some(now);
-        let whole = self.solicited.get(&address).map_or(now, |&whole| whole.max(now));
+        let whole = known.map_or(now, |it| it.whole.max(now));
         if whole > now + SOLICITATION_COST * 3 || address.is_ipv4() && (is_capped || is_crowded) {
             return false;
         }
-        self.solicited.insert(address, whole + SOLICITATION_COST);
-        self.silent.insert(address);
+        self.solicited
+            .insert(address, Solicited { whole: whole + SOLICITATION_COST, is_silent: true });
         if let Some(cap) = self.cap.filter(|_| address.is_ipv4()) {
             self.next_capped_solicitation = Some(now + WINDOW * 4 / cap as u32);
         }
@@ -73,7 +77,7 @@ impl Budget {
     }
 
     pub(super) fn handle_reply(&mut self, address: IpAddr) {
-        self.silent.remove(&address);
+        self.solicited.entry(address).and_modify(|it| it.is_silent = false);
     }
 
     fn full_until(&self, limit: usize) -> Option<Instant> {
