@@ -14,7 +14,7 @@ use crate::ownership::{Origin, Ownership};
 use crate::packet::{Features, Message, Packet, Phase, Profile};
 use crate::sync::Sync;
 use crate::timer::{Timer, Timing};
-use crate::{Answer, Claim, Event, Group, Member, NodeId, Placement, PlacementId};
+use crate::{Answer, Cause, Claim, Event, Group, Member, NodeId, Placement, PlacementId};
 
 /// Decides which addresses this node holds. Pure: events and the time go in, actions come out.
 ///
@@ -127,6 +127,19 @@ impl Election {
     /// This node stands in for the address's holder, and its answers do not get through (G5).
     pub fn handle_failed_stand_in(&mut self, address: IpAddr) {
         self.ownership.end_hold(address);
+    }
+
+    /// A frame says that `mac` has the address. Off the speakers' link, that is all that a holder
+    /// hears of its successor (A3).
+    pub fn handle_assertion(&mut self, address: IpAddr, mac: Mac, now: Instant) {
+        let is_mine = |claim: &Claim| claim.holder == self.detector.me();
+        if let Some(mine) = self.ownership.claims().get(address).filter(is_mine)
+            && self.detector.is_detached()
+            && let Some(successor) = self.member_with(mac, now).map(|it| NodeId::of(&it.name))
+        {
+            let claim = Claim::succeed(Some(mine), successor, Cause::NodeDown, true);
+            self.learn(address, claim, None, now);
+        }
     }
 
     pub fn handle_packet(&mut self, from: NodeId, packet: Packet, now: Instant) {

@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::ensure;
-use lodestone_tests::{Claim, Lab, NAMESPACE, eventually, holds_for};
+use anyhow::{Result, ensure};
+use lodestone_tests::{Claim, Lab, NAMESPACE, eventually, holds_for, promptly};
 use serde_json::json;
 
 use crate::speakers::{
-    self, Tweak, advertise, await_condition, await_events, await_owner, await_status, cluster_of,
-    ready_pod, serve,
+    self, Tweak, advertise, await_condition, await_events, await_line, await_owner, await_status,
+    cluster_of, ready_pod, serve,
 };
 
 /// Gives a host an `eth1` on a second LAN, 198.18.200.0/24, with a MAC that ends in `number`.
@@ -24,6 +24,22 @@ fn second_link<'a>(lab: &'a Lab, host: &str, number: u8) -> Tweak<'a> {
         &format!("ip address add 198.18.200.{number}/24 dev eth1; ip link set eth1 up"),
         "ip link delete eth1",
     )
+}
+
+/// Makes the client the gateway of a host.
+fn gateway_on_second_lan<'a>(lab: &'a Lab, host: &str) -> Tweak<'a> {
+    // Not the address from which the client asks: three questions of a gateway end a hold (G5).
+    lab.run("client", "ip address add 198.18.200.10/24 dev eth1");
+    let route = |gateway: &str| format!("ip route replace default via {gateway}");
+    Tweak::new(lab, host, &route("198.18.200.10"), &route("198.18.0.1"))
+}
+
+/// Every answer on the second LAN has h2's MAC, a stand-in's too.
+fn ensure_sent_to_h2(lab: &Lab, address: IpAddr) -> Result<()> {
+    let answers = lab.wire("client", "eth1").ask(address);
+    let is_h2 = |claim: &Claim| claim.mac == [2, 0, 0, 0, 1, 2];
+    ensure!(!answers.is_empty() && answers.iter().all(is_h2), "{answers:?}");
+    Ok(())
 }
 
 #[track_caller]
@@ -105,10 +121,7 @@ fn a_node_that_loses_only_the_cluster_network_is_replaced_there_and_takes_nothin
     let on_second = serve(&lab, "second", "198.18.200.80");
     await_answer_on_second_lan(&lab, on_second, 2);
     let _link = second_link(&lab, "h1", 1);
-    let route = |gateway: &str| format!("ip route replace default via {gateway}");
-    // Not the address from which the client asks: three questions of a gateway end a hold (G5).
-    lab.run("client", "ip address add 198.18.200.10/24 dev eth1");
-    let _gateway = Tweak::new(&lab, "h1", &route("198.18.200.10"), &route("198.18.0.1"));
+    let _gateway = gateway_on_second_lan(&lab, "h1");
     // With these, a hold would last for ever.
     let _pods = ["h1", "h2"].map(|node| ready_pod(&lab, node));
     await_status(&lab, "second", "h2");
@@ -117,12 +130,35 @@ fn a_node_that_loses_only_the_cluster_network_is_replaced_there_and_takes_nothin
     lab.unplug("h1");
     await_owner(&lab, on_first, |owner| owner == "h2");
     holds_for(Duration::from_secs(2), "clients on the second LAN are sent to h2", || {
-        let answers = lab.wire("client", "eth1").ask(on_second);
-        let is_h2 = |claim: &Claim| claim.mac == [2, 0, 0, 0, 1, 2];
-        ensure!(!answers.is_empty() && answers.iter().all(is_h2), "{answers:?}");
-        Ok(())
+        ensure_sent_to_h2(&lab, on_second)
     });
     assert!(h1.log()[logged..].contains("a speaker is away"), "{}", h1.log());
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_holder_that_loses_only_the_cluster_network_gives_way_on_its_other_link() {
+    let lab = cluster_of(&["h1", "h2"]);
+    let _links =
+        [("h1", 1), ("h2", 2), ("client", 9)].map(|(host, number)| second_link(&lab, host, number));
+    let _gateway = gateway_on_second_lan(&lab, "h1");
+    let [h1] = speakers::start(&lab, ["h1"], &[]);
+    advertise(&lab, json!({}));
+    let address = serve(&lab, "second", "198.18.200.80");
+    await_answer_on_second_lan(&lab, address, 1);
+    let [h2] = speakers::start(&lab, ["h2"], &[]);
+    await_line(&h1, "hearing a speaker");
+    await_line(&h2, "hearing a speaker");
+    let _pods = ["h1", "h2"].map(|node| ready_pod(&lab, node));
+
+    lab.unplug("h1");
+    await_status(&lab, "second", "h2");
+    let is_h2s = || ensure_sent_to_h2(&lab, address);
+    promptly("clients on the second LAN are sent to h2 alone", is_h2s);
+    lab.replug("h1");
+    holds_for(Duration::from_secs(4), "they still are", is_h2s);
+    await_answer_on_second_lan(&lab, address, 2);
+    assert_eq!(await_status(&lab, "second", "h2")["cause"], "NodeDown");
 }
 
 #[test]

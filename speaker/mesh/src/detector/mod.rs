@@ -179,6 +179,12 @@ impl Detector {
         self.is_isolated(now) && self.witnesses.has_had_gateway
     }
 
+    /// Nothing answers on the speakers' link, though a peer does on another (E4).
+    pub(crate) fn is_detached(&self) -> bool {
+        let since = self.prober.link_last_worked().map(|time| time + self.timing.timeout);
+        since.is_some_and(|since| self.witnesses.peer_answered(since))
+    }
+
     /// Whether silence, or old messages, make what this speaker believes unreliable for now.
     pub(crate) fn is_unsure(&self, now: Instant) -> bool {
         now < self.stale_until || self.witnesses.is_cut_off(now)

@@ -45,6 +45,10 @@ impl Prober {
         self.link_worked = Some(now);
     }
 
+    pub(super) fn link_last_worked(&self) -> Option<Instant> {
+        self.link_worked
+    }
+
     /// Routers limit the rate of their echoes, so one that `owes` an answer is resolved too.
     pub(super) fn probe_gateways(&self, owes: bool, outbox: &mut Outbox) {
         for gateway in &self.network.gateways {

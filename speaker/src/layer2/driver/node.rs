@@ -147,6 +147,9 @@ impl Node {
                     Some((_, mac)) if election.member_with(mac, now).is_some() => Sender::Node,
                     _ => Sender::Stranger,
                 };
+                if let Some((address, mac)) = frame.assertion {
+                    election.handle_assertion(address, mac, now);
+                }
                 responder.handle_frame(link, frame, sender, now);
             });
             poll = Poll::Ready(());
