@@ -3,11 +3,11 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{IpAddr, TcpStream, UdpSocket};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lodestone_tests::speakers::Tweak;
-use lodestone_tests::{Lab, Signal, eventually};
+use lodestone_tests::{Lab, Signal, eventually, eventually_within};
 use serde_json::json;
 
 use crate::site::{Agent, CLUSTER, Site, on_port, shipped};
@@ -32,9 +32,11 @@ fn a_pair_of_haproxy_hosts_serves_reloads_and_fails_over() {
     site.apply("innocent", site.ipv4(1), on_port(8443));
     site.await_reason("innocent", "NotLoaded");
     fs::rename(away, certificate).unwrap();
-    let mended = Instant::now();
-    site.await_reason("innocent", "Serving");
-    assert!(mended.elapsed() < Duration::from_secs(40), "it waited for another Service's pause");
+    // Sooner than the minute to which the pause for `lost-certificate` has grown.
+    eventually_within(Duration::from_secs(40), "the newcomer is tried again", || {
+        ensure!(site.condition("innocent")?["reason"] == "Serving");
+        Ok(())
+    });
 
     active.child("haproxy").signal(Signal::SIGKILL);
     await_takeover(&site, &standby);

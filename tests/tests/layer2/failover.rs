@@ -109,10 +109,9 @@ fn after_a_partition_one_node_answers_and_caches_point_to_it() {
         .each_ref()
         .map(|host| Tweak::firewall(&lab, host, &format!("ip saddr {}", lab.ipv4(&first))));
     let successor = promptly("two nodes answer", || {
-        let mut answerers = lab.answerers(site.addresses[0]);
+        let answerers = lab.answerers(site.addresses[0]);
         ensure!(answerers.len() == 2 && answerers.contains(&first), "{answerers:?}");
-        answerers.retain(|node| *node != first);
-        Ok(answerers.remove(0))
+        Ok(answerers.into_iter().find(|node| *node != first).unwrap())
     });
     await_firm_status(&lab, &site.name, &successor);
     let mac = lab.mac(&first).map(|byte| format!("{byte:02x}")).join(":");
