@@ -134,7 +134,7 @@ impl Election {
     pub fn handle_assertion(&mut self, address: IpAddr, mac: Mac, now: Instant) {
         let is_mine = |claim: &Claim| claim.holder == self.detector.me();
         if let Some(mine) = self.ownership.claims().get(address).filter(is_mine)
-            && self.detector.is_detached()
+            && (self.detector.is_detached() || self.detector.is_deaf(now))
             && let Some(successor) = self.member_with(mac, now).map(|it| NodeId::of(&it.name))
         {
             let claim = Claim::succeed(Some(mine), successor, Cause::NodeDown, true);

@@ -26,6 +26,10 @@ fn second_link<'a>(lab: &'a Lab, host: &str, number: u8) -> Tweak<'a> {
     )
 }
 
+fn second_lan(lab: &Lab) -> [Tweak<'_>; 3] {
+    [("h1", 1), ("h2", 2), ("client", 9)].map(|(host, number)| second_link(lab, host, number))
+}
+
 /// Makes the client the gateway of a host.
 fn gateway_on_second_lan<'a>(lab: &'a Lab, host: &str) -> Tweak<'a> {
     // Not the address from which the client asks: three questions of a gateway end a hold (G5).
@@ -137,28 +141,42 @@ fn a_node_that_loses_only_the_cluster_network_is_replaced_there_and_takes_nothin
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_holder_that_loses_only_the_cluster_network_gives_way_on_its_other_link() {
+fn a_holder_that_loses_only_the_cluster_network_gives_way_where_its_gateway_is() {
     let lab = cluster_of(&["h1", "h2"]);
-    let _links =
-        [("h1", 1), ("h2", 2), ("client", 9)].map(|(host, number)| second_link(&lab, host, number));
+    let _links = second_lan(&lab);
     let _gateway = gateway_on_second_lan(&lab, "h1");
-    let [h1] = speakers::start(&lab, ["h1"], &[]);
-    advertise(&lab, json!({}));
-    let address = serve(&lab, "second", "198.18.200.80");
-    await_answer_on_second_lan(&lab, address, 1);
-    let [h2] = speakers::start(&lab, ["h2"], &[]);
+    assert_gives_way_on_second_lan(&lab);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_holder_that_loses_only_the_cluster_network_gives_way_where_it_has_no_address() {
+    let lab = cluster_of(&["h1", "h2"]);
+    let _links = second_lan(&lab);
+    for host in ["h1", "h2"] {
+        lab.run(host, "ip -4 address flush dev eth1");
+    }
+    assert_gives_way_on_second_lan(&lab);
+}
+
+fn assert_gives_way_on_second_lan(lab: &Lab) {
+    let [h1] = speakers::start(lab, ["h1"], &[]);
+    advertise(lab, json!({"interfaces": ["eth1"]}));
+    let address = serve(lab, "second", "198.18.200.80");
+    await_answer_on_second_lan(lab, address, 1);
+    let [h2] = speakers::start(lab, ["h2"], &[]);
     await_line(&h1, "hearing a speaker");
     await_line(&h2, "hearing a speaker");
-    let _pods = ["h1", "h2"].map(|node| ready_pod(&lab, node));
+    let _pods = ["h1", "h2"].map(|node| ready_pod(lab, node));
 
     lab.unplug("h1");
-    await_status(&lab, "second", "h2");
-    let is_h2s = || ensure_sent_to_h2(&lab, address);
+    await_status(lab, "second", "h2");
+    let is_h2s = || ensure_sent_to_h2(lab, address);
     promptly("clients on the second LAN are sent to h2 alone", is_h2s);
     lab.replug("h1");
     holds_for(Duration::from_secs(4), "they still are", is_h2s);
-    await_answer_on_second_lan(&lab, address, 2);
-    assert_eq!(await_status(&lab, "second", "h2")["cause"], "NodeDown");
+    await_answer_on_second_lan(lab, address, 2);
+    assert_eq!(await_status(lab, "second", "h2")["cause"], "NodeDown");
 }
 
 #[test]
