@@ -129,15 +129,15 @@ impl Election {
         self.ownership.end_hold(address);
     }
 
-    /// A frame says that `mac` has the address. Off the speakers' link, that is all that a holder
-    /// hears of its successor (A3).
-    pub fn handle_assertion(&mut self, address: IpAddr, mac: Mac, now: Instant) {
+    /// `mac` announces the address. Off the speakers' link, that is all that a holder hears of its
+    /// successor (A3).
+    pub fn handle_announcement(&mut self, address: IpAddr, mac: Mac, now: Instant) {
         let is_mine = |claim: &Claim| claim.holder == self.detector.me();
         if let Some(mine) = self.ownership.claims().get(address).filter(is_mine)
             && (self.detector.is_detached() || self.detector.is_deaf(now))
             && let Some(successor) = self.member_with(mac, now).map(|it| NodeId::of(&it.name))
         {
-            let claim = Claim::succeed(Some(mine), successor, Cause::NodeDown, true);
+            let claim = Claim::succeed(Some(mine), successor, Cause::NodeDown, mine.is_firm());
             self.learn(address, claim, None, now);
         }
     }

@@ -26,6 +26,13 @@ pub struct Frame {
     pub is_reply: bool,
 }
 
+impl Frame {
+    /// Its assertion, if that was neither asked for nor part of a question.
+    pub fn announcement(&self) -> Option<(IpAddr, Mac)> {
+        self.assertion.filter(|_| !self.is_reply && self.question.is_none())
+    }
+}
+
 /// The two forms of an ARP announcement. Some devices heed only one, and some only the other.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Form {
@@ -341,6 +348,7 @@ mod tests {
                 parse(&reply),
                 Some(Frame { question: None, assertion: Some((target, HOLDER)), is_reply: true })
             );
+            assert_eq!(parse(&reply).unwrap().announcement(), None);
         }
     }
 

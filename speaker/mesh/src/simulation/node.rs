@@ -248,6 +248,12 @@ impl World {
                 {
                     continue;
                 }
+                let address_is_at = |election: &mut Election, now| {
+                    election.handle_announcement(address, mac_of(index), now);
+                };
+                if !self.nodes[rival].is_old && !self.nodes[rival].is_frozen {
+                    self.tell(rival, address_is_at);
+                }
                 let speaker = self.speaker(rival);
                 let is_rested = speaker
                     .defended

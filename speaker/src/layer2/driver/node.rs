@@ -147,8 +147,8 @@ impl Node {
                     Some((_, mac)) if election.member_with(mac, now).is_some() => Sender::Node,
                     _ => Sender::Stranger,
                 };
-                if let Some((address, mac)) = frame.assertion {
-                    election.handle_assertion(address, mac, now);
+                if let Some((address, mac)) = frame.announcement() {
+                    election.handle_announcement(address, mac, now);
                 }
                 responder.handle_frame(link, frame, sender, now);
             });
