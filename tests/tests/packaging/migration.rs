@@ -129,7 +129,21 @@ fn there_and_back(user: &User, there: &str, back: &str) {
          kubectl -n metallb-system label ipaddresspool lan edited=yes",
     );
 
+    // No kubelet ends the Pod of a node that is down, and nothing may wait for that.
+    let pods = user.list("Pod", NAMESPACE, OURS).unwrap();
+    let speaker = pods.iter().find(|pod| pod["spec"]["hostNetwork"] == true).unwrap();
+    let (labels, owners) =
+        (&speaker["metadata"]["labels"], &speaker["metadata"]["ownerReferences"]);
+    user.apply("{apiVersion: v1, kind: Node, metadata: {name: down}}");
+    user.apply_json(json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "stranded", "namespace": NAMESPACE, "labels": labels, "ownerReferences": owners},
+        "spec": {"nodeName": "down", "containers": [{"name": "speaker", "image": "none"}]},
+    }))
+    .unwrap();
     user.follow(PAGE, back);
+    user.shell("kubectl -n metallb-system delete pod stranded --force; kubectl delete node down");
     assert!(user.names("Pod", OURS).is_empty(), "Lodestone still runs");
     assert_eq!(user.names("DaemonSet", "").len(), 1);
     let peers = user.get("CustomResourceDefinition", "", "bgppeers.metallb.io").unwrap();
