@@ -174,21 +174,22 @@ impl Wire {
     /// Asks once who has an address. Waits a second for an answer, and a little longer for others.
     pub fn ask(&self, address: IpAddr) -> Vec<Claim> {
         self.send(&self.question(address));
-        let mut answers = Vec::new();
+        let (mut answers, patience) = (Vec::new(), Duration::from_millis(150));
         let mut deadline = Instant::now() + Duration::from_secs(1);
-        // If the machine paused meanwhile, the speakers have not had their time.
-        let next_frame = |deadline: Instant| {
-            self.receive(deadline).or_else(|| {
-                let has_paused = deadline.elapsed() > Duration::from_millis(30);
-                self.receive(has_paused.then(|| Instant::now() + Duration::from_millis(150))?)
-            })
-        };
-        while let Some(frame) = next_frame(deadline) {
+        loop {
+            let Some(frame) = self.receive(deadline) else {
+                if deadline.elapsed() < Duration::from_millis(30) {
+                    break;
+                }
+                // The machine has paused, so the speakers have not had their time.
+                deadline = Instant::now() + patience;
+                continue;
+            };
             if let Some(claim) =
                 Claim::parse(&frame).filter(|claim| claim.address == address && !claim.unasked)
             {
                 answers.push(claim);
-                deadline = Instant::now() + Duration::from_millis(150);
+                deadline = Instant::now() + patience;
             }
         }
         answers

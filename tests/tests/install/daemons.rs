@@ -87,8 +87,6 @@ fn start<'a>(
 }
 
 fn serve_a_service(lab: &Lab) {
-    // The node has no kubelet to keep it ready.
-    register_node(lab);
     lab.apply_layer2_pool("lan", &["198.18.16.0/24"]);
     lab.apply_web_service("site", json!({"spec": {"selector": null}}));
     lab.apply(

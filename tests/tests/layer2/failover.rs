@@ -27,6 +27,7 @@ fn an_unplugged_owner_is_replaced_and_takes_nothing_back() {
     }
     eventually("the sharer is served too", || lab.http_get("client", (site.addresses[0], 81), "/"));
 
+    await_firm_status(&lab, &site.name, &second);
     let (watch, logged) = (site.watch(), log_length(&lab, &second));
     lab.replug(&first);
     await_log(&lab, &second, logged, &["hearing a speaker", &first]);

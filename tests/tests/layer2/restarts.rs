@@ -45,6 +45,7 @@ fn a_rollout_after_a_failover_is_harmless() {
     let (site, first) = Site::announced(&lab);
     lab.unplug(&first);
     let owner = site.await_successor(|owner| owner != first);
+    await_firm_status(&lab, &site.name, &owner);
     lab.replug(&first);
     assert_harmless(&lab, &site, &owner, || {
         lab.kubectl(&["rollout", "restart", "daemonset/speaker", "--namespace", NAMESPACE]);

@@ -27,6 +27,11 @@ fn helm_installs_upgrades_and_uninstalls() {
     let first_key = key();
     assert!(first_key["secretkey"].is_string());
 
+    // A write between its two requests would look like a difference.
+    eventually("the pool has counted the address", || {
+        ensure!(user.get("IPAddressPool", NAMESPACE, "lan")?["status"]["assignedIPv4"] == 1);
+        Ok(())
+    });
     // What a GitOps tool does on every sync. `diff` fails if an apply would change anything.
     user.shell(
         "helm template lodestone manifests/chart -n metallb-system -f values.yaml >rendered.yaml

@@ -13,7 +13,7 @@ const PAGE: &str = "../README.md";
 #[test]
 #[ignore = "needs root"]
 fn with_buildah_it_names_a_node_that_cannot_pull_and_then_installs_once() {
-    let lab = start(Options::nodes(2));
+    let lab = start(Options { suffix: "-new", ..Options::nodes(2) });
     let checkout = Checkout::new(&lab);
     lab.block_registry("n2");
     let refused = checkout.follow(&lab, PAGE, "Install");

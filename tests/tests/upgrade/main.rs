@@ -16,7 +16,6 @@ use lodestone_tests::{
 };
 use serde_json::{Value, json};
 
-const RELEASE: &str = "5a227ec";
 const RELEASE_VERSION: &str = "0.1.0";
 const NODES: [&str; 3] = ["n1", "n2", "n3"];
 
@@ -24,12 +23,12 @@ const NODES: [&str; 3] = ["n1", "n2", "n3"];
 #[ignore = "needs root"]
 fn an_upgrade_changes_no_address_breaks_no_connection_and_can_stop_halfway() {
     let build = repository().join("tests/tests/upgrade/build-release");
-    let release = PathBuf::from(Output::of(Command::new(build).arg(RELEASE), "").unwrap().trim());
+    let release = PathBuf::from(Output::of(&mut Command::new(build), "").unwrap().trim());
     let lab = Lab::start(Options::nodes(3));
     let checkout = Checkout::new(&lab);
     install_release(&lab, &release);
     let addresses = serve(&lab);
-    let stored = stored_objects(&lab);
+    let stored = settled_objects(&lab);
 
     without_harm(&lab, &addresses, || {
         checkout
@@ -50,7 +49,7 @@ fn an_upgrade_changes_no_address_breaks_no_connection_and_can_stop_halfway() {
         );
         await_speakers(&lab, [env!("CARGO_PKG_VERSION"), RELEASE_VERSION, RELEASE_VERSION]);
     });
-    assert_eq!(stored_objects(&lab), stored);
+    assert_eq!(settled_objects(&lab), stored);
 
     // Each pool prefers its node and then the next: new to old, and old to new.
     for (holder, successor) in [(0, "n2"), (2, "n1")] {
@@ -68,12 +67,12 @@ fn an_upgrade_changes_no_address_breaks_no_connection_and_can_stop_halfway() {
     }
 
     await_speakers(&lab, [env!("CARGO_PKG_VERSION"), RELEASE_VERSION, RELEASE_VERSION]);
-    let stored = stored_objects(&lab);
+    let stored = settled_objects(&lab);
     without_harm(&lab, &addresses, || {
         checkout.follow(&lab, "../README.md", "Install").unwrap();
         await_speakers(&lab, [env!("CARGO_PKG_VERSION"); 3]);
     });
-    assert_eq!(stored_objects(&lab), stored);
+    assert_eq!(settled_objects(&lab), stored);
     eventually("the status is clean", || {
         let status = checkout.shell(&lab, "lodestone status").result()?;
         ensure!(status.starts_with("No problems."), "{status}");
@@ -129,7 +128,6 @@ fn serve(lab: &Lab) -> [IpAddr; 4] {
         ensure!(pools.iter().all(|pool| pool["status"]["assignedIPv4"] == 1), "{pools:?}");
         Ok(())
     });
-    await_speakers(lab, [RELEASE_VERSION; 3]);
     addresses
 }
 
@@ -151,11 +149,6 @@ fn await_speakers(lab: &Lab, versions: [&str; 3]) {
             Ok(())
         });
     }
-    eventually("the statuses follow the sessions", || {
-        let statuses = lab.list("ServiceBGPStatus", NAMESPACE, "")?;
-        ensure!(statuses.iter().all(|it| it["status"]["peers"][0].is_string()), "{statuses:?}");
-        Ok(())
-    });
 }
 
 fn routes_via(lab: &Lab, address: IpAddr, nodes: usize) -> anyhow::Result<()> {
@@ -178,6 +171,16 @@ fn without_harm(lab: &Lab, addresses: &[IpAddr; 4], change: impl FnOnce()) {
     change();
     assert_eq!(connections.map(|connections| connections.finish()), [0; 4], "broken connections");
     assert_eq!(owners(), before);
+}
+
+/// [`stored_objects`], once every status shows its session. A node that was cut off writes late.
+fn settled_objects(lab: &Lab) -> BTreeMap<String, Value> {
+    eventually("the statuses follow the sessions", || {
+        let stored = stored_objects(lab);
+        let mut statuses = stored.iter().filter(|(name, _)| name.starts_with("ServiceBGPStatus"));
+        ensure!(statuses.all(|(_, kept)| kept[3]["peers"][0].is_string()), "{stored:?}");
+        Ok(stored)
+    })
 }
 
 /// What users wrote, and what the daemons stored on their behalf.

@@ -21,7 +21,7 @@ const ADDRESSES: [&str; 2] = ["198.18.16.1", "2001:db8::1:1"];
 pub(crate) fn start_lab() -> Lab {
     let lab = Lab::start(Options { suffix: "-ring", ..Options::nodes(0) });
     lab.install(&Install::default());
-    // They would find that no Node has a kubelet.
+    // They have nothing to do here, and the speakers need the cores.
     lab.stop("controllers");
     lab.apply_layer2_pool("lan", &ADDRESSES);
     let spec = json!({"externalTrafficPolicy": "Local", "ipFamilyPolicy": "RequireDualStack"});
