@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use lodestone_tests::speakers::{self, Tweak, advertise, await_status, cluster_of, serve};
+use lodestone_tests::speakers::{
+    self, Tweak, advertise, await_status, cluster_of, ready_pod, serve,
+};
 use lodestone_tests::{eventually, eventually_within};
 use serde_json::json;
 
@@ -20,6 +22,8 @@ fn a_router_that_polices_arp_learns_of_every_move_within_thirty_seconds() {
         let address = format!("198.18.{}.{}", 16 + number / 200, 1 + number % 200);
         serve(&lab, &format!("site{number}"), &address)
     }));
+    // With these, whichever starts first waits for the other.
+    let _pods = ["h1", "h2"].map(|node| ready_pod(&lab, node));
     let speakers = speakers::start(&lab, ["h1", "h2"], &[]);
     eventually("h1 holds them all", || {
         ensure!(speakers[0].log().matches("announcing by layer 2: ").count() == COUNT);

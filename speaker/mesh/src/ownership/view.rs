@@ -81,8 +81,8 @@ impl View<'_> {
         // Speakers that cannot be heard get time to claim through the store. For a group that nobody
         // ever held, so do those that are still starting: else the first to start would take all.
         let is_starting = |peer: &Peer| {
-            let is_joining = peer.phase().is_none_or(|phase| phase == Phase::Joining);
-            peer.health() == Health::Away && is_joining && peer.member().process != Process::Absent
+            let is_due = peer.member().process != Process::Absent;
+            peer.health() == Health::Away && peer.phase().map_or(is_due, |it| it == Phase::Joining)
         };
         let rank = |terms: &Terms, name| (terms.score, contest.group().tie_break(name));
         let unheard = self.allowed_peers(contest).filter(|(_, peer, terms)| {

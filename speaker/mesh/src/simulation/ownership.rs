@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::network::{address_of, link};
 use super::world::{World, address};
-use crate::{Cause, Claim, Input, NodeId, Terms};
+use crate::{Cause, Claim, Input, NodeId, Process, Terms};
 
 #[test]
 fn a_cold_start_elects_by_rank() {
@@ -18,6 +18,20 @@ fn a_cold_start_elects_by_rank() {
         }
         assert_eq!(world.moves, 0);
     }
+}
+
+#[test]
+fn the_first_to_start_leaves_a_group_to_a_better_speaker_that_is_heard_and_has_no_pod() {
+    let mut world = World::cold(0, 2, 12);
+    let preferred = Terms { score: 1, ..Terms::default() };
+    Arc::make_mut(&mut world.api.placement).insert(world.nodes[1].id, preferred);
+    for node in 0..2 {
+        world.start(node);
+        world.nodes[node].member.process = Process::Absent;
+        world.run(0.3);
+    }
+    world.run(2.0);
+    assert_eq!(world.held_by(1), 12);
 }
 
 #[test]
