@@ -108,7 +108,7 @@ fn each_class_is_served_in_its_own_way_or_left_alone() {
     let node_port = json!({"metadata": {"annotations": annotations}, "spec": {"type": "NodePort"}});
     lab.apply_web_service("node-port", node_port);
     let untouched = ["classless", "node-port"].map(|name| service(&lab, name));
-    let _allocator = start(&lab, "a", &["--lb-class=example.com/ours", "--webhook-mode=disabled"]);
+    let allocator = start(&lab, "a", &["--lb-class=example.com/ours", "--webhook-mode=disabled"]);
 
     lab.apply_web_service("ours", json!({"spec": {"loadBalancerClass": "example.com/ours"}}));
     await_holds(&lab, "ours", &["198.18.16.3"]);
@@ -129,6 +129,10 @@ fn each_class_is_served_in_its_own_way_or_left_alone() {
         Ok(())
     });
     assert_eq!(["classless", "node-port"].map(|name| service(&lab, name)), untouched);
+
+    // The command would take the class from this report in the next test.
+    drop(allocator);
+    lab.delete("ConfigurationState", NAMESPACE, "controller");
 }
 
 #[test]
