@@ -49,7 +49,7 @@ fn an_upgrade_changes_no_address_breaks_no_connection_and_can_stop_halfway() {
         );
         await_speakers(&lab, [env!("CARGO_PKG_VERSION"), RELEASE_VERSION, RELEASE_VERSION]);
     });
-    assert_eq!(settled_objects(&lab), stored);
+    assert_eq!(stored_objects(&lab), stored);
 
     // Each pool prefers its node and then the next: new to old, and old to new.
     for (holder, successor) in [(0, "n2"), (2, "n1")] {
@@ -72,7 +72,7 @@ fn an_upgrade_changes_no_address_breaks_no_connection_and_can_stop_halfway() {
         checkout.follow(&lab, "../README.md", "Install").unwrap();
         await_speakers(&lab, [env!("CARGO_PKG_VERSION"); 3]);
     });
-    assert_eq!(settled_objects(&lab), stored);
+    assert_eq!(stored_objects(&lab), stored);
     eventually("the status is clean", || {
         let status = checkout.shell(&lab, "lodestone status").result()?;
         ensure!(status.starts_with("No problems."), "{status}");
