@@ -1554,6 +1554,24 @@ spec:
                   The loadBalancerClass that the daemon serves. Absent when it serves Services
                   with none.
                 type: string
+              network:
+                description: >-
+                  The gateways and subnets of the speaker's node. Only speakers of 0.1 leave it
+                  out.
+                properties:
+                  gateways:
+                    description: The next hops of the node's default routes, sorted.
+                    items:
+                      type: string
+                    maxItems: 16
+                    type: array
+                  subnets:
+                    description: The subnets of the node's own interfaces, sorted.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
               result:
                 description: Whether every configuration object is free of faults.
                 enum:
@@ -2512,6 +2530,15 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, nodes]
     verbs: [list, watch]
+  # The API server's addresses, which no Service is given.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-info]
+    verbs: [list, watch]
   # Events are recorded in the namespace of their Service.
   - apiGroups: [""]
     resources: [events]
@@ -2653,6 +2680,10 @@ rules:
   - apiGroups: [metallb.io]
     resources: [configurationstates/status]
     verbs: [patch]
+  # To tell which nodes run a speaker.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

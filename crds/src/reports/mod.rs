@@ -4,6 +4,9 @@
 pub mod bgp;
 pub mod layer2;
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use jiff::Timestamp;
 use kube::core::ObjectMeta;
 use schemars::JsonSchema;
@@ -128,12 +131,43 @@ pub struct ComponentState {
     /// Whether the speaker announces in spite of the exclude-from-external-load-balancers label.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ignore_exclude_label: bool,
+    /// The gateways and subnets of the speaker's node. Only speakers of 0.1 leave it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
     /// The speaker's links, and the other speakers as it hears them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layer2: Option<layer2::NodeReport>,
     /// The speaker's BGP and BFD sessions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bgp: Option<bgp::NodeReport>,
+}
+
+/// What the allocator must know of a node's network, and cannot read from its Node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Network {
+    /// The next hops of the node's default routes, sorted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>", length(max = Network::MOST_GATEWAYS))]
+    pub gateways: Vec<IpAddr>,
+    /// The subnets of the node's own interfaces, sorted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>", length(max = Network::MOST_SUBNETS))]
+    pub subnets: Vec<IpNet>,
+}
+
+impl Network {
+    const MOST_GATEWAYS: usize = 16;
+    const MOST_SUBNETS: usize = 64;
+
+    /// Keeps as many of each as the CRD allows, from the first on.
+    pub fn new(gateways: &[IpAddr], subnets: &[IpNet]) -> Self {
+        let mut gateways = Vec::from_iter(gateways.iter().copied().take(Self::MOST_GATEWAYS));
+        let mut subnets = Vec::from_iter(subnets.iter().copied().take(Self::MOST_SUBNETS));
+        gateways.sort();
+        subnets.sort();
+        Self { gateways, subnets }
+    }
 }
 
 /// What a daemon makes of the configuration.

@@ -208,6 +208,24 @@ spec:
                   The loadBalancerClass that the daemon serves. Absent when it serves Services
                   with none.
                 type: string
+              network:
+                description: >-
+                  The gateways and subnets of the speaker's node. Only speakers of 0.1 leave it
+                  out.
+                properties:
+                  gateways:
+                    description: The next hops of the node's default routes, sorted.
+                    items:
+                      type: string
+                    maxItems: 16
+                    type: array
+                  subnets:
+                    description: The subnets of the node's own interfaces, sorted.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
               result:
                 description: Whether every configuration object is free of faults.
                 enum:

@@ -16,6 +16,15 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, nodes]
     verbs: [list, watch]
+  # The API server's addresses, which no Service is given.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-info]
+    verbs: [list, watch]
   {{- include "lodestone.commonClusterRules" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -47,6 +56,10 @@ rules:
   - apiGroups: [metallb.io]
     resources: [configurationstates/status]
     verbs: [patch]
+  # To tell which nodes run a speaker.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

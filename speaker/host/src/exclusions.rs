@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
+use ipnet::IpNet;
 use regex_lite::Regex;
 use serde::Deserialize;
 
@@ -74,11 +75,13 @@ impl Exclusions {
 
     /// Whether an advertisement lists the link, or a pool has addresses in one of its subnets.
     pub fn asks_for(&self, link: &Link) -> bool {
-        self.listed.contains(&link.name)
-            || link.subnets().any(|subnet| {
-                let (first, last) = (subnet.network(), subnet.broadcast());
-                self.pools.iter().any(|pool| *pool.start() <= last && first <= *pool.end())
-            })
+        self.listed.contains(&link.name) || link.subnets().any(|subnet| self.has_pool_in(subnet))
+    }
+
+    /// Whether a pool has addresses in the subnet.
+    pub fn has_pool_in(&self, subnet: IpNet) -> bool {
+        let (first, last) = (subnet.network(), subnet.broadcast());
+        self.pools.iter().any(|pool| *pool.start() <= last && first <= *pool.end())
     }
 
     fn new(patterns: Vec<Regex>) -> Self {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use lodestone_crds::reports::{ComponentState, bgp, layer2, speaker_state_name};
+use lodestone_crds::reports::{ComponentState, Network, bgp, layer2, speaker_state_name};
 use lodestone_crds::{Config, ConfigurationState, Labels, names};
 use lodestone_runtime::{Backoff, ConfigMetrics, Daemon, Publisher, Source};
 
@@ -29,7 +29,7 @@ struct Parts {
 
 impl State {
     /// Nothing is written until [`set_config`](Self::set_config), which must follow
-    /// [`resume`](Self::resume).
+    /// [`resume`](Self::resume), and [`set_network`](Self::set_network).
     pub(crate) fn start(daemon: &Daemon, node: &str, ignore_exclude_label: bool) -> Self {
         let Daemon { client, namespace, .. } = daemon;
         let name = speaker_state_name(node);
@@ -73,6 +73,10 @@ impl State {
         self.edit(|parts| parts.config_faults = Some(config.error_summary()));
     }
 
+    pub(crate) fn set_network(&self, network: Network) {
+        self.edit(|parts| parts.status.network = Some(network));
+    }
+
     pub(crate) fn set_layer2(&self, report: Option<layer2::NodeReport>) {
         self.edit(|parts| parts.status.layer2 = report);
     }
@@ -111,7 +115,10 @@ impl State {
         status.error_summary = judged.error_summary;
         status.conditions = judged.conditions;
         status.version = judged.version;
-        self.0.publisher.publish(&self.0.name, &self.0.labels, status);
+        // The allocator takes a report without it for that of a speaker that will never tell.
+        if status.network.is_some() {
+            self.0.publisher.publish(&self.0.name, &self.0.labels, status);
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Parts> {

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::route::{
-    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType,
+    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType, RouteVia,
 };
 use rtnetlink::packet_core::{NLA_HEADER_SIZE, NlasIterator, Parseable};
 
@@ -51,13 +51,17 @@ pub struct Address {
     pub tentative: bool,
 }
 
-/// A route of the main table: a default one, or one to a subnet that is on a link.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A default route of any table, or a route of the main table to a subnet that is on a link.
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Route {
     pub destination: IpNet,
     pub metric: u32,
+    pub is_in_main_table: bool,
+    /// The link and the gateway of the first path.
     pub link: u32,
     pub gateway: Option<IpAddr>,
+    /// The gateways of all paths, of either family.
+    pub next_hops: Vec<IpAddr>,
 }
 
 /// Reads the payload of a message of type `kind`. Those of no interest are `None`.
@@ -137,9 +141,23 @@ fn route(payload: &[u8]) -> Option<Route> {
     let is_subnet = gateway.is_none()
         && destination.prefix_len() < destination.max_prefix_len()
         && !matches!(destination, IpNet::V6(net) if net.addr().is_unicast_link_local());
-    let is_wanted = (header.table, header.kind) == (RouteHeader::RT_TABLE_MAIN, RouteType::Unicast)
-        && (destination.prefix_len() == 0 || is_subnet);
-    is_wanted.then_some(Route { destination, metric, link: link?, gateway })
+    let is_in_main_table = header.table == RouteHeader::RT_TABLE_MAIN;
+    let is_wanted = header.kind == RouteType::Unicast
+        && (destination.prefix_len() == 0 || (is_subnet && is_in_main_table));
+    let next_hops = is_wanted.then(|| next_hops(&attributes))?;
+    Some(Route { destination, metric, is_in_main_table, link: link?, gateway, next_hops })
+}
+
+fn next_hops(attributes: &[RouteAttribute]) -> Vec<IpAddr> {
+    let hops = attributes.iter().flat_map(|attribute| match attribute {
+        RouteAttribute::Gateway(address) => Vec::from_iter(ip(address)),
+        RouteAttribute::Via(RouteVia::Inet6(address)) => vec![IpAddr::V6(*address)],
+        RouteAttribute::MultiPath(paths) => {
+            paths.iter().flat_map(|path| next_hops(&path.attributes)).collect()
+        }
+        _ => Vec::new(),
+    });
+    hops.collect()
 }
 
 fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
@@ -215,7 +233,7 @@ mod tests {
     }
 
     #[test]
-    fn a_multipath_default_route_gives_its_first_hop() {
+    fn a_multipath_default_route_gives_its_first_path_and_every_hop() {
         let hop = |link: u32| {
             let header = [&16_u16.to_ne_bytes()[..], &[0, 0], &link.to_ne_bytes()].concat();
             with_attributes(&header, &[(libc::RTA_GATEWAY, &[192, 0, 2, link as u8])])
@@ -226,6 +244,7 @@ mod tests {
         let bytes = with_attributes(&header, &[(libc::RTA_MULTIPATH, &[hop(3), hop(4)].concat())]);
         let read = route(&bytes).unwrap();
         assert_eq!((read.link, read.gateway), (3, Some([192, 0, 2, 3].into())));
+        assert_eq!(read.next_hops, [[192, 0, 2, 3], [192, 0, 2, 4]].map(IpAddr::from));
         assert!((0..bytes.len()).all(|length| route(&bytes[..length]).is_none()));
     }
 }

@@ -87,8 +87,40 @@ impl Inventory {
                 Some(Gateway { address, link: route.link })
             })
         });
-        let local_addresses = self.local_addresses.clone();
-        (Network { links, gateways: gateways.collect(), local_addresses }, left_out)
+        let network = Network {
+            links,
+            gateways: gateways.collect(),
+            next_hops: self.next_hops(exclusions),
+            subnets: self.own_subnets(exclusions),
+            local_addresses: self.local_addresses.clone(),
+        };
+        (network, left_out)
+    }
+
+    fn next_hops(&self, exclusions: &Exclusions) -> Vec<IpAddr> {
+        let hops = self.routes.iter().flat_map(|route| route.next_hops.iter().copied());
+        let hops = hops.filter(|&hop| !is_local_only(hop));
+        let ranked = hops.map(|hop| (!exclusions.has_pool_in(hop.into()), hop));
+        BTreeSet::from_iter(ranked).into_iter().map(|(_, hop)| hop).collect()
+    }
+
+    /// Those that come and go with Pods count only if a pool or a default route is on them.
+    fn own_subnets(&self, exclusions: &Exclusions) -> Vec<IpNet> {
+        let mut ranked = BTreeSet::new();
+        for (index, addresses) in &self.subnets {
+            let Some(interface) = self.interfaces.get(index).filter(|it| it.name != "lo") else {
+                continue;
+            };
+            let is_own = self.default_routes().any(|route| route.link == *index)
+                || !(leads_to_a_guest(interface) || self.serves_guests(interface));
+            for subnet in addresses.iter().map(|address| address.net.trunc()) {
+                let has_pool = exclusions.has_pool_in(subnet);
+                if (is_own || has_pool) && !is_local_only(subnet.addr()) {
+                    ranked.insert((!has_pool, subnet));
+                }
+            }
+        }
+        ranked.into_iter().map(|(_, subnet)| subnet).collect()
     }
 
     fn add(&mut self, address: Address) {
@@ -120,7 +152,7 @@ impl Inventory {
     }
 
     fn default_routes(&self) -> impl Iterator<Item = &Route> {
-        self.routes.iter().filter(|route| route.destination.prefix_len() == 0)
+        self.routes.iter().filter(|it| it.is_in_main_table && it.destination.prefix_len() == 0)
     }
 
     /// How many routes to a subnet the kernel prefers to that through `link`.
@@ -146,10 +178,15 @@ impl Inventory {
 
     /// Whether a link leads only to containers, virtual machines or a network plugin's overlay.
     fn is_internal(&self, interface: &Interface, link: &Link) -> bool {
+        self.serves_guests(interface)
+            || (leads_to_a_guest(interface) && link.subnets().next().is_none())
+    }
+
+    /// Whether a network plugin or a runtime made the interface, or it bridges only guests.
+    fn serves_guests(&self, interface: &Interface) -> bool {
         let mut ports =
             self.interfaces.values().filter(|port| port.controller == Some(interface.index));
         INTERNAL_PREFIXES.iter().any(|prefix| interface.name.starts_with(prefix))
-            || (leads_to_a_guest(interface) && link.subnets().next().is_none())
             || (interface.kind == "bridge" && ports.all(leads_to_a_guest))
     }
 }
@@ -158,6 +195,13 @@ impl Inventory {
 fn leads_to_a_guest(interface: &Interface) -> bool {
     matches!(interface.kind.as_str(), "veth" | "netkit" | "tun")
         && !interface.name.starts_with("eth")
+}
+
+fn is_local_only(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_link_local() || address.is_loopback(),
+        IpAddr::V6(address) => address.is_unicast_link_local() || address.is_loopback(),
+    }
 }
 
 const INTERNAL_PREFIXES: [&str; 23] = [

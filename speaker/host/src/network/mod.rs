@@ -11,6 +11,8 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use ipnet::IpNet;
+
 use crate::Link;
 
 /// This host's network at one moment.
@@ -20,6 +22,11 @@ pub struct Network {
     pub links: Vec<Link>,
     /// The best default gateway of each family.
     pub gateways: Vec<Gateway>,
+    /// The next hops of all default routes, in any table. Those that a pool holds come first.
+    pub next_hops: Vec<IpAddr>,
+    /// The subnets of the host's own interfaces, be they excluded or down. Those in which a pool
+    /// has addresses come first.
+    pub subnets: Vec<IpNet>,
     /// The addresses on all interfaces, be they excluded or down, and of any prefix length.
     pub local_addresses: Arc<BTreeSet<IpAddr>>,
 }

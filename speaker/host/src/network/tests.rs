@@ -10,6 +10,7 @@ use crate::{Exclusions, Mac};
 struct Host {
     inventory: Inventory,
     routes: Vec<Message>,
+    uses_other_table: bool,
     last_index: u32,
 }
 
@@ -34,7 +35,10 @@ impl Host {
 
     fn route(&mut self, destination: &str, gateway: Option<&str>, link: u32, metric: u32) {
         let (destination, gateway) = (destination.parse().unwrap(), gateway.map(ip));
-        self.routes.push(Message::Route(Route { destination, metric, link, gateway }));
+        let next_hops = Vec::from_iter(gateway);
+        let is_in_main_table = !self.uses_other_table;
+        let route = Route { destination, metric, is_in_main_table, link, gateway, next_hops };
+        self.routes.push(Message::Route(route));
         self.inventory.set_routes(self.routes.clone());
     }
 
@@ -144,4 +148,43 @@ fn routes_are_read_again_only_for_a_link_that_has_some() {
     assert!(!host.inventory.routes_are_stale());
     host.inventory.handle_message(Message::DeleteAddress(address(uplink, "192.0.2.1/24")));
     assert!(host.inventory.routes_are_stale());
+}
+
+#[test]
+fn every_default_route_gives_its_next_hop_and_only_the_main_table_a_gateway() {
+    let mut host = Host::default();
+    let link = host.add("eno1", "", None, &["192.0.2.1/24"]);
+    host.route("0.0.0.0/0", Some("192.0.2.254"), link, 100);
+    host.route("0.0.0.0/0", Some("192.0.2.253"), link, 200);
+    host.uses_other_table = true;
+    for hop in ["192.0.2.254", "192.0.2.9", "169.254.1.1"] {
+        host.route("0.0.0.0/0", Some(hop), link, 0);
+    }
+    for hop in ["fe80::1", "2001:db8::1"] {
+        host.route("::/0", Some(hop), link, 0);
+    }
+    let network = host.network();
+    assert_eq!(
+        network.next_hops,
+        ["192.0.2.9", "192.0.2.253", "192.0.2.254", "2001:db8::1"].map(ip)
+    );
+    assert_eq!(network.gateways, [Gateway { address: ip("192.0.2.254"), link }]);
+}
+
+#[test]
+fn the_subnets_are_those_of_the_node_and_of_its_pools_but_not_of_its_pods() {
+    let mut host = Host::default();
+    host.add("lo", "", None, &["127.0.0.1/8", "203.0.113.1/24"]);
+    host.add("eno1", "", None, &["192.0.2.1/24", "192.0.2.2/24", "2001:db8::1/64", "fe80::1/64"]);
+    host.add("eno2", "", None, &["169.254.0.1/16", "10.0.0.1/32"]);
+    host.add("kube-ipvs0", "dummy", None, &["10.96.0.1/32"]);
+    let pods = host.add("cni0", "bridge", None, &["10.244.0.1/24"]);
+    host.add("veth1", "veth", Some(pods), &["fe80::2/64"]);
+    host.add("veth2", "veth", None, &["10.244.1.1/30"]);
+    host.add("virbr0", "bridge", None, &["198.51.100.1/24"]);
+    let exclusions = Exclusions::parse("announcedInterfacesToExclude: [eno1]").unwrap();
+    let exclusions = exclusions.asking_for([], [ip("198.51.100.8")..=ip("198.51.100.9")]);
+    let subnets = host.inventory.network(&exclusions).0.subnets;
+    let expected = ["198.51.100.0/24", "192.0.2.0/24", "2001:db8::/64"];
+    assert_eq!(subnets, expected.map(|subnet| subnet.parse().unwrap()));
 }

@@ -193,6 +193,7 @@ impl Layer2 {
                 self.summary = summary;
             }
             Report::Links(links) => self.findings.set_links(&links),
+            Report::Network(network) => self.context.state.set_network(network),
             Report::PortFault(fault) => self.findings.set_port_fault(fault),
             Report::ConflictBegan(conflict) => {
                 let users = self.plan.users_of(conflict.address).iter();

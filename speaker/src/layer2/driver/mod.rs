@@ -9,7 +9,7 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Instant;
 
-use lodestone_crds::reports::layer2::Conflict;
+use lodestone_crds::reports::{self, layer2::Conflict};
 use lodestone_host::{Link, Network};
 use lodestone_mesh::{Input, NodeId, Outcome, Summary};
 use lodestone_neighbor::Traffic;
@@ -40,6 +40,7 @@ pub(crate) enum Report {
     Outcome(IpAddr, Outcome),
     Summary(Summary),
     Links(Vec<Link>),
+    Network(reports::Network),
     ConflictBegan(Conflict),
     ConflictEnded(IpAddr),
     /// Why the speakers' port cannot be bound, or `None` once it is.
@@ -98,7 +99,12 @@ async fn run(
     let mut network = Network::watch(excluded)?;
     let mut node = Node::new(me, &options, traffic, exclusions, Instant::now());
     node.handle_commands(first, Instant::now());
-    node.handle_network(network.borrow_and_update().clone(), Instant::now());
+    let take_network = |node: &mut Node, network: Network| {
+        let report = reports::Network::new(&network.next_hops, &network.subnets);
+        let _ = outbox.send(Ok(vec![Report::Network(report)]));
+        node.handle_network(network, Instant::now());
+    };
+    take_network(&mut node, network.borrow_and_update().clone());
 
     if is_resumed {
         let _ = outbox.send(Ok(vec![Report::ProbeApi]));
@@ -128,7 +134,7 @@ async fn run(
                 node.handle_commands(commands, Instant::now());
             }
             Ok(()) = network.changed() => {
-                node.handle_network(network.borrow_and_update().clone(), Instant::now());
+                take_network(&mut node, network.borrow_and_update().clone());
             }
             () = poll_fn(|context| node.poll_sockets(context)) => {}
             () = &mut timer => {}
