@@ -9,6 +9,8 @@
 
 mod control;
 mod daemon;
+mod dependencies;
+mod history;
 mod plan;
 mod service;
 mod snapshot;
@@ -17,5 +19,6 @@ mod status;
 mod tests;
 
 pub use daemon::{Error, Options, run};
-pub use plan::{Clash, Decision, Loss, Obstacle, Refusal, Standing};
-pub use snapshot::Snapshot;
+pub use dependencies::{ApiServerEntry, Dependency};
+pub use plan::{Clash, Decision, Loss, Obstacle, Other, Refusal, Standing, Use};
+pub use snapshot::{Observed, Snapshot};

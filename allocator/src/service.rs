@@ -1,14 +1,15 @@
 //! What the allocator keeps of a Service.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use lodestone_crds::service::{self as read, Classes, Handler};
 use lodestone_crds::{Config, Family, Key, Labels};
 
-use crate::plan::{Obstacle, Sharing, Tenancy};
+use crate::history::Displacement;
+use crate::plan::{Obstacle, Tenancy, Use};
 use crate::status::Status;
 
 /// A Service that is ours to serve, that uses an address, or that still carries our marks.
@@ -19,7 +20,8 @@ pub(crate) struct Service {
     pub version: Box<str>,
     pub created: Timestamp,
     pub role: Role,
-    pub tenancy: Arc<Tenancy>,
+    pub tenancy: Tenancy,
+    pub claims: Option<Box<Claims>>,
     pub status: Status,
 }
 
@@ -29,8 +31,16 @@ pub(crate) enum Role {
     Served(Box<Needs>),
     /// A LoadBalancer of another class, which is never written to.
     Foreign,
-    /// Not a LoadBalancer, with the addresses at which it asks the edge to expose its NodePorts.
-    Other(Vec<IpAddr>),
+    /// Not a LoadBalancer. Of several installations, only the one that serves the edge warns it by
+    /// a condition, or they would undo each other's writes.
+    Other { is_ours: bool },
+}
+
+/// The addresses that a Service uses without asking the allocator for them.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Claims {
+    pub labels: Labels,
+    pub addresses: BTreeMap<IpAddr, Use>,
 }
 
 /// What a served Service asks for.
@@ -41,7 +51,7 @@ pub(crate) struct Needs {
     /// The families in which an address would work.
     pub usable: Vec<Family>,
     pub request: Result<Request, Obstacle>,
-    pub legacy_annotations: Vec<String>,
+    pub legacy_annotations: Box<[String]>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,24 +67,23 @@ pub(crate) struct Request {
 impl Service {
     /// Trims a Service, to nothing if it is of no concern.
     pub(crate) fn trim(service: &core::Service, classes: &Classes) -> Option<Self> {
-        let status = Status::of(service);
+        let (status, serves_edge) = (Status::of(service), !classes.edge.is_empty());
+        let claims = Claims::of(service, serves_edge);
         let (role, tenancy) = match classes.handler(service) {
-            Some(handler) => (
-                Role::Served(Box::new(Needs::of(service, handler))),
-                Tenancy::Served(Sharing::of(service, handler)),
-            ),
-            None if read::is_load_balancer(service) => {
-                status.addresses.first()?;
-                (Role::Foreign, Tenancy::Foreign)
+            Some(handler) => {
+                (Role::Served(Box::new(Needs::of(service, handler))), Tenancy::of(service, handler))
             }
-            None => {
-                let reserved = read::external_addresses(service).unwrap_or_default();
-                if reserved.is_empty() && status.pool.is_none() && status.condition.is_none() {
-                    return None;
-                }
-                (Role::Other(reserved), Tenancy::NodePort)
-            }
+            None if read::is_load_balancer(service) => (Role::Foreign, Tenancy::Foreign),
+            None => (Role::Other { is_ours: serves_edge }, Tenancy::Sole),
         };
+        let is_of_concern = match role {
+            Role::Served(_) => true,
+            Role::Foreign => !status.addresses.is_empty(),
+            Role::Other { .. } => status.is_marked() || status.at_risk.is_some(),
+        };
+        if !is_of_concern && claims.is_none() {
+            return None;
+        }
         let metadata = &service.metadata;
         Some(Self {
             key: Key::of(service),
@@ -82,7 +91,8 @@ impl Service {
             version: metadata.resource_version.as_deref().unwrap_or_default().into(),
             created: metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0),
             role,
-            tenancy: Arc::new(tenancy),
+            tenancy,
+            claims,
             status,
         })
     }
@@ -90,19 +100,54 @@ impl Service {
     pub(crate) fn needs(&self) -> Option<&Needs> {
         match &self.role {
             Role::Served(needs) => Some(needs),
-            Role::Foreign | Role::Other(_) => None,
+            Role::Foreign | Role::Other { .. } => None,
         }
     }
 
-    /// The addresses that the rest of the world takes to be this Service's.
-    pub(crate) fn in_use(&self) -> impl Iterator<Item = IpAddr> {
-        let reserved = if let Role::Other(reserved) = &self.role { &reserved[..] } else { &[] };
-        self.status.addresses.iter().chain(reserved).copied()
+    pub(crate) fn request(&self) -> Option<&Request> {
+        self.needs()?.request.as_ref().ok()
     }
 
-    /// When it got its addresses, as far as the object shows.
-    pub(crate) fn granted(&self) -> Timestamp {
-        self.status.granted().unwrap_or(self.created)
+    pub(crate) fn requests(&self, address: IpAddr) -> bool {
+        self.request().is_some_and(|request| request.addresses.contains(&address))
+    }
+
+    /// The addresses that it holds as a LoadBalancer.
+    pub(crate) fn held(&self) -> &[IpAddr] {
+        if matches!(self.role, Role::Other { .. }) { &[] } else { &self.status.addresses }
+    }
+
+    /// When it got an address that it holds, as far as the object shows.
+    pub(crate) fn granted(&self, address: IpAddr) -> Timestamp {
+        let mut recorded = self.status.grants.iter().flat_map(|all| &all.grants);
+        let allocated = self.status.condition.as_ref().map(|it| it.last_transition_time);
+        let recorded = recorded.find(|grant| grant.address == address);
+        recorded.map(|grant| grant.since).or(allocated).unwrap_or(self.created)
+    }
+
+    /// What it is to get back, unless the time for that has passed.
+    pub(crate) fn displacement(&self, now: Timestamp) -> Option<&Displacement> {
+        let is_current = |it: &&Displacement| self.status.addresses.is_empty() || now < it.end();
+        self.status.displacement.as_deref().filter(is_current)
+    }
+
+    /// The addresses that it would like back, whatever the evidence that it had them.
+    pub(crate) fn wishes(&self) -> impl Iterator<Item = IpAddr> {
+        let lost = self.status.displacement.iter().flat_map(|it| it.addresses());
+        let named = lost.chain(self.status.notes.hints());
+        named.filter(|address| self.needs().is_some() && !self.status.addresses.contains(address))
+    }
+}
+
+impl Claims {
+    fn of(service: &core::Service, serves_edge: bool) -> Option<Box<Self>> {
+        let exposed = read::external_addresses(service).ok().filter(|_| serves_edge);
+        let exposed = exposed.into_iter().flatten().map(|address| (address, Use::NodePort));
+        let external = service.spec.iter().flat_map(|spec| spec.external_ips.iter().flatten());
+        let external = external.filter_map(|text| Some((text.parse().ok()?, Use::ExternalIp)));
+        let addresses: BTreeMap<_, _> = exposed.chain(external).collect();
+        let labels = || service.metadata.labels.clone().unwrap_or_default();
+        (!addresses.is_empty()).then(|| Box::new(Self { labels: labels(), addresses }))
     }
 }
 
@@ -181,6 +226,4 @@ pub(crate) fn excerpt(text: &str) -> String {
 
 /// On an edge Service: the families that it wants, whatever its ClusterIPs'.
 pub(crate) const IP_FAMILIES: &str = "lodestone.io/ip-families";
-/// On a waiting Service: what it held last, and gets back first.
-pub(crate) const PREVIOUS_ADDRESSES: &str = "lodestone.io/previous-addresses";
 pub(crate) const FIELD_MANAGER: &str = "lodestone-allocator";

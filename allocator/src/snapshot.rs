@@ -8,45 +8,68 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
+use lodestone_crds::kinds::Usage;
 use lodestone_crds::objects::NodeFacts;
 use lodestone_crds::service::Classes;
-use lodestone_crds::{Config, Key, Labels};
+use lodestone_crds::{Config, ConfigurationState, IPAddressPool, Key, Labels};
 
 use crate::control::report;
-use crate::plan::{Clash, Decision, Planner, Tenancy};
-use crate::service::{Role, Service};
+use crate::dependencies::{self, ApiServerEntry, Dependencies};
+use crate::plan::{Decision, Planner};
+use crate::service::Service;
 
 /// Everything but the configuration that decides who gets which address.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     services: Vec<Service>,
     namespaces: Vec<(Key, Labels)>,
-    nodes: Vec<(Key, Vec<IpAddr>)>,
+    dependencies: Dependencies,
+    /// As the pools' statuses have it.
+    usages: Vec<Usage>,
+}
+
+/// The objects that a [`Snapshot`] is taken of.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Observed<'a> {
+    /// All of the cluster's, of every type and class.
+    pub services: &'a [core::Service],
+    pub namespaces: &'a [core::Namespace],
+    pub nodes: &'a [NodeFacts],
+    /// The speakers' reports.
+    pub states: &'a [ConfigurationState],
+    pub api_server: &'a [ApiServerEntry],
+    /// Only their statuses are read.
+    pub pools: &'a [IPAddressPool],
 }
 
 impl Snapshot {
-    /// `services` are all of the cluster's, of every type and class.
-    pub fn new(
-        classes: &Classes,
-        services: &[core::Service],
-        namespaces: &[core::Namespace],
-        nodes: &[NodeFacts],
-    ) -> Self {
+    pub fn new(classes: &Classes, observed: Observed<'_>) -> Self {
+        let Observed { services, namespaces, nodes, states, api_server, pools } = observed;
         let labels = |namespace: &core::Namespace| {
             (Key::of(namespace), namespace.metadata.labels.clone().unwrap_or_default())
         };
-        let addresses = |node: &NodeFacts| (Key::new("", &node.name), node.addresses.clone());
+        let networks = states.iter().flat_map(|state| &state.status.network);
+        let dependencies = (nodes.iter().flat_map(|node| dependencies::of_node(&node.addresses)))
+            .chain(networks.flat_map(dependencies::of_network))
+            .chain(api_server.iter().flat_map(ApiServerEntry::dependencies));
         Self {
             services: services.iter().filter_map(|s| Service::trim(s, classes)).collect(),
             namespaces: namespaces.iter().map(labels).collect(),
-            nodes: nodes.iter().map(addresses).collect(),
+            dependencies: dependencies.collect(),
+            usages: pools.iter().filter_map(|pool| pool.status.usage.clone()).collect(),
         }
+    }
+
+    /// How much of each pool is in use, in the order of the pools.
+    pub fn usages(&self, config: &Config) -> Vec<Usage> {
+        let planner = self.planner(config, Duration::ZERO);
+        config.pools.iter().map(|pool| planner.usage(pool)).collect()
     }
 
     /// What the allocator would write next to each Service that it serves.
     pub fn decisions(&self, config: &Config) -> BTreeMap<Key, Decision> {
         let mut planner = self.planner(config, Duration::from_secs(1));
-        planner.settle(Instant::now());
+        planner.settle(Instant::now(), Timestamp::now());
         decisions(&planner)
     }
 
@@ -56,9 +79,11 @@ impl Snapshot {
         let mut losses = BTreeMap::new();
         loop {
             let mut written = BTreeMap::new();
-            for key in planner.settle(Instant::now()) {
+            for key in planner.settle(Instant::now(), Timestamp::now()) {
                 let Some(entry) = planner.entry(&key) else { continue };
-                let Some(status) = report::change(entry, Timestamp::UNIX_EPOCH) else { continue };
+                let Some(status) = report::change(&planner, entry, Timestamp::now()) else {
+                    continue;
+                };
                 if let Some(loss) = entry.decision.as_ref().and_then(|d| d.loss.clone()) {
                     losses.insert(key.clone(), loss);
                 }
@@ -76,23 +101,7 @@ impl Snapshot {
 
     /// The addresses whose holders may not all keep them, each with those holders.
     pub fn duplicates(&self) -> BTreeMap<IpAddr, Vec<Key>> {
-        let mut holders = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for service in self.services.iter().filter(|it| !matches!(it.role, Role::Other(_))) {
-            for &address in &service.status.addresses {
-                holders.entry(address).or_default().insert(&service.key, &*service.tenancy);
-            }
-        }
-        // Other load balancers have rules of their own for sharing.
-        let is_wrong = |ours: &Tenancy, theirs: &Tenancy| {
-            let is_fatal = |clash: Clash| clash.evicts() || clash == Clash::ForeignClass;
-            *ours != Tenancy::Foreign && ours.clash(theirs).is_some_and(is_fatal)
-        };
-        holders.retain(|_, all| {
-            all.iter()
-                .any(|(a, ours)| all.iter().any(|(b, theirs)| a != b && is_wrong(ours, theirs)))
-        });
-        let keys = |all: BTreeMap<&Key, _>| all.into_keys().cloned().collect();
-        holders.into_iter().map(|(address, all)| (address, keys(all))).collect()
+        self.planner(&Config::default(), Duration::ZERO).duplicates()
     }
 
     fn planner(&self, config: &Config, release_delay: Duration) -> Planner {
@@ -105,10 +114,9 @@ impl Snapshot {
         for (key, labels) in &self.namespaces {
             planner.observe_namespace(key.name(), Some(labels.clone()));
         }
-        for (key, addresses) in &self.nodes {
-            planner.observe_node(key.clone(), addresses.clone());
-        }
+        planner.observe_dependencies(Key::new("", "all"), self.dependencies.clone());
         planner.observe_all(self.services.iter().cloned());
+        self.usages.iter().for_each(|usage| planner.recall(usage));
         planner
     }
 }

@@ -2,37 +2,46 @@
 
 use std::net::IpAddr;
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, LoadBalancerIngress};
 use lodestone_crds::Condition;
+use lodestone_crds::config::Excerpt;
 use lodestone_crds::names::{annotation, condition};
 use lodestone_crds::service::assigned_addresses;
 use lodestone_runtime::StatusChange;
 use serde_json::{Value, json};
 
-use crate::service::{FIELD_MANAGER, PREVIOUS_ADDRESSES, Service, annotated, excerpt};
+use crate::history::{Displacement, Grants, MOST_REMEMBERED};
+use crate::service::{FIELD_MANAGER, Service, annotated, excerpt};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Status {
-    pub addresses: Vec<IpAddr>,
-    /// Whether every address has `ipMode: Proxy`.
-    pub proxied: bool,
-    pub pool: Option<String>,
-    /// What a waiting Service held last.
-    pub previous: Vec<IpAddr>,
+    pub addresses: Box<[IpAddr]>,
+    /// Whether the addresses have `ipMode: Proxy`. `None` if only some do.
+    pub proxied: Option<bool>,
+    pub notes: Notes,
     /// The condition `Allocated`.
     pub condition: Option<Condition>,
-    /// The time of the condition `Granted`. See [`Self::granted`].
-    pub earlier_grant: Option<Timestamp>,
-    /// The condition `AddressAtRisk`.
+    pub grants: Option<Box<Grants>>,
+    pub displacement: Option<Box<Displacement>>,
+    pub kept: Option<Box<Condition>>,
     pub at_risk: Option<Box<Condition>>,
     /// Ingress entries with a host name or ports. The list can only be replaced whole, so these
     /// have to be written back.
-    pub others_entries: Vec<LoadBalancerIngress>,
+    pub others_entries: Box<[LoadBalancerIngress]>,
     /// Another field manager that has written the addresses.
-    pub rival: Option<String>,
+    pub rival: Option<Box<str>>,
     /// The size of the annotations that are not ours, as the API server counts it.
     pub others_annotation_bytes: usize,
+}
+
+/// Our annotations. They survive a backup, and the Service's owner can forge them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Notes {
+    pub pool: Option<Box<str>>,
+    /// What it holds, or held last.
+    pub addresses: Box<[IpAddr]>,
+    /// What it lost without asking to.
+    pub previous: Box<[IpAddr]>,
 }
 
 impl Status {
@@ -45,24 +54,30 @@ impl Status {
             let mut conditions = status?.conditions.iter().flatten();
             conditions.find(|it| it.type_ == type_).cloned().map(Condition::from)
         };
-        let previous = annotated(service, PREVIOUS_ADDRESSES).unwrap_or_default().split(',');
+        let modes = ingress.clone().filter(|entry| entry.ip.is_some());
+        let mut proxied = modes.map(|entry| entry.ip_mode.as_deref() == Some(PROXY));
+        let first = proxied.next().unwrap_or(false);
         let managers = service.metadata.managed_fields.iter().flatten();
         let annotations = service.metadata.annotations.iter().flatten();
         Self {
-            addresses: assigned_addresses(service),
-            proxied: ingress.clone().all(|e| e.ip.is_none() || e.ip_mode.as_deref() == Some(PROXY)),
-            pool: annotated(service, annotation::ALLOCATED_FROM_POOL).map(excerpt),
-            previous: previous.filter_map(|text| text.parse().ok()).take(2).collect(),
+            addresses: assigned_addresses(service).into(),
+            proxied: proxied.all(|other| other == first).then_some(first),
+            notes: Notes::of(service),
             condition: find(condition::ALLOCATED),
-            earlier_grant: find(condition::GRANTED).map(|it| it.last_transition_time),
+            grants: find(condition::GRANTED).and_then(|it| Grants::read(&it)).map(Box::new),
+            displacement: find(condition::DISPLACED)
+                .and_then(|it| Displacement::read(&it))
+                .map(Box::new),
+            kept: find(condition::KEPT).map(Box::new),
             at_risk: find(condition::ADDRESS_AT_RISK).map(Box::new),
             others_entries: ingress
                 .filter(|entry| entry.hostname.is_some() || entry.ports.is_some())
                 .cloned()
                 .collect(),
             rival: managers
-                .filter_map(|entry| entry.manager.clone())
-                .find(|manager| manager != FIELD_MANAGER),
+                .filter_map(|entry| entry.manager.as_deref())
+                .find(|manager| *manager != FIELD_MANAGER)
+                .map(Box::from),
             others_annotation_bytes: annotations
                 .filter(|(key, _)| !ANNOTATIONS.contains(&key.as_str()))
                 .map(|(key, value)| key.len() + value.len())
@@ -70,24 +85,25 @@ impl Status {
         }
     }
 
-    /// When the Service got its addresses.
-    ///
-    /// A grant sets the time of `Allocated`. Before anything else changes that time, it is copied to
-    /// `Granted`. It is kept in the status because a Service's owner could forge an annotation.
-    pub(crate) fn granted(&self) -> Option<Timestamp> {
-        self.earlier_grant.or(self.condition.as_ref().map(|it| it.last_transition_time))
+    /// Whether the Service is or was one that an allocator serves.
+    pub(crate) fn is_marked(&self) -> bool {
+        self.notes.pool.is_some() || self.condition.is_some()
     }
 
-    /// Whether the API server would take these annotations beside the others.
-    pub(crate) fn annotations_fit(&self) -> bool {
-        let size = |(key, value): (&str, Option<String>)| value.map_or(0, |v| key.len() + v.len());
-        let ours: usize = ANNOTATIONS.into_iter().zip(self.annotation_values()).map(size).sum();
-        self.others_annotation_bytes + ours <= MOST_ANNOTATION_BYTES
+    pub(crate) fn excerpt(&self) -> Option<Excerpt> {
+        serde_json::from_str(&self.kept.as_ref()?.message).ok()
     }
 
-    pub(crate) fn has_room_for_pool(&self, pool: &str) -> bool {
-        let bytes = annotation::ALLOCATED_FROM_POOL.len() + pool.len();
-        self.others_annotation_bytes + bytes <= MOST_ANNOTATION_BYTES
+    /// Leaves out the annotations that the API server would not take beside the others. The
+    /// address matters more than the notes about it.
+    pub(crate) fn fit_notes(&mut self) {
+        let room = MOST_ANNOTATION_BYTES.saturating_sub(self.others_annotation_bytes);
+        if self.notes.size() > room {
+            self.notes = Notes { pool: self.notes.pool.take(), ..Notes::default() };
+        }
+        if self.notes.size() > room {
+            self.notes = Notes::default();
+        }
     }
 
     /// A strategic merge patch for the `status` subresource, which takes annotations too. It lands
@@ -105,24 +121,22 @@ impl Status {
             change.replace(old.as_ref(), new);
         }
         let mut patch = change.to_patch();
-        if self.annotation_values() != old.annotation_values() {
-            for (key, value) in ANNOTATIONS.into_iter().zip(self.annotation_values()) {
+        if self.notes != old.notes {
+            for (key, value) in ANNOTATIONS.into_iter().zip(self.notes.values()) {
                 patch["metadata"]["annotations"][key] = json!(value);
             }
         }
         patch
     }
 
-    fn conditions(&self) -> [Option<Condition>; 3] {
-        let message = "The Service has held its addresses since this condition's time.";
-        let granted = |time| Condition::new(condition::GRANTED, true, "Granted", message, time);
-        [self.condition.clone(), self.earlier_grant.map(granted), self.at_risk.as_deref().cloned()]
-    }
-
-    /// In the order of [`ANNOTATIONS`].
-    fn annotation_values(&self) -> [Option<String>; 2] {
-        let previous: Vec<String> = self.previous.iter().map(IpAddr::to_string).collect();
-        [self.pool.clone(), (!previous.is_empty()).then(|| previous.join(","))]
+    fn conditions(&self) -> [Option<Condition>; 5] {
+        [
+            self.condition.clone(),
+            self.grants.as_deref().map(Grants::to_condition),
+            self.displacement.as_deref().map(Displacement::to_condition),
+            self.kept.as_deref().cloned(),
+            self.at_risk.as_deref().cloned(),
+        ]
     }
 
     fn ingress(&self) -> Vec<LoadBalancerIngress> {
@@ -130,13 +144,46 @@ impl Status {
         let ours = self.addresses.iter().map(|address| {
             let ip = Some(address.to_string());
             let old = others.clone().find(|entry| entry.ip == ip).cloned().unwrap_or_default();
-            LoadBalancerIngress { ip, ip_mode: self.proxied.then(|| PROXY.into()), ..old }
+            let ip_mode = (self.proxied == Some(true)).then(|| PROXY.into());
+            LoadBalancerIngress { ip, ip_mode, ..old }
         });
         ours.chain(others.clone().filter(|entry| entry.ip.is_none()).cloned()).collect()
     }
 }
 
-const ANNOTATIONS: [&str; 2] = [annotation::ALLOCATED_FROM_POOL, PREVIOUS_ADDRESSES];
+impl Notes {
+    fn of(service: &core::Service) -> Self {
+        let [pool, addresses, previous] = ANNOTATIONS.map(|key| annotated(service, key));
+        let parse = |list: Option<&str>| {
+            let parts = list.unwrap_or_default().split(',');
+            parts.filter_map(|text| text.trim().parse().ok()).take(MOST_REMEMBERED).collect()
+        };
+        let pool = pool.map(|name| excerpt(name).into());
+        Self { pool, addresses: parse(addresses), previous: parse(previous) }
+    }
+
+    /// The addresses that they name, the dearest first.
+    pub(crate) fn hints(&self) -> impl Iterator<Item = IpAddr> {
+        self.addresses.iter().chain(&self.previous).copied()
+    }
+
+    /// In the order of [`ANNOTATIONS`].
+    fn values(&self) -> [Option<String>; 3] {
+        let list = |addresses: &[IpAddr]| {
+            let texts: Vec<String> = addresses.iter().map(IpAddr::to_string).collect();
+            (!texts.is_empty()).then(|| texts.join(","))
+        };
+        [self.pool.as_deref().map(String::from), list(&self.addresses), list(&self.previous)]
+    }
+
+    fn size(&self) -> usize {
+        let size = |(key, value): (&str, Option<String>)| value.map_or(0, |v| key.len() + v.len());
+        ANNOTATIONS.into_iter().zip(self.values()).map(size).sum()
+    }
+}
+
+const ANNOTATIONS: [&str; 3] =
+    [annotation::ALLOCATED_FROM_POOL, "lodestone.io/addresses", "lodestone.io/previous-addresses"];
 /// The API server's limit on the keys and values of an object's annotations together.
 const MOST_ANNOTATION_BYTES: usize = 256 << 10;
 const PROXY: &str = "Proxy";

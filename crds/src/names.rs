@@ -58,9 +58,12 @@ pub mod condition {
     pub const CONFIG_VALID: &str = "configReconcilerValid";
     /// On a Service, written by the allocator.
     pub const ALLOCATED: &str = "lodestone.io/Allocated";
-    /// On a Service, written by the allocator: since when it has held its addresses, if that is not
-    /// when [`ALLOCATED`] last changed.
+    /// On a Service, written by the allocator: since when it has held each address, in JSON.
     pub const GRANTED: &str = "lodestone.io/Granted";
+    /// On a Service, written by the allocator: the addresses that it is to get back, in JSON.
+    pub const DISPLACED: &str = "lodestone.io/Displaced";
+    /// On a Service, written by the allocator: an [`Excerpt`](crate::config::Excerpt), in JSON.
+    pub const KEPT: &str = "lodestone.io/Kept";
     /// On a Service, written by the allocator: its reason lists the warnings about the addresses.
     pub const ADDRESS_AT_RISK: &str = "lodestone.io/AddressAtRisk";
     /// On a Service, written by a speaker.

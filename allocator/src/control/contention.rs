@@ -16,7 +16,10 @@ pub(super) struct Contention {
     undone: Option<(u32, Instant)>,
     /// When the next repair may be written, if it has to wait.
     repair_at: Option<Instant>,
-    pub rival: Option<String>,
+    /// Whether anyone has ever changed the addresses. If not, only annotations are at stake, which
+    /// the Service's owner can wipe to stall a move.
+    pub is_about_addresses: bool,
+    pub rival: Option<Box<str>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -34,9 +37,9 @@ impl Contention {
         self.written = Some(fingerprint(status));
     }
 
-    pub(super) fn overwritten(&mut self, rival: Option<&String>) {
-        self.is_overwritten = true;
-        self.rival = rival.cloned().or(self.rival.take());
+    pub(super) fn overwritten(&mut self, rival: Option<&str>) {
+        (self.is_overwritten, self.is_about_addresses) = (true, true);
+        self.rival = rival.map(Box::from).or(self.rival.take());
     }
 
     pub(super) fn advise(&mut self, wanted: &Status, now: Instant) -> Advice {
@@ -67,7 +70,7 @@ impl Contention {
 fn fingerprint(status: &Status) -> u64 {
     let mut hasher = DefaultHasher::new();
     let message = status.condition.as_ref().map(|condition| &condition.message);
-    (&status.addresses, &status.pool, message).hash(&mut hasher);
+    (&status.addresses, &status.notes.pool, message).hash(&mut hasher);
     hasher.finish()
 }
 

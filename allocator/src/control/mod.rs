@@ -10,7 +10,6 @@ mod notice;
 pub(crate) mod report;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,14 +17,15 @@ use contention::{Advice, Contention};
 use flight::Flight;
 pub(crate) use flight::WriteResult;
 use jiff::Timestamp;
-use lodestone_crds::Key;
-use lodestone_crds::{Config, Labels};
+use lodestone_crds::kinds::Usage;
+use lodestone_crds::{Config, Key, Labels};
 use lodestone_runtime::Change;
 pub(crate) use notice::Notice;
 use serde_json::Value;
 
-use crate::plan::{Entry, Planner, Standing};
-use crate::service::Service;
+use crate::dependencies::Dependencies;
+use crate::plan::{Entry, Planner, Standing, Warning};
+use crate::service::{Role, Service};
 use crate::status::Status;
 
 /// The allocator during one term as leader.
@@ -42,6 +42,8 @@ pub(crate) struct Controller {
     queue: BTreeSet<(bool, Timestamp, Key)>,
     flights: HashMap<Key, Flight>,
     contentions: HashMap<Key, Contention>,
+    /// What Services that are not ours to write to have been told by events.
+    warned: HashMap<Key, Box<[Warning]>>,
     timers: BTreeSet<(Instant, Key)>,
     notices: Vec<(Key, Box<str>, Notice)>,
 }
@@ -83,6 +85,7 @@ impl Controller {
             queue: BTreeSet::new(),
             flights: HashMap::new(),
             contentions: HashMap::new(),
+            warned: HashMap::new(),
             timers: BTreeSet::new(),
             notices: Vec::new(),
         }
@@ -101,9 +104,14 @@ impl Controller {
         self.planner.observe_namespace(name, labels);
     }
 
-    /// A Node that is gone has no addresses.
-    pub(crate) fn observe_node(&mut self, node: Key, addresses: Vec<IpAddr>) {
-        self.planner.observe_node(node, addresses);
+    /// See [`Planner::observe_dependencies`]. An object that is gone has none.
+    pub(crate) fn observe_dependencies(&mut self, source: Key, new: Dependencies) -> bool {
+        self.planner.observe_dependencies(source, new)
+    }
+
+    /// Takes in a pool's status as the previous leader left it, once every Service has been seen.
+    pub(crate) fn recall(&mut self, usage: &Usage) {
+        self.planner.recall(usage);
     }
 
     pub(crate) fn observe(&mut self, change: Change<Service>) {
@@ -124,6 +132,7 @@ impl Controller {
             (_, Change::Deleted(key)) => {
                 self.end_flight(&key);
                 self.contentions.remove(&key);
+                self.warned.remove(&key);
                 self.fenced(&key);
                 self.planner.forget(&key);
             }
@@ -165,7 +174,7 @@ impl Controller {
             self.planner.resume(&key);
             self.enqueue(key);
         }
-        for key in self.planner.settle(now) {
+        for key in self.planner.settle(now, clock) {
             self.enqueue(key);
         }
         self.advance(clock);
@@ -207,10 +216,11 @@ impl Controller {
                 let addressed = |notice| (key.clone(), service.uid.clone(), notice);
                 self.notices.extend(notices.into_iter().map(addressed));
             } else if new.addresses != old.status.addresses && service.needs().is_some() {
-                self.contentions.entry(key.clone()).or_default().overwritten(new.rival.as_ref());
+                self.contentions.entry(key.clone()).or_default().overwritten(new.rival.as_deref());
             }
         } else {
             self.contentions.remove(key);
+            self.warned.remove(key);
         }
         self.fenced(key);
         self.planner.observe(service);
@@ -232,8 +242,9 @@ impl Controller {
 
     fn advance(&mut self, clock: Timestamp) {
         if let Phase::Learnt(handover) = self.phase {
-            let at_risk =
-                |entry: &&Entry| handover == Handover::Unclean && is_unsettled(entry, clock);
+            let at_risk = |entry: &&Entry| {
+                handover == Handover::Unclean && is_unsettled(&self.planner, entry, clock)
+            };
             let unsettled = self.planner.entries().filter(at_risk);
             self.phase = Phase::Fencing(unsettled.map(|entry| entry.service.key.clone()).collect());
         }
@@ -251,18 +262,20 @@ impl Controller {
     }
 
     fn write(&mut self, key: Key, now: Instant, clock: Timestamp) -> Option<Write> {
+        self.warn_by_event(&key);
         let entry = self.planner.entry(&key)?;
         let flight = self.flights.get(&key);
         if flight.is_some_and(|flight| flight.retry_at().is_none_or(|time| now < time)) {
             return None;
         }
-        let touch = || (report::touch(&entry.service.status, clock), Vec::new());
-        let (status, notices) = match (&self.phase, report::change(entry, clock)) {
+        let touch = || (report::touch(&entry.service, clock), Vec::new());
+        let (status, notices) = match (&self.phase, report::change(&self.planner, entry, clock)) {
             (Phase::Fencing(unfenced), _) => unfenced.contains(&key).then(touch)?,
             (_, Some(status)) => {
                 // A retry is no repair.
                 if flight.is_none()
                     && let Some(contention) = self.contentions.get_mut(&key)
+                    && (contention.is_about_addresses || !is_moving(entry))
                     && let Advice::Wait { until, is_first } = contention.advise(&status, now)
                 {
                     if is_first {
@@ -272,7 +285,7 @@ impl Controller {
                     self.timers.insert((until, key));
                     return None;
                 }
-                let notices = notice::of_change(entry, &status);
+                let notices = notice::of_change(&self.planner, entry, &status);
                 (status, notices)
             }
             // A write that is no longer wanted could land until the version moves.
@@ -289,18 +302,33 @@ impl Controller {
         self.planner.set_sent(&write.service, flight.addresses());
         Some(write)
     }
+
+    fn warn_by_event(&mut self, key: &Key) {
+        let Some(Entry { service, .. }) = self.planner.entry(key) else { return };
+        if matches!(service.role, Role::Foreign | Role::Other { is_ours: false }) {
+            let (old, new) = (self.warned.remove(key), self.planner.warnings(service, &[]));
+            for warning in new.iter().filter(|it| old.as_ref().is_none_or(|old| !old.contains(it)))
+            {
+                self.notices.push((key.clone(), service.uid.clone(), notice::of_warning(warning)));
+            }
+            self.warned.extend((!new.is_empty()).then(|| (key.clone(), new)));
+        }
+    }
 }
 
 fn is_moving(entry: &Entry) -> bool {
     let decision = entry.decision.as_ref();
-    decision.is_some_and(|decision| decision.addresses != entry.service.status.addresses)
+    decision.is_some_and(|decision| *decision.addresses != *entry.service.status.addresses)
 }
 
 /// Whether the previous leader could have had a reason to give the Service an address. A condition
 /// that is out of date shows that it saw other pools than we do.
-fn is_unsettled(entry: &Entry, clock: Timestamp) -> bool {
+fn is_unsettled(planner: &Planner, entry: &Entry, clock: Timestamp) -> bool {
     let Some(decision) = &entry.decision else { return entry.service.needs().is_some() };
+    let old = &entry.service.status;
+    let is_outdated = |new: Status| old.condition.is_some() && new.condition != old.condition;
     is_moving(entry)
         || decision.standing != Standing::Served
-        || entry.service.status.condition.is_some() && report::change(entry, clock).is_some()
+        || old.displacement.is_some()
+        || report::change(planner, entry, clock).is_some_and(is_outdated)
 }

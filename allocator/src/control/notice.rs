@@ -2,7 +2,7 @@
 
 use lodestone_runtime::Severity::{self, Normal, Warning};
 
-use crate::plan::{Decision, Entry, Obstacle, Standing};
+use crate::plan::{self, Decision, Entry, Obstacle, Planner, Standing};
 use crate::service::Service;
 use crate::status::Status;
 
@@ -16,8 +16,14 @@ pub(crate) struct Notice {
 
 /// The events for taking a Service from its status to `new`. A state that merely goes on
 /// has none, even across a restart.
-pub(super) fn of_change(entry: &Entry, new: &Status) -> Vec<Notice> {
-    let Entry { service, decision: Some(decision), .. } = entry else { return Vec::new() };
+pub(super) fn of_change(planner: &Planner, entry: &Entry, new: &Status) -> Vec<Notice> {
+    let Entry { service, decision, .. } = entry;
+    let known = service.status.at_risk.iter().flat_map(|at_risk| at_risk.reason.split(','));
+    let is_known = |warning: &plan::Warning| known.clone().any(|it| it == warning.reason());
+    let Some(decision) = decision else {
+        let warnings = new.at_risk.iter().flat_map(|_| planner.warnings(service, &[]));
+        return warnings.filter(|it| !is_known(it)).map(|it| of_warning(&it)).collect();
+    };
     let mut notices = Vec::new();
     let mut add = |severity, reason, message| notices.push(Notice { severity, reason, message });
     let (held, condition) = (&service.status.addresses, service.status.condition.as_ref());
@@ -39,15 +45,15 @@ pub(super) fn of_change(entry: &Entry, new: &Status) -> Vec<Notice> {
     {
         add(severity, reason, decision.to_string());
     }
-    let known = service.status.at_risk.iter().flat_map(|at_risk| at_risk.reason.split(','));
-    for (risk, warning) in decision.risks() {
-        // Version 0.1 stored no `AddressAtRisk`, and had warned if `Allocated` is up to date.
-        let is_old = known.clone().any(|it| it == risk) || new.condition.as_ref() == condition;
-        if is_grant || !is_old {
-            add(Warning, "AddressAtRisk", warning);
-        }
-    }
+    // Version 0.1 stored no `AddressAtRisk`, and had warned if `Allocated` is up to date.
+    let is_new =
+        |warning: &_| is_grant || !(is_known(warning) || new.condition.as_ref() == condition);
+    notices.extend(decision.warnings.iter().filter(|it| is_new(it)).map(of_warning));
     notices
+}
+
+pub(super) fn of_warning(warning: &plan::Warning) -> Notice {
+    Notice { severity: Warning, reason: "AddressAtRisk", message: warning.to_string() }
 }
 
 pub(super) fn of_contention(rival: Option<&str>) -> Notice {

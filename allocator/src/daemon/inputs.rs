@@ -9,14 +9,21 @@ use lodestone_crds::service::Classes;
 use lodestone_crds::{Config, Key, Labels, Objects};
 use lodestone_runtime::{Change, ConfigWatch, Daemon, Mirror, Source, Watch};
 
+use super::survey::Survey;
 use crate::control::Controller;
+use crate::dependencies;
 use crate::service::Service;
 
 pub(super) struct Inputs {
     services: Watch<Service>,
     namespaces: Watch<Labels>,
     nodes: Mirror<NodeFacts>,
+    survey: Survey,
+    /// `None` when it has to be asked again.
+    is_surveyed: Option<bool>,
     configuration: ConfigWatch,
+    /// Whether the controller has had the pools' statuses.
+    has_recalled: bool,
     objects: Option<Objects>,
     /// `None` when it has to be compiled again.
     config: Option<Arc<Config>>,
@@ -32,7 +39,10 @@ impl Inputs {
             services: Watch::start(client, services, trim),
             namespaces: Watch::start(client, Source::all::<core::Namespace>(), labels),
             nodes: Mirror::new(Watch::start(client, Source::nodes(), Some)),
+            survey: Survey::start(daemon),
+            is_surveyed: None,
             configuration: ConfigWatch::start(client, &daemon.namespace),
+            has_recalled: false,
             objects: None,
             config: None,
         }
@@ -56,6 +66,10 @@ impl Inputs {
             change = self.nodes.changed() => if let Some((key, old)) = change {
                 return self.feed_node(key, old, controller);
             },
+            change = self.survey.changed() => {
+                self.is_surveyed = None;
+                return change.is_some_and(|(key, new)| controller.observe_dependencies(key, new)).into();
+            }
             objects = self.configuration.next() => {
                 (self.objects, self.config) = (Some(objects), None);
             }
@@ -65,12 +79,20 @@ impl Inputs {
 
     /// The configuration, while every watch that a decision depends on has caught up.
     pub(super) fn config(&mut self, controller: &mut Controller) -> Option<(&Objects, &Config)> {
-        let listed = self.namespaces.is_synced()
+        let addresses_of = |name: &str| {
+            self.nodes.objects().get(&Key::new("", name)).map_or(&[][..], |node| &node.addresses)
+        };
+        let listed = *self.is_surveyed.get_or_insert_with(|| self.survey.is_complete(addresses_of))
+            && self.namespaces.is_synced()
             && self.nodes.watch().is_synced()
             && controller.has_learnt();
         // The choice of a pool is for good, and a Service may be applied together with its pool.
         let current = listed && !self.configuration.may_be_stale();
         let objects = self.objects.as_ref().filter(|_| current)?;
+        if !std::mem::replace(&mut self.has_recalled, true) {
+            let usages = objects.pools.iter().flat_map(|pool| &pool.status.usage);
+            usages.for_each(|usage| controller.recall(usage));
+        }
         let config = self.config.get_or_insert_with(|| {
             // Whether two BGP advertisements conflict depends on the Nodes that they select.
             let nodes: Vec<&Labels> =
@@ -84,9 +106,13 @@ impl Inputs {
 
     fn feed_node(&mut self, key: Key, old: Option<NodeFacts>, controller: &mut Controller) -> u64 {
         let node = self.nodes.objects().get(&key);
-        controller.observe_node(key, node.map(|node| node.addresses.clone()).unwrap_or_default());
+        let addresses = node.map(|node| dependencies::of_node(&node.addresses));
+        let is_readdressed = controller.observe_dependencies(key, addresses.unwrap_or_default());
+        if is_readdressed {
+            self.is_surveyed = None;
+        }
         if old.as_ref().map(|node| &node.labels) == node.map(|node| &node.labels) {
-            return 0;
+            return is_readdressed.into();
         }
         self.config = None;
         1

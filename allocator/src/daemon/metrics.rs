@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use lodestone_crds::{Config, Family};
+use lodestone_crds::Config;
 use lodestone_runtime::Metrics;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
@@ -48,9 +48,10 @@ impl Gauges {
             }
         }
         let pools = config.pools.iter().map(|pool| {
-            let [v4, v6] = Family::ALL.map(|family| pool.capacity(family));
             let usage = planner.usage(pool);
             let (used_v4, used_v6) = (usage.assigned_ipv4, usage.assigned_ipv6);
+            // Without the skipped addresses, or no alert would see such a pool fill up.
+            let (v4, v6) = (used_v4 + usage.available_ipv4, used_v6 + usage.available_ipv6);
             let services = services.get(pool.name.as_str()).copied().unwrap_or(0);
             let values =
                 [v4.saturating_add(v6), v4, v6, used_v4 + used_v6, used_v4, used_v6, services];
@@ -80,9 +81,9 @@ impl Collector for Gauges {
 }
 
 const POOL_SERIES: [(&str, &str); 7] = [
-    ("metallb_allocator_addresses_total", "Addresses in the pool."),
-    ("metallb_allocator_ipv4_addresses_total", "IPv4 addresses in the pool."),
-    ("metallb_allocator_ipv6_addresses_total", "IPv6 addresses in the pool."),
+    ("metallb_allocator_addresses_total", "Addresses that the pool can give."),
+    ("metallb_allocator_ipv4_addresses_total", "IPv4 addresses that the pool can give."),
+    ("metallb_allocator_ipv6_addresses_total", "IPv6 addresses that the pool can give."),
     ("metallb_allocator_addresses_in_use_total", "Distinct addresses in use."),
     ("metallb_allocator_ipv4_addresses_in_use_total", "Distinct IPv4 addresses in use."),
     ("metallb_allocator_ipv6_addresses_in_use_total", "Distinct IPv6 addresses in use."),

@@ -5,6 +5,7 @@ mod inputs;
 mod lease;
 mod metrics;
 mod reports;
+mod survey;
 mod term;
 
 use std::time::Duration;

@@ -83,9 +83,7 @@ impl<'a> Term<'a> {
                 changes = self.inputs.feed(&mut self.controller) => {
                     if changes > 0 {
                         self.daemon.config_metrics.updates.inc_by(changes);
-                        let soon = Instant::now() + REPORT_DELAY;
-                        let due = self.reported.map_or(soon, |last| soon.max(last + REPORT_PERIOD));
-                        self.report_at.get_or_insert(due);
+                        self.report_soon();
                     }
                 }
             }
@@ -94,10 +92,20 @@ impl<'a> Term<'a> {
         end
     }
 
+    fn report_soon(&mut self) {
+        let soon = Instant::now() + REPORT_DELAY;
+        let due = self.reported.map_or(soon, |last| soon.max(last + REPORT_PERIOD));
+        self.report_at.get_or_insert(due);
+    }
+
     /// Starts what is due, and returns when more will be.
     fn act(&mut self, until: Instant) -> Option<Instant> {
-        let (objects, config) = self.inputs.config(&mut self.controller)?;
         let now = Instant::now();
+        // The end of a release delay changes a pool's status.
+        if self.controller.planner().deadline().is_some_and(|time| time <= now) {
+            self.report_soon();
+        }
+        let (objects, config) = self.inputs.config(&mut self.controller)?;
         if now >= until {
             return None;
         }

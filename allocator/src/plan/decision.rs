@@ -6,7 +6,9 @@ use std::net::IpAddr;
 use lodestone_crds::service::RequestError;
 use lodestone_crds::{Family, Key};
 
-use super::Clash;
+use super::{Clash, Use, Warning};
+use crate::dependencies::Dependency;
+use crate::history::Displacement;
 use crate::service::IP_FAMILIES;
 
 /// The addresses that a Service should hold. It displays as the message of its condition.
@@ -15,15 +17,21 @@ pub struct Decision {
     /// In the order of the status. Empty when the Service waits.
     pub addresses: Vec<IpAddr>,
     /// The pool that they come from.
-    pub pool: Option<String>,
+    pub pool: Option<Box<str>>,
     /// Whether they are what the Service asks for.
     pub standing: Standing,
     /// Why it has to give up an address that it holds, unless it asked to.
     pub loss: Option<Box<Loss>>,
-    /// An address of these that is also a Node's.
-    pub node_address: Option<IpAddr>,
-    /// A Service that it already shares with, and could not join today.
-    pub tolerated: Option<Box<(Key, Clash)>>,
+    pub(crate) warnings: Box<[Warning]>,
+    /// What it is to get back later.
+    pub(crate) displacement: Option<Box<Displacement>>,
+}
+
+/// Another Service, in a message. One namespace is not told the names in another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Other {
+    service: Key,
+    is_named: bool,
 }
 
 /// How a Service's addresses compare with what it asks for.
@@ -77,10 +85,18 @@ pub enum Obstacle {
         /// The address.
         address: IpAddr,
         /// The Service that has it.
-        holder: Key,
+        holder: Other,
         /// Why the two cannot share it.
         clash: Clash,
     },
+    /// The cluster depends on this requested address.
+    Protected(IpAddr, Dependency),
+    /// This other Service uses the requested address without holding it.
+    Claimed(IpAddr, Other, Use),
+    /// This requested address is within the release delay.
+    Freed(IpAddr),
+    /// This requested address lies in a pool that does not admit the Service's namespace.
+    Closed(IpAddr),
     /// There is no pool at all.
     NoPools,
     /// No pool serves it.
@@ -89,6 +105,8 @@ pub enum Obstacle {
         pools: Vec<(String, Refusal)>,
         /// How many others were considered.
         more: usize,
+        /// Whether yet others do not admit its namespace. It is not told their names.
+        has_closed: bool,
     },
 }
 
@@ -123,13 +141,13 @@ pub enum Loss {
     /// They have left this pool, which the Service names.
     LeftPool(String),
     /// This other Service has the better right to the address.
-    Contested(IpAddr, Key, Clash),
+    Contested(IpAddr, Other, Clash),
 }
 
 impl Decision {
     pub(super) fn new(addresses: Vec<IpAddr>, pool: Option<&str>, standing: Standing) -> Self {
-        let pool = pool.map(String::from);
-        Self { addresses, pool, standing, loss: None, node_address: None, tolerated: None }
+        let (pool, warnings) = (pool.map(Box::from), Box::default());
+        Self { addresses, pool, standing, loss: None, warnings, displacement: None }
     }
 
     /// Whether the Service has addresses that satisfy it.
@@ -150,21 +168,17 @@ impl Decision {
 
     /// What deserves a warning although the Service is served.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.risks().map(|(_, warning)| warning)
+        self.warnings.iter().map(Warning::to_string)
     }
 
-    /// Each warning, after its word in the reason of the condition `AddressAtRisk`.
-    pub(crate) fn risks(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let node = self.node_address.map(|address| {
-            format!("{address} is also a node's own address, so it cannot move to another node.")
-        });
-        let tolerated = self
-            .tolerated
-            .as_deref()
-            .map(|(other, clash)| format!("The address is also used by Service {other}, {clash}."));
-        [("NodeAddress", node), ("UnsafeSharing", tolerated)]
-            .into_iter()
-            .filter_map(|(reason, warning)| Some((reason, warning?)))
+    /// The Service in its way, if the message does not name it.
+    pub fn unnamed(&self) -> Option<&Key> {
+        let Standing::Blocked(obstacle) = &self.standing else { return None };
+        let (Obstacle::Taken { holder: other, .. } | Obstacle::Claimed(_, other, _)) = &**obstacle
+        else {
+            return None;
+        };
+        (!other.is_named).then_some(&other.service)
     }
 }
 
@@ -179,13 +193,13 @@ impl Obstacle {
                 "AddressNotInPool"
             }
             Self::NoSuchPool(_) => "PoolNotFound",
-            Self::Taken { .. } => "AddressInUse",
+            Self::Taken { .. } | Self::Protected(..) | Self::Claimed(..) | Self::Freed(_) => IN_USE,
             Self::Refused { pools, .. }
                 if matches!(pools[..], [(_, Refusal::Full(_) | Refusal::NoPair), ..]) =>
             {
                 "PoolExhausted"
             }
-            Self::NoPools | Self::Refused { .. } => "NoPool",
+            Self::NoPools | Self::Refused { .. } | Self::Closed(_) => "NoPool",
         }
     }
 }
@@ -254,15 +268,47 @@ impl Display for Obstacle {
                  annotation"
             ),
             Self::Taken { address, holder, clash } => {
-                write!(f, "The requested address {address} is held by Service {holder}, {clash}")
+                write!(f, "The requested address {address} is held by {holder}, {clash}")
             }
+            Self::Protected(address, dependency) => write!(
+                f,
+                "The requested address {address} is {dependency}; request another, or have it \
+                 listed alone in its pool"
+            ),
+            Self::Claimed(address, other, Use::ExternalIp) => write!(
+                f,
+                "The requested address {address} is in the spec.externalIPs of {other}; remove it \
+                 there, or request another"
+            ),
+            Self::Claimed(address, other, Use::NodePort) => write!(
+                f,
+                "The requested address {address} is reserved by the annotation \
+                 external-lb/ip-address of {other}; request another"
+            ),
+            Self::Freed(address) => write!(
+                f,
+                "The requested address {address} was freed a moment ago, and its last user may \
+                 want it back; wait for the release delay to end"
+            ),
+            Self::Closed(address) => write!(
+                f,
+                "The requested address {address} is in a pool that {}",
+                Refusal::Namespace
+            ),
             Self::NoPools => {
                 f.write_str("There is no IPAddressPool; create one in the allocator's namespace")
             }
-            Self::Refused { pools, more } => {
+            Self::Refused { pools, more, has_closed } => {
                 f.write_str("No pool can serve the Service")?;
                 pools.iter().try_for_each(|(name, why)| write!(f, ". Pool {name:?} {why}"))?;
-                if *more > 0 { write!(f, ". Nor can {more} more") } else { Ok(()) }
+                if *more > 0 {
+                    write!(f, ". Nor can {more} more")?;
+                }
+                match (has_closed, pools.is_empty()) {
+                    (false, _) => Ok(()),
+                    (_, true) => write!(f, ". Each pool {}", Refusal::Namespace),
+                    (_, false) => write!(f, ". Each other pool {}", Refusal::Namespace),
+                }
             }
         }
     }
@@ -311,11 +357,29 @@ impl Display for Loss {
                 "The address has left pool {pool:?}; correct the address-pool annotation to keep it"
             ),
             Self::Contested(address, holder, clash) => {
-                write!(f, "{address} belongs to Service {holder}, {clash}")
+                write!(f, "{address} belongs to {holder}, {clash}")
             }
         }
     }
 }
+
+impl Other {
+    pub(super) fn new(service: &Key, reader: &Key) -> Self {
+        Self { service: service.clone(), is_named: service.namespace() == reader.namespace() }
+    }
+}
+
+impl Display for Other {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.is_named {
+            true => write!(f, "Service {}", self.service),
+            false => f.write_str("another namespace's Service"),
+        }
+    }
+}
+
+/// The reason of a Service that waits for a requested address.
+pub(super) const IN_USE: &str = "AddressInUse";
 
 fn listed(items: &[impl Display]) -> String {
     items.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")

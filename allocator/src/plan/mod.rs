@@ -1,27 +1,39 @@
 //! Decides which addresses every Service should have. Pure: the time is passed in.
 
+mod access;
+mod circles;
 mod decision;
+mod displacement;
+mod kept;
 mod ledger;
+mod occupants;
 mod policy;
 mod queue;
+mod reserving;
 mod sharing;
 mod swap;
+mod usage;
+mod vacancies;
+mod warning;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use decision::{Decision, Loss, Obstacle, Refusal, Standing};
-use ledger::{Hold, Ledger, Reservation};
-use lodestone_crds::Key;
-use lodestone_crds::kinds::Usage;
-use lodestone_crds::{Config, Family, InEffect, Kind, Labels, Pool};
+pub use decision::{Decision, Loss, Obstacle, Other, Refusal, Standing};
+use jiff::Timestamp;
+use ledger::Ledger;
+pub use ledger::Use;
+use lodestone_crds::{Config, Family, InEffect, Key, Kind, Labels, Pool};
 use policy::Case;
-use queue::{Precedence, Turn, Waiters, Want};
+use queue::{Precedence, Room, Turn, Waiters, Want};
 pub use sharing::Clash;
-pub(crate) use sharing::{Sharing, Tenancy};
+use sharing::Port;
+pub(crate) use sharing::Tenancy;
+pub(crate) use warning::Warning;
 
+use crate::dependencies::Dependencies;
 use crate::service::Service;
 
 /// Takes in what is observed, and keeps a [`Decision`] for each served Service.
@@ -39,7 +51,8 @@ pub(crate) struct Planner {
     /// Whether some pool admits by the labels of namespaces.
     selects_namespaces: bool,
     namespaces: HashMap<String, Labels>,
-    nodes: HashMap<Key, Vec<IpAddr>>,
+    /// By the object that names them.
+    dependencies: HashMap<Key, Dependencies>,
     entries: HashMap<Key, Box<Entry>>,
     ledger: Ledger,
     waiters: Waiters,
@@ -48,8 +61,17 @@ pub(crate) struct Planner {
     /// The Services to decide again.
     dirty: BTreeSet<Key>,
     /// The pools that may have an address for their line of waiters.
-    opened: BTreeSet<(Arc<str>, Family)>,
+    opened: BTreeSet<(Arc<str>, Family, Option<Arc<str>>)>,
+    /// The shared addresses that may have room for a line of waiters, and the last that was woken.
+    rooms: BTreeMap<(IpAddr, Room, Port), Option<Turn>>,
     releases: BTreeSet<(Instant, Key)>,
+    /// When displaced Services settle for the addresses that they have.
+    displacements: BTreeSet<(Timestamp, Key)>,
+    /// The time of the last [`Self::settle`], by both clocks.
+    now: Option<Instant>,
+    clock: Timestamp,
+    /// Whether the Services that are being observed have no history.
+    is_listing: bool,
 }
 
 #[derive(Debug)]
@@ -57,9 +79,11 @@ pub(crate) struct Entry {
     pub service: Service,
     pub decision: Option<Decision>,
     /// The addresses in writes that could still land on this version of the Service.
-    sent: Vec<IpAddr>,
+    sent: Box<[IpAddr]>,
     /// The addresses on which the ledger has a reservation of this Service.
-    reserved: Vec<IpAddr>,
+    reserved: Box<[IpAddr]>,
+    /// The last configuration that had its addresses in a pool, if the current one does not.
+    former: Option<Arc<Config>>,
     /// When addresses that have lost their pool are given up.
     release_at: Option<Instant>,
     /// Whether it gets no decision for now, so that others can have what it cannot be given.
@@ -67,14 +91,12 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    /// The pool that its addresses came from. Memory stands in for an annotation that did not fit.
-    fn pool(&self) -> Option<&str> {
+    /// The pool that its addresses came from. The annotation, which can be forged, counts last.
+    fn pool(&self) -> Option<Box<str>> {
         let status = &self.service.status;
-        let remembered = || {
-            let decision = self.decision.as_ref().filter(|it| it.addresses == status.addresses)?;
-            decision.pool.as_deref().filter(|pool| !status.has_room_for_pool(pool))
-        };
-        status.pool.as_deref().or_else(remembered)
+        let decision = self.decision.as_ref().filter(|it| *it.addresses == *status.addresses);
+        let recorded = || status.excerpt().map(|excerpt| excerpt.pool.into());
+        decision.and_then(|it| it.pool.clone()).or_else(recorded).or(status.notes.pool.clone())
     }
 }
 
@@ -91,24 +113,59 @@ impl Planner {
         self.entries.values().map(|entry| &**entry)
     }
 
-    pub(crate) fn usage(&self, pool: &Pool) -> Usage {
-        let [v4, v6] = Family::ALL.map(|family| self.ledger.assigned(pool, family));
-        pool.usage(v4, v6)
+    /// The time to record for an address that is granted now.
+    pub(crate) fn next_grant(&self, address: IpAddr, now: Timestamp) -> Timestamp {
+        self.ledger.next_grant(address, now)
     }
 
     pub(crate) fn configure(&mut self, config: Arc<Config>) {
         let pools = config.faults().filter(|verdict| verdict.kind == Kind::IPAddressPool);
         let invalid = pools.filter(|verdict| verdict.in_effect != InEffect::Current);
         let invalid = invalid.map(|verdict| verdict.name.clone()).collect();
-        if config.pools != self.config.pools || invalid != self.invalid {
-            self.invalid = invalid;
-            let mut restrictions = config.pools.iter().flat_map(|pool| &pool.restriction);
-            self.selects_namespaces = restrictions.any(|only| !only.namespace_selectors.is_empty());
-            self.ranked = (0..config.pools.len()).collect();
-            self.ranked.sort_by_key(|index| config.pools[*index].rank());
-            self.dirty.extend(self.entries.keys().cloned());
+        let old = std::mem::replace(&mut self.config, config.clone());
+        self.ledger.configure(config.clone());
+        if (&config.pools, &config.bgp_advertisements) == (&old.pools, &old.bgp_advertisements)
+            && invalid == self.invalid
+        {
+            return;
         }
-        self.config = config;
+        self.invalid = invalid;
+        let mut restrictions = config.pools.iter().flat_map(|pool| &pool.restriction);
+        self.selects_namespaces = restrictions.any(|only| !only.namespace_selectors.is_empty());
+        self.ranked = (0..config.pools.len()).collect();
+        self.ranked.sort_by_key(|index| config.pools[*index].rank());
+        for entry in self.entries.values_mut() {
+            let has_it = |config: &Config| config.pool_of_all(entry.service.held()).is_some();
+            let former = has_it(&old).then(|| old.clone()).or(entry.former.take());
+            entry.former = former.filter(|_| !has_it(&config));
+        }
+        self.reconsider(|_| true);
+    }
+
+    /// Judges Services again whose pools, or whose admission to them, may have changed.
+    fn reconsider(&mut self, is_concerned: impl Fn(&Key) -> bool) {
+        for key in Vec::from_iter(self.entries.keys().filter(|key| is_concerned(key)).cloned()) {
+            if self.entries[&key].service.tenancy.sharing().is_some() {
+                self.update_reservations(&key);
+            }
+            self.update_claims(&key, None);
+            self.dirty.insert(key);
+        }
+    }
+
+    /// Namespaces come by another watch than Services.
+    fn knows_namespace_of(&self, service: &Key) -> bool {
+        !self.selects_namespaces || self.namespaces.contains_key(service.namespace())
+    }
+
+    fn admission(&self, pool: &Pool, service: &Key, labels: &Labels) -> Result<(), Refusal> {
+        static UNLABELLED: Labels = Labels::new();
+        let namespace = service.namespace();
+        if !pool.admits_namespace(namespace, self.namespaces.get(namespace).unwrap_or(&UNLABELLED))
+        {
+            return Err(Refusal::Namespace);
+        }
+        pool.admits_service(labels).then_some(()).ok_or(Refusal::Labels)
     }
 
     pub(crate) fn observe_namespace(&mut self, name: &str, labels: Option<Labels>) {
@@ -119,35 +176,40 @@ impl Planner {
             let pools = self.config.pools.iter();
             labels.map(|labels| pools.map(|pool| pool.admits_namespace(name, labels)).collect())
         };
-        if self.selects_namespaces
-            && admitting(self.namespaces.get(name)) != admitting(labels.as_ref())
-        {
-            self.dirty.extend(self.entries.keys().filter(|key| key.namespace() == name).cloned());
-        }
+        let matters = self.selects_namespaces
+            && admitting(self.namespaces.get(name)) != admitting(labels.as_ref());
         match labels {
             Some(labels) => self.namespaces.insert(name.into(), labels),
             None => self.namespaces.remove(name),
         };
+        if matters {
+            self.reconsider(|key| key.namespace() == name);
+        }
     }
 
-    /// A Node that is gone has no addresses.
-    pub(crate) fn observe_node(&mut self, node: Key, addresses: Vec<IpAddr>) {
-        let old = self.nodes.remove(&node).unwrap_or_default();
-        if old != addresses {
-            old.iter().for_each(|address| self.ledger.remove_node(*address));
-            addresses.iter().for_each(|address| self.ledger.add_node(*address));
-            old.iter().chain(&addresses).for_each(|address| self.wake(*address));
+    /// Replaces what one object says that the cluster depends on. Returns whether that is a change.
+    pub(crate) fn observe_dependencies(&mut self, source: Key, new: Dependencies) -> bool {
+        let old = self.dependencies.remove(&source).unwrap_or_default();
+        let differs = old != new;
+        if differs {
+            new.iter().for_each(|entry| self.ledger.add_dependency(*entry));
+            old.iter().for_each(|entry| self.ledger.remove_dependency(*entry));
+            for &(address, _) in old.iter().chain(&new) {
+                self.wake_occupants(address);
+                self.wake_waiters(address);
+            }
         }
-        if !addresses.is_empty() {
-            self.nodes.insert(node, addresses);
+        if !new.is_empty() {
+            self.dependencies.insert(source, new);
         }
+        differs
     }
 
     /// Observes Services with no history. Of two on one address, the earlier grant is the rightful.
     pub(crate) fn observe_all(&mut self, services: impl IntoIterator<Item = Service>) {
-        let mut services: Vec<Service> = services.into_iter().collect();
-        services.sort_by_cached_key(|s| (s.granted(), s.created, s.key.clone()));
+        self.is_listing = true;
         services.into_iter().for_each(|service| self.observe(service));
+        self.is_listing = false;
     }
 
     /// Observes a new version of a Service, on which no earlier write can land any more.
@@ -159,41 +221,47 @@ impl Planner {
         if service.needs().is_none() {
             self.set_decision(&key, None);
         }
-        if let Some(entry) = self.entries.get_mut(&key) {
+        let before = if let Some(entry) = self.entries.get_mut(&key) {
             if service.status.addresses.iter().any(|a| !entry.service.status.addresses.contains(a))
             {
-                entry.release_at = None;
+                (entry.release_at, entry.former) = (None, None);
             }
-            entry.service = service;
-            entry.sent = Vec::new();
-            entry.is_yielding = false;
+            (entry.sent, entry.is_yielding) = (Box::default(), false);
+            Some(std::mem::replace(&mut entry.service, service))
         } else {
             let entry = Entry {
                 service,
                 decision: None,
-                sent: Vec::new(),
-                reserved: Vec::new(),
+                sent: Box::default(),
+                reserved: Box::default(),
+                former: None,
                 release_at: None,
                 is_yielding: false,
             };
             self.entries.insert(key.clone(), Box::new(entry));
-        }
+            None
+        };
         self.update_reservations(&key);
+        self.update_claims(&key, before.as_ref());
+        self.update_wishes(&key, before.as_ref());
         self.dirty.insert(key);
     }
 
     pub(crate) fn forget(&mut self, service: &Key) {
         self.waiters.leave(service);
         self.set_decision(service, None);
-        for address in self.entries.remove(service).into_iter().flat_map(|entry| entry.reserved) {
+        let Some(entry) = self.entries.remove(service) else { return };
+        for &address in &entry.reserved {
             self.put(address, service, None);
         }
+        self.update_claims(service, Some(&entry.service));
+        self.update_wishes(service, Some(&entry.service));
     }
 
     /// Sets the addresses in the writes that could still land on the Service's current version.
     pub(crate) fn set_sent(&mut self, service: &Key, addresses: Vec<IpAddr>) {
         if let Some(entry) = self.entries.get_mut(service) {
-            entry.sent = addresses;
+            entry.sent = addresses.into();
             self.update_reservations(service);
         }
     }
@@ -205,7 +273,7 @@ impl Planner {
         let Some(Decision { addresses, pool: Some(pool), .. }) = &entry.decision else { return };
         let promised = addresses.iter().filter(|it| !entry.service.status.addresses.contains(it));
         let mut wants = promised
-            .flat_map(|&it| [Want::Address(it), Want::Free(pool.as_str().into(), Family::of(it))]);
+            .flat_map(|&it| [Want::Address(it), Want::Free((**pool).into(), Family::of(it), None)]);
         if wants.any(|want| self.waiters.line(&want).any(|turn| turn.service != *service)) {
             entry.is_yielding = true;
             self.waiters.leave(service);
@@ -223,63 +291,82 @@ impl Planner {
 
     /// When [`Self::settle`] has work although nothing was observed.
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.releases.first().map(|(time, _)| *time)
+        let displacement = self.displacements.first().and_then(|(end, _)| {
+            self.now?.checked_add(end.duration_since(self.clock).unsigned_abs())
+        });
+        let release = self.releases.first().map(|(time, _)| *time);
+        [release, displacement, self.ledger.deadline()].into_iter().flatten().min()
     }
 
     /// Brings the decisions up to date, and returns the Services that it looked at.
-    pub(crate) fn settle(&mut self, now: Instant) -> Vec<Key> {
-        while self.deadline().is_some_and(|time| time <= now) {
-            self.dirty.extend(self.releases.pop_first().map(|(_, service)| service));
+    pub(crate) fn settle(&mut self, now: Instant, clock: Timestamp) -> Vec<Key> {
+        self.clock = clock;
+        if self.now.replace(now).is_none() {
+            self.doubt_waiters();
         }
+        self.run_timers(now);
         let (mut line, mut visited) = (BTreeSet::new(), Vec::new());
         loop {
             for service in std::mem::take(&mut self.dirty) {
                 line.extend(self.turn(service));
             }
             line.extend(self.first_waiter_with_a_chance());
+            line.extend(self.next_waiter_for_room());
             let Some(turn) = line.pop_first() else { return visited };
             visited.push(turn.service.clone());
-            self.decide(turn, now);
+            self.decide(&turn.service, now);
+        }
+    }
+
+    /// A Service that waited for an address and now finds it free may owe that to a deletion that
+    /// no leader saw.
+    fn doubt_waiters(&mut self) {
+        let cases = self.entries.values().filter_map(|entry| Case::new(self, entry));
+        for address in Vec::from_iter(cases.flat_map(|case| case.windfall())) {
+            self.ledger.free(address, None);
+        }
+    }
+
+    fn run_timers(&mut self, now: Instant) {
+        self.ledger.time_delays(now + self.release_delay);
+        while let Some(address) = self.ledger.end_delay(now) {
+            self.wake_occupants(address);
+            self.wake_waiters(address);
+        }
+        while self.releases.first().is_some_and(|(time, _)| *time <= now) {
+            self.dirty.extend(self.releases.pop_first().map(|(_, service)| service));
+        }
+        while self.displacements.first().is_some_and(|(end, _)| *end <= self.clock) {
+            self.dirty.extend(self.displacements.pop_first().map(|(_, service)| service));
         }
     }
 
     fn turn(&self, service: Key) -> Option<Turn> {
         let entry = self.entries.get(&service).filter(|entry| !entry.is_yielding)?;
-        let precedence = Case::new(self, entry).map_or(Precedence::Any, |case| case.precedence());
-        Some(Turn { precedence, created: entry.service.created, service })
+        let last = || Turn { precedence: Precedence::Any, since: entry.service.created, service };
+        Some(Case::new(self, entry).map_or_else(last, |case| case.turn()))
     }
 
-    /// One freed address wakes one waiter, however long the line.
-    fn first_waiter_with_a_chance(&mut self) -> Option<Turn> {
-        let mut firsts = Vec::new();
-        self.opened.retain(|(name, family)| {
-            let first = self.waiters.line(&Want::Free(name.clone(), *family)).next();
-            let free = |pool| self.ledger.first_open(pool, *family, None, |_| false);
-            let first = first.filter(|_| self.config.pool(name).and_then(free).is_some());
-            firsts.extend(first);
-            first.is_some()
-        });
-        firsts.into_iter().min().cloned()
-    }
-
-    fn decide(&mut self, turn: Turn, now: Instant) {
-        let key = turn.service.clone();
-        let Some(entry) = self.entries.get(&key) else { return };
-        let Some(mut case) = Case::new(self, entry) else { return self.waiters.leave(&key) };
+    fn decide(&mut self, key: &Key, now: Instant) {
+        let Some(entry) = self.entries.get(key) else { return };
+        let Some(mut case) = Case::new(self, entry) else { return self.waiters.leave(key) };
         let release_at = entry.release_at.unwrap_or(now + self.release_delay);
         let decision = case.decide(now < release_at);
-        let (wants, precedence) = (std::mem::take(&mut case.wants), case.precedence());
-        self.waiters.join(Turn { precedence, ..turn }, wants);
+        let (wants, turn) = (std::mem::take(&mut case.wants), case.turn());
+        self.waiters.join(turn, wants);
 
-        let Some(entry) = self.entries.get_mut(&key) else { return };
-        if matches!(decision.standing, Standing::Releasing(_)) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        if decision.as_ref().is_some_and(|it| matches!(it.standing, Standing::Releasing(_))) {
             entry.release_at = Some(release_at);
             self.releases.insert((release_at, key.clone()));
-        } else if decision.loss.is_none() {
+        } else if decision.as_ref().is_some_and(|decision| decision.loss.is_none()) {
             entry.release_at = None;
         }
-        self.set_decision(&key, Some(decision));
-        self.update_reservations(&key);
+        let end = entry.service.displacement(self.clock).map(|displacement| displacement.end());
+        self.displacements
+            .extend(end.filter(|end| *end > self.clock).map(|end| (end, key.clone())));
+        self.set_decision(key, decision);
+        self.update_reservations(key);
     }
 
     fn set_decision(&mut self, key: &Key, decision: Option<Decision>) {
@@ -296,67 +383,5 @@ impl Planner {
         for address in stuck(&entry.decision) {
             *self.stuck.entry(address).or_default() += 1;
         }
-    }
-
-    fn update_reservations(&mut self, key: &Key) {
-        let Some(entry) = self.entries.get_mut(key) else { return };
-        let held: Vec<IpAddr> = entry.service.in_use().collect();
-        let decided = entry.decision.iter().flat_map(|decision| &decision.addresses);
-        let reserved: BTreeSet<IpAddr> =
-            held.iter().chain(decided).chain(&entry.sent).copied().collect();
-        let before = std::mem::replace(&mut entry.reserved, reserved.iter().copied().collect());
-        let tenancy = entry.service.tenancy.clone();
-        for address in before.into_iter().filter(|address| !reserved.contains(address)) {
-            self.put(address, key, None);
-        }
-        for address in reserved {
-            // The ledger makes a contested reservation rightful if nothing stands against it.
-            let hold = if held.contains(&address) { Hold::Contested } else { Hold::Promised };
-            self.put(
-                address,
-                key,
-                Some(Reservation { service: key.clone(), tenancy: tenancy.clone(), hold }),
-            );
-        }
-    }
-
-    fn put(&mut self, address: IpAddr, service: &Key, reservation: Option<Reservation>) {
-        let old = self.ledger.reservation(address, service);
-        let promised = |reservation: &Reservation| reservation.hold == Hold::Promised;
-        // A promise is made only where it fits, and keeping it changes nothing for the others.
-        let expected = match (old, &reservation) {
-            (Some(old), Some(new)) if old.tenancy != new.tenancy => false,
-            (Some(old), Some(new)) if promised(old) == promised(new) => return,
-            (Some(old), Some(_)) => promised(old),
-            (None, Some(new)) => promised(new),
-            (_, None) => false,
-        };
-        // A change under any sharing key of the address can make room for that key's waiters.
-        let concerned =
-            self.ledger.reservations(address).iter().filter(|_| !expected).chain(&reservation);
-        let keys: BTreeSet<_> =
-            concerned.filter_map(|c| c.tenancy.sharing_key().cloned()).collect();
-        if !(expected && old.is_some()) {
-            keys.into_iter().for_each(|key| self.wake_line(&Want::Shared(key)));
-            self.wake_line(&Want::Address(address));
-        }
-        self.ledger.put(address, service, reservation);
-        if !expected {
-            self.wake(address);
-        }
-    }
-
-    fn wake(&mut self, address: IpAddr) {
-        self.dirty.extend(
-            self.ledger.reservations(address).iter().map(|reservation| reservation.service.clone()),
-        );
-        self.wake_line(&Want::Address(address));
-        if let Some(pool) = self.config.pool_of(address) {
-            self.opened.insert((pool.name.as_str().into(), Family::of(address)));
-        }
-    }
-
-    fn wake_line(&mut self, want: &Want) {
-        self.dirty.extend(self.waiters.line(want).map(|turn| turn.service.clone()));
     }
 }

@@ -1,20 +1,25 @@
 //! Chooses the addresses of one Service.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use lodestone_crds::{Family, Labels, Pool};
+use lodestone_crds::{Family, Pool};
 
-use super::ledger::Hold;
-use super::queue::{Precedence, Want};
-use super::{Decision, Entry, Loss, Obstacle, Planner, Refusal, Standing, swap};
+use super::access::Bar;
+use super::occupants::Hold;
+use super::queue::{Precedence, Room, Turn, Want};
+use super::sharing::Sharing;
+use super::{Clash, Decision, Entry, Loss, Obstacle, Other, Planner, Refusal, Standing, swap};
+use crate::history::{Cause, Displacement};
 use crate::service::{Needs, Request, Service};
 
 /// One Service's view of the pools and the ledger.
 pub(super) struct Case<'a> {
-    planner: &'a Planner,
+    pub planner: &'a Planner,
     entry: &'a Entry,
-    service: &'a Service,
+    pub service: &'a Service,
     needs: &'a Needs,
+    pub displacement: Option<&'a Displacement>,
     /// The addresses in its status that work for it and that no other Service has a right to.
     held: Vec<IpAddr>,
     /// The changes that could alter the decision.
@@ -23,12 +28,11 @@ pub(super) struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub(super) fn new(planner: &'a Planner, entry: &'a Entry) -> Option<Self> {
-        let (service, needs) = (&entry.service, entry.service.needs()?);
-        // Namespaces come by another watch, and the choice of a pool is for good.
-        if planner.selects_namespaces && !planner.namespaces.contains_key(service.key.namespace()) {
-            return None;
-        }
-        let mut case = Self { planner, entry, service, needs, held: Vec::new(), wants: Vec::new() };
+        let service = &entry.service;
+        // The choice of a pool is for good.
+        let needs = service.needs().filter(|_| planner.knows_namespace_of(&service.key))?;
+        let (displacement, held, wants) = (service.displacement(planner.clock), vec![], vec![]);
+        let mut case = Self { planner, entry, service, needs, displacement, held, wants };
         for &address in &service.status.addresses {
             if needs.usable.contains(&Family::of(address))
                 && case.hold(address) == Some(Hold::Rightful)
@@ -40,54 +44,82 @@ impl<'a> Case<'a> {
         Some(case)
     }
 
-    /// `is_delayed` is whether addresses that have lost their pool may still stay.
-    pub(super) fn decide(&mut self, is_delayed: bool) -> Decision {
-        let stray = self.stray();
-        let served = self.needs.request.as_ref().map_err(Clone::clone).and_then(|r| self.serve(r));
-        let pool = self.entry.pool();
-        let stays = stray.is_some() && !(served.is_ok() && self.asks_to_move());
-        let mut decision = match (&stray, served) {
-            _ if stays && pool.is_some_and(|pool| self.is_invalid(pool)) => {
-                Decision::new(self.held.clone(), pool, Standing::Suspended)
+    /// `is_delayed` is whether addresses that have lost their pool may still stay. There is no
+    /// decision while the Service's turn is about to come.
+    pub(super) fn decide(&mut self, is_delayed: bool) -> Option<Decision> {
+        let (stray, pool) = (self.stray(), self.entry.pool());
+        let served = match &self.needs.request {
+            Ok(request) if request.addresses.is_empty() => self.serve(request),
+            Ok(request) => self.serve_addresses(request).transpose()?,
+            Err(obstacle) => Err(obstacle.clone()),
+        };
+        let is_asked = served.is_ok() && self.asks_to_move();
+        let returns = served.as_ref().is_ok_and(|decision| {
+            self.lost().any(|lost| decision.addresses.contains(&lost) && !self.holds(lost))
+        });
+        let mut decision = match (stray.as_ref().filter(|_| !is_asked && !returns), served) {
+            (Some(loss), _) if self.awaits_mend(loss, pool.as_deref()) => {
+                Decision::new(self.held.clone(), pool.as_deref(), Standing::Suspended)
             }
-            (Some(loss), _) if stays && is_delayed => {
-                Decision::new(self.held.clone(), pool, Standing::Releasing(loss.clone().into()))
+            (Some(loss), _) if is_delayed => {
+                let standing = Standing::Releasing(loss.clone().into());
+                Decision::new(self.held.clone(), pool.as_deref(), standing)
             }
             (_, Ok(decision)) => decision,
             (_, Err(obstacle)) => self.keep_despite(obstacle),
         };
-        let lost = self.held.iter().any(|address| !decision.addresses.contains(address));
-        decision.loss = self.contest().or(stray.filter(|_| lost)).map(Box::new);
-        self.add_warnings(&mut decision);
-        if decision.addresses.is_empty() {
-            self.wants.extend(self.service.status.previous.iter().copied().map(Want::Address));
+        let stray = stray.filter(|_| self.held.iter().any(|it| !decision.addresses.contains(it)));
+        decision.displacement = self.displace(&decision, stray.is_some(), is_asked).map(Box::new);
+        decision.loss = self.contest().or(stray).map(Box::new);
+        decision.warnings = self.planner.warnings(self.service, &decision.addresses);
+        for address in decision.displacement.iter().flat_map(|it| it.addresses()) {
+            self.wants.extend([Want::Address(address), Want::Sharer(address, None)]);
         }
-        decision
+        Some(decision)
     }
 
-    pub(super) fn precedence(&self) -> Precedence {
-        let status = &self.service.status;
-        let (pinned, named) = (self.needs.request.as_ref()).map_or((false, false), |request| {
-            (!request.addresses.is_empty(), request.pool.is_some())
+    /// Only what the allocator itself recorded can move a Service up the line.
+    pub(super) fn turn(&self) -> Turn {
+        let Service { key, created, status, .. } = self.service;
+        let request = self.service.request();
+        let pinned = request.is_some_and(|request| !request.addresses.is_empty());
+        let named = request.is_some_and(|request| request.pool.is_some());
+        let record = self.displacement.filter(|it| it.cause != Cause::Restored);
+        let moving = !status.addresses.is_empty() || record.is_some();
+        let returning = record.iter().flat_map(|it| &it.lost).find(|lost| {
+            request.is_some_and(|request| request.allows(lost.address, &self.planner.config))
+                && self
+                    .planner
+                    .config
+                    .pool_of(lost.address)
+                    .is_some_and(|it| self.admission(it).is_ok())
         });
-        let moving = !status.addresses.is_empty() || !status.previous.is_empty();
-        let returning = status.previous.iter().any(|address| self.home(*address).is_some());
-        if pinned && self.is_in_the_way() {
-            Precedence::MakingRoom
-        } else if pinned && moving || returning {
-            Precedence::MovingToAddress
-        } else if named && moving {
-            Precedence::MovingToPool
-        } else if pinned {
-            Precedence::Requesting
-        } else {
-            Precedence::Any
-        }
+        let was_displaced = record.is_some_and(|it| it.cause == Cause::PoolLost);
+        let (precedence, since) = match returning {
+            Some(lost) if was_displaced => (Precedence::Returning, lost.since),
+            _ if pinned && self.is_in_the_way() => (Precedence::MakingRoom, *created),
+            Some(_) => (Precedence::MovingToAddress, *created),
+            None if pinned && moving => (Precedence::MovingToAddress, *created),
+            None if named && moving => (Precedence::MovingToPool, *created),
+            None if pinned => (Precedence::Requesting, *created),
+            None => (Precedence::Any, *created),
+        };
+        Turn { precedence, since, service: key.clone() }
     }
 
+    /// Whether it holds an address that another Service of its namespace waits for.
     fn is_in_the_way(&self) -> bool {
+        let key = &self.service.key;
         let line = |address: &IpAddr| self.planner.waiters.line(&Want::Address(*address));
-        self.held.iter().flat_map(line).any(|turn| turn.service != self.service.key)
+        let mut waiters = self.held.iter().flat_map(line).map(|turn| &turn.service);
+        waiters.any(|waiter| waiter != key && waiter.namespace() == key.namespace())
+    }
+
+    /// The requested addresses, if its condition says that it waits for them and nothing is in its way.
+    pub(super) fn windfall(&self) -> Vec<IpAddr> {
+        let request = self.service.request().filter(|_| self.has_waited());
+        let addresses = request.map(|request| request.addresses.clone()).unwrap_or_default();
+        if addresses.iter().all(|address| self.may_have(*address)) { addresses } else { Vec::new() }
     }
 
     /// The pool that the request leads to, if nothing but other Services could keep it out.
@@ -102,7 +134,11 @@ impl<'a> Case<'a> {
     /// The pool of the requested addresses, of which there must be some.
     fn requested(&self, request: &Request) -> Result<&'a Pool, Obstacle> {
         let config = &self.planner.config;
-        let pool_of = |address| config.pool_of(address).ok_or(Obstacle::OutsidePools(address));
+        let pool_of = |address| {
+            let pool = config.pool_of(address).ok_or(Obstacle::OutsidePools(address))?;
+            let is_closed = self.admission(pool) == Err(Refusal::Namespace);
+            if is_closed { Err(Obstacle::Closed(address)) } else { Ok(pool) }
+        };
         let pool = pool_of(request.addresses[0])?;
         for &address in &request.addresses[1..] {
             let other = pool_of(address)?;
@@ -114,18 +150,15 @@ impl<'a> Case<'a> {
             let (requested, actual) = (requested.clone(), pool.name.clone());
             return Err(Obstacle::OtherPool { requested, actual });
         }
-        self.admission(pool).map_err(|refusal| refused(vec![(&pool.name, refusal)]))?;
+        self.admission(pool).map_err(|refusal| refused(vec![(&pool.name, refusal)], false))?;
         Ok(pool)
     }
 
-    fn holds(&self, address: IpAddr) -> bool {
+    pub(super) fn holds(&self, address: IpAddr) -> bool {
         self.held.contains(&address)
     }
 
     fn serve(&mut self, request: &Request) -> Result<Decision, Obstacle> {
-        if !request.addresses.is_empty() {
-            return self.serve_addresses(request);
-        }
         if let Some(decision) = self.serve_where_it_was(request) {
             return Ok(decision);
         }
@@ -133,10 +166,12 @@ impl<'a> Case<'a> {
         let mut refusals = Vec::new();
         if let Some(name) = &request.pool {
             return match config.pool(name) {
-                Some(pool) => {
-                    self.draw([pool], request, &mut refusals).ok_or_else(|| refused(refusals))
+                Some(pool) => self
+                    .draw([pool], request, &mut refusals)
+                    .ok_or_else(|| refused(refusals, false)),
+                None if self.is_invalid(name) => {
+                    Err(refused(vec![(name, Refusal::Invalid)], false))
                 }
-                None if self.is_invalid(name) => Err(refused(vec![(name, Refusal::Invalid)])),
                 None => Err(Obstacle::NoSuchPool(name.clone())),
             };
         }
@@ -149,35 +184,45 @@ impl<'a> Case<'a> {
         }
         let set_aside = self.planner.invalid.iter().filter(|name| config.pool(name).is_none());
         refusals.extend(set_aside.map(|name| (name, Refusal::Invalid)));
-        Err(if refusals.is_empty() { Obstacle::NoPools } else { refused(refusals) })
+        if refusals.is_empty() {
+            return Err(Obstacle::NoPools);
+        }
+        let has_closed = refusals.extract_if(.., |(_, why)| *why == Refusal::Namespace).count() > 0;
+        Err(refused(refusals, has_closed))
     }
 
-    fn serve_addresses(&mut self, request: &Request) -> Result<Decision, Obstacle> {
+    fn serve_addresses(&mut self, request: &Request) -> Result<Option<Decision>, Obstacle> {
         let pool = self.requested(request)?;
-        for &address in request.addresses.iter().filter(|address| !self.holds(**address)) {
-            let Service { key, tenancy, .. } = self.service;
-            let clashes = self.planner.ledger.clashes(address, key, tenancy);
-            if let Some((reservation, clash)) =
-                clashes.min_by_key(|(reservation, _)| &reservation.service)
-            {
-                self.wants.extend(request.addresses.iter().copied().map(Want::Address));
-                return Err(Obstacle::Taken {
-                    address,
-                    holder: reservation.service.clone(),
-                    clash,
-                });
+        let bars = request.addresses.iter().filter_map(|it| Some((*it, self.bar(*it)?)));
+        // What only delays the Service must not hide what stops it.
+        let Some((barred, bar)) = bars.min_by_key(|(_, bar)| *bar == Bar::Promised) else {
+            return Ok(Some(self.grant(pool, request.addresses.clone(), Standing::Served)));
+        };
+        let is_for_a_port =
+            matches!(bar, Bar::Obstacle(Obstacle::Taken { clash: Clash::Port(..), .. }));
+        for &address in &request.addresses {
+            self.wants.push(Want::Address(address));
+            if address == barred && is_for_a_port {
+                let ports = self.service.tenancy.ports().iter();
+                self.wants.extend(ports.map(|port| Want::Sharer(address, Some(*port))));
+            } else {
+                self.wants.push(Want::Sharer(address, None));
             }
         }
-        Ok(self.grant(pool, request.addresses.clone(), Standing::Served))
+        if let Bar::Obstacle(obstacle) = bar { Err(obstacle) } else { Ok(None) }
     }
 
-    /// Serves it from the pool of an address that it holds, was promised or held last.
+    /// Serves it from the pool of an address that it lost, holds, was promised or names in our
+    /// annotations. What its owner could have written opens no pool to it.
     fn serve_where_it_was(&mut self, request: &Request) -> Option<Decision> {
-        let own: Vec<IpAddr> = self.own().collect();
-        own.into_iter().find_map(|address| {
+        let own: Vec<(IpAddr, bool)> = self.own().collect();
+        own.into_iter().find_map(|(address, is_proven)| {
             let wanted = request.families.contains(&Family::of(address));
-            let named = |pool: &&Pool| request.pool.as_ref().is_none_or(|name| *name == pool.name);
-            let pool = self.home(address).filter(|pool| wanted && named(pool))?;
+            let is_open = |pool: &&Pool| match &request.pool {
+                Some(name) => *name == pool.name,
+                None => is_proven || pool.auto_assign,
+            };
+            let pool = self.home(address).filter(|pool| wanted && is_open(pool))?;
             let (addresses, missing) = self.offer(pool, request);
             let standing = missing.map_or(Standing::Served, Standing::Lacking);
             (missing.is_none() || request.one_will_do)
@@ -222,19 +267,16 @@ impl<'a> Case<'a> {
         request: &Request,
     ) -> (Vec<IpAddr>, Option<Family>) {
         let (mut addresses, mut missing) = (Vec::new(), None);
-        let sharing_key = self.service.tenancy.sharing_key();
+        let tenant = (self.service.key.namespace(), &self.service.tenancy);
         for family in Family::ALL.into_iter().filter(|family| request.families.contains(family)) {
             let fits = |address: &IpAddr| Family::of(*address) == family && pool.contains(*address);
-            let own = self.own().filter(fits).find(|address| self.may_have(*address));
-            let open = || {
-                let key = sharing_key.map(|key| &**key);
-                self.planner.ledger.first_open(pool, family, key, |address| self.may_have(address))
-            };
+            let own = self.own().map(|(it, _)| it).filter(fits).find(|it| self.may_have(*it));
+            let open =
+                || self.planner.ledger.first_open(pool, family, tenant, |it| self.may_have(it));
             match own.or_else(open) {
                 Some(address) => addresses.push(address),
                 None if pool.has(family) => {
-                    self.wants.push(Want::Free(pool.name.as_str().into(), family));
-                    self.wants.extend(sharing_key.cloned().map(Want::Shared));
+                    self.wait_for(pool, family);
                     missing = missing.or(Some(family));
                 }
                 None => missing = missing.or(Some(family)),
@@ -243,14 +285,27 @@ impl<'a> Case<'a> {
         (addresses, missing)
     }
 
+    fn wait_for(&mut self, pool: &Pool, family: Family) {
+        let pool = Arc::<str>::from(pool.name.as_str());
+        for namespace in [None, Some(self.service.key.namespace().into())] {
+            self.wants.push(Want::Free(pool.clone(), family, namespace));
+        }
+        if let Some(Sharing { circle, ports }) = self.service.tenancy.sharing() {
+            let room = Room { pool, family, circle: circle.clone() };
+            self.wants.push(Want::Room(room, ports.first().copied().unwrap_or_default()));
+        }
+        let wishes = self.service.wishes().filter(|address| Family::of(*address) == family);
+        self.wants.extend(wishes.map(Want::Address));
+    }
+
     /// Addresses that it holds keep their places in the list.
     fn grant(&mut self, pool: &Pool, mut addresses: Vec<IpAddr>, standing: Standing) -> Decision {
         let status = &self.service.status.addresses;
         addresses.sort_by_key(|new| status.iter().position(|old| old == new).unwrap_or(usize::MAX));
         self.wants.retain(|want| match want {
             _ if standing == Standing::Served => false,
-            Want::Free(name, _) => **name == pool.name,
-            Want::Address(_) | Want::Shared(_) => true,
+            Want::Free(name, ..) | Want::Room(Room { pool: name, .. }, _) => **name == pool.name,
+            Want::Address(_) | Want::Sharer(..) => true,
         });
         Decision::new(addresses, Some(&pool.name), standing)
     }
@@ -282,42 +337,47 @@ impl<'a> Case<'a> {
             return Some(Loss::NotAdmitted(pool.name.clone()));
         }
         let named = self.needs.request.as_ref().ok()?.pool.as_ref()?;
-        let came_from_it = self.entry.pool() == Some(named);
-        (came_from_it && *named != pool.name && config.pool(named).is_some())
+        let came_from_it = || self.entry.pool().as_deref() == Some(named);
+        (*named != pool.name && came_from_it() && config.pool(named).is_some())
             .then(|| Loss::LeftPool(named.clone()))
+    }
+
+    /// Whether the loss may be due to a pool whose spec is not in effect.
+    fn awaits_mend(&self, loss: &Loss, origin: Option<&str>) -> bool {
+        let pool = if let Loss::NotAdmitted(pool) = loss { Some(pool.as_str()) } else { origin };
+        pool.is_some_and(|pool| self.is_invalid(pool))
     }
 
     fn asks_to_move(&self) -> bool {
         self.needs.request.as_ref().is_ok_and(|request| {
             request.addresses.iter().any(|address| !self.holds(*address))
-                || request.pool.is_some() && request.pool.as_deref() != self.entry.pool()
+                || request.pool.is_some() && request.pool.as_deref() != self.entry.pool().as_deref()
         })
     }
 
     fn contest(&self) -> Option<Loss> {
-        let Service { key, tenancy, status, .. } = self.service;
-        let address = *status.addresses.iter().find(|a| self.hold(**a) == Some(Hold::Contested))?;
-        let mut clashes = self.planner.ledger.clashes(address, key, tenancy);
-        let (reservation, clash) = clashes
-            .find(|(reservation, why)| reservation.hold == Hold::Rightful && why.evicts())?;
-        Some(Loss::Contested(address, reservation.service.clone(), clash))
+        let mut addresses = self.service.status.addresses.iter().copied();
+        let address = addresses.find(|address| self.hold(*address) == Some(Hold::Contested))?;
+        let occupants = self.planner.ledger.occupants(address);
+        let own = occupants.get(&self.service.key)?;
+        let (holder, clash) = occupants.first_clash(&own.tenant, |other, clash| {
+            other.hold == Hold::Rightful && own.excludes(other, clash)
+        })?;
+        Some(Loss::Contested(address, Other::new(holder, &self.service.key), clash))
     }
 
-    fn add_warnings(&self, decision: &mut Decision) {
-        let (ledger, Service { key, tenancy, .. }) = (&self.planner.ledger, self.service);
-        let addresses = decision.addresses.iter().copied();
-        decision.node_address = addresses.clone().find(|address| ledger.is_node(*address));
-        decision.tolerated = addresses
-            .flat_map(|address| ledger.clashes(address, key, tenancy))
-            .filter(|(reservation, clash)| reservation.hold == Hold::Rightful && !clash.evicts())
-            .min_by_key(|(reservation, _)| &reservation.service)
-            .map(|(reservation, clash)| Box::new((reservation.service.clone(), clash)));
+    fn lost(&self) -> impl Iterator<Item = IpAddr> {
+        self.displacement.into_iter().flat_map(Displacement::addresses)
     }
 
-    /// The addresses that it would rather have than any other, the dearest first.
-    fn own(&self) -> impl Iterator<Item = IpAddr> {
+    /// The addresses that it would rather have than any other, the dearest first, each with
+    /// whether the allocator knows that it had or was promised it.
+    fn own(&self) -> impl Iterator<Item = (IpAddr, bool)> {
+        let is_proven = self.displacement.is_some_and(|it| it.cause != Cause::Restored);
         let promised = self.entry.decision.iter().flat_map(|decision| &decision.addresses);
-        self.held.iter().chain(promised).chain(&self.service.status.previous).copied()
+        let current = self.held.iter().chain(promised).map(|address| (*address, true));
+        let hints = self.service.status.notes.hints().map(|address| (address, false));
+        self.lost().map(move |address| (address, is_proven)).chain(current).chain(hints)
     }
 
     /// The pool of an address, if the Service may have that address from it.
@@ -326,26 +386,12 @@ impl<'a> Case<'a> {
         (self.admission(pool).is_ok() && self.may_have(address)).then_some(pool)
     }
 
-    pub(super) fn may_have(&self, address: IpAddr) -> bool {
-        let Service { key, tenancy, .. } = self.service;
-        self.holds(address) || self.planner.ledger.clashes(address, key, tenancy).next().is_none()
-    }
-
     fn hold(&self, address: IpAddr) -> Option<Hold> {
-        self.planner
-            .ledger
-            .reservation(address, &self.service.key)
-            .map(|reservation| reservation.hold)
+        Some(self.planner.ledger.occupants(address).get(&self.service.key)?.hold)
     }
 
-    fn admission(&self, pool: &Pool) -> Result<(), Refusal> {
-        static UNLABELLED: Labels = Labels::new();
-        let namespace = self.service.key.namespace();
-        let labels = self.planner.namespaces.get(namespace).unwrap_or(&UNLABELLED);
-        if !pool.admits_namespace(namespace, labels) {
-            return Err(Refusal::Namespace);
-        }
-        pool.admits_service(&self.needs.labels).then_some(()).ok_or(Refusal::Labels)
+    pub(super) fn admission(&self, pool: &Pool) -> Result<(), Refusal> {
+        self.planner.admission(pool, &self.service.key, &self.needs.labels)
     }
 
     fn is_invalid(&self, pool: &str) -> bool {
@@ -364,12 +410,13 @@ fn shortage(pool: &Pool, request: &Request) -> Refusal {
     }
 }
 
-fn refused(mut refusals: Vec<(&String, Refusal)>) -> Obstacle {
+fn refused(mut refusals: Vec<(&String, Refusal)>, has_closed: bool) -> Obstacle {
     refusals.sort_by_key(|(_, refusal)| *refusal);
     let named = refusals.iter().take(MAX_POOLS_NAMED);
     Obstacle::Refused {
         pools: named.map(|(name, refusal)| ((*name).clone(), *refusal)).collect(),
         more: refusals.len().saturating_sub(MAX_POOLS_NAMED),
+        has_closed,
     }
 }
 

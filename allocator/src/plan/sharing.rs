@@ -10,35 +10,48 @@ use lodestone_crds::service::{Handler, sharing_key};
 /// The tenancy on which a Service uses its addresses.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Tenancy {
-    /// One of ours, which shares only if it has a key.
-    Served(Option<Box<Sharing>>),
+    Sole,
+    Shared(Arc<Sharing>),
     Foreign,
-    NodePort,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Sharing {
-    key: Arc<str>,
-    handler: Handler,
+    pub(super) circle: Circle,
     /// Sorted.
-    ports: Vec<(i32, String)>,
-    /// Under `externalTrafficPolicy: Local`, the namespace and selector that pick its Pods.
-    local: Option<(String, Labels)>,
+    pub(super) ports: Box<[Port]>,
 }
+
+/// The Services that may share an address without requesting it, ports permitting.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Circle {
+    namespace: Arc<str>,
+    pub terms: Arc<Terms>,
+}
+
+/// What sharers have to agree on.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Terms {
+    key: Box<str>,
+    is_edge: bool,
+    /// Under `externalTrafficPolicy: Local`, the namespace and selector that pick its Pods.
+    local: Option<(Arc<str>, Labels)>,
+}
+
+/// A number and a protocol.
+pub(super) type Port = (i32, &'static str);
 
 /// Why a Service may not join another on an address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Clash {
     /// The other is a LoadBalancer of a class that is not served here.
     ForeignClass,
-    /// The other is a NodePort Service that the edge exposes at the address.
-    NodePort,
     /// One has no sharing key, or the keys differ.
     Key,
     /// One is announced by the speakers and the other by the edge.
     Class,
     /// Both use this port with this protocol.
-    Port(i32, String),
+    Port(i32, &'static str),
     /// One has `externalTrafficPolicy: Local` and the other `Cluster`.
     TrafficPolicy,
     /// Both are `Local`, with different selectors.
@@ -47,52 +60,61 @@ pub enum Clash {
     NoSelector,
     /// Both are `Local`, in different namespaces.
     Namespace,
+    /// They are in different namespaces, and BGPAdvertisements select one and not the other.
+    Audience,
 }
 
 impl Tenancy {
-    pub(super) fn sharing_key(&self) -> Option<&Arc<str>> {
-        match self {
-            Self::Served(sharing) => sharing.as_ref().map(|sharing| &sharing.key),
-            Self::Foreign | Self::NodePort => None,
-        }
+    pub(crate) fn of(service: &core::Service, handler: Handler) -> Self {
+        let Some((key, spec)) = sharing_key(service).zip(service.spec.as_ref()) else {
+            return Self::Sole;
+        };
+        let ports = spec.ports.iter().flatten().map(|port| {
+            let other = ["UDP", "SCTP"].into_iter().find(|it| port.protocol.as_deref() == Some(it));
+            (port.port, other.unwrap_or("TCP"))
+        });
+        let mut ports: Box<[Port]> = ports.collect();
+        ports.sort();
+        let namespace = Arc::<str>::from(service.metadata.namespace.as_deref().unwrap_or_default());
+        let local = (spec.external_traffic_policy.as_deref() == Some("Local"))
+            .then(|| (namespace.clone(), spec.selector.clone().unwrap_or_default()));
+        let terms = Arc::new(Terms { key: key.into(), is_edge: handler == Handler::Edge, local });
+        Self::Shared(Arc::new(Sharing { circle: Circle { namespace, terms }, ports }))
     }
 
-    pub(crate) fn clash(&self, other: &Self) -> Option<Clash> {
+    pub(crate) fn sharing(&self) -> Option<&Sharing> {
+        if let Self::Shared(sharing) = self { Some(sharing) } else { None }
+    }
+
+    pub(super) fn terms(&self) -> Option<&Arc<Terms>> {
+        Some(&self.sharing()?.circle.terms)
+    }
+
+    /// None unless it shares.
+    pub(super) fn ports(&self) -> &[Port] {
+        self.sharing().map_or(&[], |sharing| &sharing.ports)
+    }
+
+    pub(super) fn clash(&self, other: &Self) -> Option<Clash> {
         match (self, other) {
             (Self::Foreign, _) | (_, Self::Foreign) => Some(Clash::ForeignClass),
-            (Self::NodePort, _) | (_, Self::NodePort) => Some(Clash::NodePort),
-            (Self::Served(Some(ours)), Self::Served(Some(theirs))) => ours.clash(theirs),
-            (Self::Served(_), Self::Served(_)) => Some(Clash::Key),
+            (Self::Shared(ours), Self::Shared(theirs)) => {
+                let common = ours.ports.iter().find(|it| theirs.ports.binary_search(it).is_ok());
+                match (ours.circle.terms.clash(&theirs.circle.terms), common) {
+                    (clash @ Some(Clash::Key | Clash::Class), _) | (clash, None) => clash,
+                    (_, Some((port, protocol))) => Some(Clash::Port(*port, protocol)),
+                }
+            }
+            _ => Some(Clash::Key),
         }
     }
 }
 
-impl Sharing {
-    pub(crate) fn of(service: &core::Service, handler: Handler) -> Option<Box<Self>> {
-        let (key, spec) = (sharing_key(service)?, service.spec.as_ref()?);
-        let ports = spec.ports.iter().flatten();
-        let mut ports: Vec<_> =
-            ports.map(|port| (port.port, port.protocol.clone().unwrap_or("TCP".into()))).collect();
-        ports.sort();
-        let local = (spec.external_traffic_policy.as_deref() == Some("Local")).then(|| {
-            let namespace = service.metadata.namespace.clone();
-            (namespace.unwrap_or_default(), spec.selector.clone().unwrap_or_default())
-        });
-        Some(Box::new(Self { key: key.into(), handler, ports, local }))
-    }
-
-    fn clash(&self, other: &Self) -> Option<Clash> {
-        if self.key != other.key {
-            return Some(Clash::Key);
-        }
-        if self.handler != other.handler {
-            return Some(Clash::Class);
-        }
-        let common = self.ports.iter().find(|port| other.ports.binary_search(port).is_ok());
-        if let Some((port, protocol)) = common {
-            return Some(Clash::Port(*port, protocol.clone()));
-        }
+impl Terms {
+    pub(super) fn clash(&self, other: &Self) -> Option<Clash> {
         match (&self.local, &other.local) {
+            _ if self.key != other.key => Some(Clash::Key),
+            _ if self.is_edge != other.is_edge => Some(Clash::Class),
             (None, None) => None,
             (Some((_, pods)), _) | (_, Some((_, pods))) if pods.is_empty() => {
                 Some(Clash::NoSelector)
@@ -105,10 +127,10 @@ impl Sharing {
 }
 
 impl Clash {
-    /// Whether one of two Services that already hold the address has to give it up. The other
-    /// clashes only bar newcomers: MetalLB allowed them, or they are not ours to settle.
-    pub(crate) fn evicts(&self) -> bool {
-        !matches!(self, Self::ForeignClass | Self::NodePort | Self::NoSelector | Self::Namespace)
+    /// Whether two Services that were found so on one address may both stay: MetalLB allowed it, or
+    /// it is not ours to settle. It still bars newcomers.
+    pub(super) fn is_tolerable(&self) -> bool {
+        matches!(self, Self::ForeignClass | Self::NoSelector | Self::Namespace | Self::Audience)
     }
 }
 
@@ -117,8 +139,9 @@ impl fmt::Display for Clash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::ForeignClass => "which has another loadBalancerClass; use another address",
-            Self::NodePort => {
-                "which reserves it by the annotation external-lb/ip-address; use another address"
+            Self::Audience => {
+                "and the serviceSelectors of a BGPAdvertisement match only one of the two; give \
+                 both the same labels"
             }
             Self::Key => {
                 "which does not share it; use another address, or give both Services the same \

@@ -1,6 +1,7 @@
 //! Finds Services that each ask for an address, or for room in a pool, that another of them holds.
 //!
-//! Each keeps what it has while it waits, so one has to let go first.
+//! Each keeps what it has while it waits, so one has to let go first. None does so for another
+//! namespace, which could then withdraw its request and leave it with nothing.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -36,8 +37,8 @@ enum Availability {
 impl<'a> Search<'a> {
     /// Whether a Service's request could be met.
     fn needs(&mut self, entry: &'a Entry) -> Availability {
-        let request = entry.service.needs().and_then(|needs| needs.request.as_ref().ok());
-        let Some((request, mut case)) = request.zip(Case::new(self.planner, entry)) else {
+        let case = Case::new(self.planner, entry);
+        let Some((request, mut case)) = entry.service.request().zip(case) else {
             return Availability::No;
         };
         let Some(pool) = case.target(request) else { return Availability::No };
@@ -79,16 +80,20 @@ impl<'a> Search<'a> {
     }
 
     fn address(&mut self, asker: &'a Entry, address: IpAddr) -> Availability {
-        let planner = self.planner;
-        let clashes = planner.ledger.clashes(address, &asker.service.key, &asker.service.tenancy);
-        all(clashes.map(|(reservation, _)| self.leaves(&reservation.service, address)))
+        let (planner, tenant) = (self.planner, self.planner.tenant(&asker.service, address));
+        let clashes = planner.ledger.occupants(address).clashes(&tenant);
+        let holders: Vec<Key> =
+            clashes.take(MAX_RING).map(|(it, _)| it.service().clone()).collect();
+        all(holders.iter().map(|holder| self.leaves(holder, address)))
     }
 
     /// Whether a holder could leave an address.
-    fn leaves(&mut self, holder: &'a Key, address: IpAddr) -> Availability {
+    fn leaves(&mut self, holder: &Key, address: IpAddr) -> Availability {
         let Some(entry) = self.planner.entry(holder) else { return Availability::No };
-        let request = entry.service.needs().and_then(|needs| needs.request.as_ref().ok());
-        if request.is_none_or(|request| request.allows(address, &self.planner.config)) {
+        let (holder, request) = (&entry.service.key, entry.service.request());
+        if holder.namespace() != self.first.service.key.namespace()
+            || request.is_none_or(|request| request.allows(address, &self.planner.config))
+        {
             return Availability::No;
         }
         if *holder == self.first.service.key {

@@ -48,7 +48,7 @@ fn a_waiting_service_is_told_why_each_pool_did_not_serve() {
         r#""manual" has autoAssign false"#,
         r#""six" has no IPv4"#,
         r#""broken" is invalid"#,
-        r#""theirs" does not admit the Service's namespace"#,
+        "Each other pool does not admit the Service's namespace",
         r#""tagged" does not admit the Service's labels"#,
     ] {
         assert!(says.contains(part), "{part} is not in {says}");
@@ -139,20 +139,6 @@ fn an_edge_service_chooses_its_families() {
 }
 
 #[test]
-fn a_nodes_address_is_given_only_on_purpose() {
-    let mut world = World::new("p: {addresses: [10.0.0.1-10.0.0.2, 10.0.0.9]}");
-    let addresses = ["10.0.0.1", "10.0.0.9"].map(|text| text.parse().unwrap());
-    world.controller.observe_node(key("/node"), addresses.into());
-    let given = ["a", "b", "c"].map(|name| world.apply(name, "", ""));
-    assert_eq!(given, ["10.0.0.2", "10.0.0.9", ""]);
-    assert_eq!(world.events("b"), ["IPAllocated", "AddressAtRisk"]);
-    world.controller.observe_node(key("/node"), Vec::new());
-    world.settle();
-    assert_eq!(world.holds("c"), "10.0.0.1");
-    assert!(!world.says("b").contains("node"));
-}
-
-#[test]
 fn sharing_needs_one_key_distinct_ports_and_the_same_nodes() {
     let local = |port, app| {
         format!("ports: [{{port: {port}}}], externalTrafficPolicy: Local, selector: {{{app}}}")
@@ -176,12 +162,13 @@ fn sharing_needs_one_key_distinct_ports_and_the_same_nodes() {
     ] {
         assert_eq!(world.apply(name, annotations, &spec), "");
         let says = world.says(name);
-        assert!(says.contains("Service default/holder") && says.contains(expected), "{says}");
+        let holder = if name.contains('/') { "namespace's Service" } else { "default/holder" };
+        assert!(says.contains(holder) && says.contains(expected), "{says}");
     }
     assert_eq!(world.apply("lower", "allow-shared-ip: k", &local(1, "app: a")), "10.0.0.0");
     world.apply("filler", "", "");
     assert_eq!(world.apply("joins", "allow-shared-ip: k", &local(3, "app: a")), "10.0.0.0");
-    assert_eq!(world.controller.planner().usage(&world.config.pools[0]).assigned_ipv4, 3);
+    assert_eq!(world.usage("p").assigned_ipv4, 3);
 }
 
 #[test]

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use lodestone_crds::config::Excerpt;
 use lodestone_crds::service::Classes;
 use serde_json::json;
 
-use super::world::{RELEASE_DELAY, World, compile, key, yaml};
+use super::world::{RELEASE_DELAY, World, compile, condition, key, yaml};
 use crate::control::Handover;
-use crate::{Loss, Snapshot, Standing};
+use crate::{Loss, Observed, Snapshot, Standing};
 
 const POOL: &str = "p: {addresses: [10.0.0.1-10.0.0.9]}";
 
@@ -25,10 +26,10 @@ fn an_address_outlives_its_pool_by_the_release_delay() {
     assert_eq!(world.holds("site"), "10.0.1.1");
     assert_eq!(world.events("site"), ["IPAllocated", "PoolLost", "ClearAssignment", "IPAllocated"]);
 
-    world.set_pools(POOL);
+    world.set_pools("p: {addresses: [10.0.2.1]}");
     world.settle();
     assert_eq!(world.holds("site"), "10.0.1.1", "each loss has a delay of its own");
-    assert_eq!(world.apply("site", "address-pool: p", ""), "10.0.0.1", "a request need not wait");
+    assert_eq!(world.apply("site", "address-pool: p", ""), "10.0.2.1", "a request need not wait");
 }
 
 #[test]
@@ -174,7 +175,8 @@ fn a_snapshot_foretells_what_another_configuration_would_do() {
     world.apply("gains", "address-pool: q", "");
     let services: Vec<_> =
         world.stored.values().map(|json| serde_json::from_value(json.clone()).unwrap()).collect();
-    let snapshot = Snapshot::new(&Classes::default(), &services, &[], &[]);
+    let snapshot =
+        Snapshot::new(&Classes::default(), Observed { services: &services, ..Observed::default() });
     for (service, decision) in snapshot.outcome(&world.config) {
         assert_eq!(
             format!("{:?}", decision.addresses),
@@ -198,4 +200,33 @@ fn a_snapshot_foretells_what_another_configuration_would_do() {
     }
     assert!(matches!(outcome[&key("loses")].standing, Standing::Blocked(_)));
     assert_eq!(outcome[&key("loses")].loss.as_deref(), Some(&Loss::OutsidePools(lost)));
+}
+
+#[test]
+fn an_address_that_no_pool_has_is_stored_with_what_announced_it() {
+    let announcement = |world: &World| {
+        let stored = condition(&world.stored[&key("site")], "Kept")?["message"].as_str()?;
+        let config = serde_json::from_str::<Excerpt>(stored).unwrap().compile().unwrap();
+        let pool = config.pool_of("10.0.0.1".parse().unwrap()).unwrap();
+        let covering = config.bgp_advertisements.iter().filter(|advert| advert.covers(pool));
+        Some((pool.name.clone(), Vec::from_iter(covering.map(|advert| advert.local_pref))))
+    };
+    for is_seen in [true, false] {
+        let mut world = World::new(POOL);
+        world.advertise(yaml("ipAddressPools: [p], localPref: 7"));
+        world.apply("site", "", "");
+        assert_eq!(announcement(&world), None);
+        world.set_pools("");
+        if !is_seen {
+            world.restart(Handover::Clean);
+        }
+        world.settle();
+        world.advertise(yaml("ipAddressPools: [other]"));
+        world.restart(Handover::Unclean);
+        assert_eq!(world.apply("site", "ip-allocated-from-pool: other", ""), "10.0.0.1");
+        assert_eq!(announcement(&world), Some(("p".into(), vec![Some(7)])));
+        world.set_pools(POOL);
+        world.settle();
+        assert_eq!(announcement(&world), None);
+    }
 }

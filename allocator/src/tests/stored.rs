@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::world::{MOST_ANNOTATION_BYTES, RELEASE_DELAY, World, key};
+use crate::Dependency;
 use crate::control::Handover;
 
 const POOL: &str = "p: {addresses: [10.0.0.1-10.0.0.9]}";
@@ -56,8 +57,7 @@ fn a_warning_is_given_once_however_it_was_worded() {
     let mut world = World::new(POOL);
     world.apply("site", "", "");
     let on_node = |world: &mut World, addresses: &[&str]| {
-        let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
-        world.controller.observe_node(key("node"), addresses);
+        world.depend_on(&Vec::from_iter(addresses.iter().map(|it| (*it, Dependency::Node))));
         world.settle();
     };
     on_node(&mut world, &["10.0.0.1"]);
@@ -93,13 +93,15 @@ fn stored_by_0_1(port: u16, granted: &str, warning: &str) -> Value {
 }
 
 #[test]
-fn the_grants_of_version_0_1_keep_their_order_and_are_not_rewritten() {
+fn the_grants_of_version_0_1_keep_their_order_and_their_condition() {
     let mut world = World::new(POOL);
     world.edit("second", stored_by_0_1(2, "2026-01-02T00:00:00Z", ""));
     world.edit("first", stored_by_0_1(1, "2026-01-01T00:00:00Z", ""));
     world.restart(Handover::Unclean);
     world.run_out();
-    assert_eq!(world.writes, 0);
+    assert_eq!(world.writes, 2, "each gains the annotation for backups");
+    let condition = &world.stored[&key("first")]["status"]["conditions"][0];
+    assert_eq!(*condition, stored_by_0_1(1, "2026-01-01T00:00:00Z", "")["status"]["conditions"][0]);
     world.apply("first", "loadBalancerIPs: oops", "");
     world.apply("first", "loadBalancerIPs: null", "");
     assert_eq!(keeper(world), ["first"]);
@@ -112,12 +114,12 @@ fn a_warning_of_version_0_1_is_not_repeated() {
     let stored = stored_by_0_1(1, "2026-01-01T00:00:00Z", warning);
     world.edit("site", stored.clone());
     world.restart(Handover::Clean);
-    world.controller.observe_node(key("node"), vec!["10.0.0.1".parse().unwrap()]);
+    world.depend_on(&[("10.0.0.1", Dependency::Node)]);
     world.run_out();
     assert!(world.events("site").is_empty());
     let conditions = &world.stored[&key("site")]["status"]["conditions"];
     assert_eq!(conditions[0], stored["status"]["conditions"][0]);
-    assert_eq!(conditions[1]["reason"], "NodeAddress");
+    assert!(world.warning("site").starts_with("NodeAddress: "));
 }
 
 #[test]

@@ -6,13 +6,16 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
+use lodestone_crds::kinds::Usage;
 use lodestone_crds::service::Classes;
 use lodestone_crds::{Config, Key, Objects};
 use lodestone_runtime::Change;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::oracle::Oracle;
 use crate::control::{Controller, Handover, Write, WriteResult};
+use crate::dependencies::{Dependencies, Dependency};
 use crate::service::Service;
 
 pub(super) const RELEASE_DELAY: Duration = Duration::from_secs(30);
@@ -30,6 +33,8 @@ pub(super) struct World {
     /// The reasons of the events recorded, by Service.
     pub events: BTreeMap<Key, Vec<&'static str>>,
     pub writes: usize,
+    pub dependencies: Dependencies,
+    objects: Objects,
     version: u64,
     start: Instant,
     elapsed: Duration,
@@ -46,6 +51,8 @@ impl World {
             config: Arc::default(),
             events: BTreeMap::new(),
             writes: 0,
+            dependencies: Vec::new(),
+            objects: Objects::default(),
             version: 0,
             start: Instant::now(),
             elapsed: Duration::ZERO,
@@ -60,7 +67,42 @@ impl World {
     }
 
     pub(super) fn configure(&mut self, pools: Value) {
-        self.config = Arc::new(compile(pools));
+        self.objects.pools = pool_objects(pools).pools;
+        self.compile();
+    }
+
+    /// Replaces the addresses that the cluster depends on.
+    pub(super) fn depend_on(&mut self, addresses: &[(&str, Dependency)]) {
+        self.dependencies = addresses.iter().map(|(it, why)| (it.parse().unwrap(), *why)).collect();
+        self.controller.observe_dependencies(key("cluster"), self.dependencies.clone());
+    }
+
+    /// Judges by what the controller has been shown.
+    pub(super) fn oracle(&self) -> Oracle<'_> {
+        Oracle { config: &self.config, services: &self.seen, dependencies: &self.dependencies }
+    }
+
+    /// Deletes a Service, and creates it again as a backup would: with no status.
+    pub(super) fn restore(&mut self, name: &str) {
+        let Some(old) = self.stored.get(&key(name)).cloned() else { return };
+        self.delete(name);
+        let metadata = json!({"annotations": old["metadata"]["annotations"]});
+        self.edit(name, json!({"metadata": metadata, "spec": old["spec"]}));
+    }
+
+    pub(super) fn usage(&self, pool: &str) -> Usage {
+        self.controller.planner().usage(self.config.pool(pool).unwrap())
+    }
+
+    /// Sets the spec of the one BGPAdvertisement.
+    pub(super) fn advertise(&mut self, spec: Value) {
+        let advert = json!({"kind": "BGPAdvertisement", "metadata": {"name": "bgp"}, "spec": spec});
+        self.objects.apply(advert).unwrap();
+        self.compile();
+    }
+
+    fn compile(&mut self) {
+        self.config = Arc::new(Config::compile(&self.objects, None));
         self.controller.configure(self.config.clone());
     }
 
@@ -116,12 +158,12 @@ impl World {
 
     /// The reason and the message of the condition.
     pub(super) fn says(&self, name: &str) -> String {
-        let condition = &self.stored[&key(name)]["status"]["conditions"][0];
-        format!(
-            "{}: {}",
-            condition["reason"].as_str().unwrap(),
-            condition["message"].as_str().unwrap()
-        )
+        words(condition(&self.stored[&key(name)], "Allocated").unwrap())
+    }
+
+    /// The same for `AddressAtRisk`, or nothing.
+    pub(super) fn warning(&self, name: &str) -> String {
+        condition(&self.stored[&key(name)], "AddressAtRisk").map(words).unwrap_or_default()
     }
 
     pub(super) fn events(&self, name: &str) -> &[&'static str] {
@@ -151,13 +193,16 @@ impl World {
     }
 
     pub(super) fn restart(&mut self, handover: Handover) {
+        let usages = Vec::from_iter(self.config.pools.iter().map(|it| self.usage(&it.name)));
         self.controller = Controller::new(RELEASE_DELAY, handover);
-        self.controller.configure(self.config.clone());
-        for namespace in ["default", "one", "two"] {
+        self.controller.observe_dependencies(key("cluster"), self.dependencies.clone());
+        for namespace in ["default", "one", "two", "evil"] {
             self.controller.observe_namespace(namespace, Some(Default::default()));
         }
         self.seen.clear();
         self.relist();
+        usages.iter().for_each(|usage| self.controller.recall(usage));
+        self.controller.configure(self.config.clone());
     }
 
     pub(super) fn next_write(&mut self) -> Option<Write> {
@@ -214,11 +259,17 @@ impl World {
     /// Settles, and jumps from deadline to deadline until there is none.
     pub(super) fn run_out(&mut self) {
         self.settle();
-        while let Some(deadline) = self.controller.deadline() {
-            assert!(deadline > self.start + self.elapsed, "the driver would spin");
-            self.elapsed = deadline - self.start;
+        while self.jump() {
             self.settle();
         }
+    }
+
+    /// Goes to the next deadline, if there is one.
+    pub(super) fn jump(&mut self) -> bool {
+        let Some(deadline) = self.controller.deadline() else { return false };
+        assert!(deadline > self.start + self.elapsed, "the driver would spin");
+        self.elapsed = deadline - self.start;
+        true
     }
 
     fn store(&mut self, key: Key, mut service: Value) {
@@ -240,23 +291,37 @@ impl World {
         };
     }
 
-    fn clock(&self) -> Timestamp {
+    pub(super) fn clock(&self) -> Timestamp {
         Timestamp::from_second(1_800_000_000 + self.elapsed.as_secs() as i64).unwrap()
     }
 }
 
 pub(super) fn compile(pools: Value) -> Config {
+    Config::compile(&pool_objects(pools), None)
+}
+
+fn pool_objects(pools: Value) -> Objects {
     let mut objects = Objects::default();
     for (name, spec) in pools.as_object().unwrap() {
         let pool = json!({"kind": "IPAddressPool", "metadata": {"name": name}, "spec": spec});
         objects.apply(pool).unwrap();
     }
-    Config::compile(&objects, None)
+    objects
 }
 
 pub(super) fn addresses(service: &Value) -> Vec<&str> {
     let ingress = service["status"]["loadBalancer"]["ingress"].as_array().into_iter().flatten();
     ingress.filter_map(|entry| entry["ip"].as_str()).collect()
+}
+
+pub(super) fn condition<'a>(service: &'a Value, name: &str) -> Option<&'a Value> {
+    let mut conditions = service["status"]["conditions"].as_array()?.iter();
+    conditions.find(|condition| condition["type"] == format!("lodestone.io/{name}"))
+}
+
+fn words(condition: &Value) -> String {
+    let [reason, message] = ["reason", "message"].map(|field| condition[field].as_str().unwrap());
+    format!("{reason}: {message}")
 }
 
 pub(super) fn key(name: &str) -> Key {

@@ -46,7 +46,7 @@ impl L2Advert {
 
     /// Whether it announces the pool.
     pub fn covers(&self, pool: &Pool) -> bool {
-        self.pools.includes(pool)
+        self.pools.includes(&pool.name, &pool.labels)
     }
 
     /// Whether it announces a Service of the pool that has these labels.
@@ -124,7 +124,7 @@ impl BgpAdvert {
 
     /// Whether it announces the pool.
     pub fn covers(&self, pool: &Pool) -> bool {
-        self.pools.includes(pool)
+        self.pools.includes(&pool.name, &pool.labels)
     }
 
     /// Whether it announces a Service of the pool that has these labels.
@@ -175,9 +175,9 @@ impl PoolChoice {
         })
     }
 
-    fn includes(&self, pool: &Pool) -> bool {
+    pub(super) fn includes(&self, pool: &str, labels: &Labels) -> bool {
         self.names.is_empty() && self.selectors.is_empty()
-            || self.names.contains(&pool.name)
-            || self.selectors.any_matches(&pool.labels)
+            || self.names.contains(pool)
+            || self.selectors.any_matches(labels)
     }
 }

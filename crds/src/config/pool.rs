@@ -145,6 +145,7 @@ impl Pool {
             assigned_ipv6,
             available_ipv4: (self.capacity(Family::V4) - assigned_ipv4).max(0),
             available_ipv6: (self.capacity(Family::V6) - assigned_ipv6).max(0),
+            ..Usage::default()
         }
     }
 

@@ -23,7 +23,7 @@ pub use advertisement::{
 };
 pub use peer::{BFDProfileSpec, BGPPeerSpec, Password, SecretReference};
 pub use pool::{IPAddressPoolSpec, ServiceAllocation};
-pub use status::{Status, Usage};
+pub use status::{Status, Usage, Withheld};
 
 use crate::names::GROUP;
 use crate::reports::Report;

@@ -77,7 +77,8 @@ pub(super) fn allocation(
     };
     let step = chain.add(level, "address", decision);
     if level == Level::Error {
-        step.details(not_in_effect(site, &[Kind::IPAddressPool]));
+        let other = decision.unnamed().map(|other| format!("That Service is {other}"));
+        step.details(other.into_iter().chain(not_in_effect(site, &[Kind::IPAddressPool])));
     }
     let pool = site.cluster.config().pool_of_all(&held)?;
     if let Some(verdict) =

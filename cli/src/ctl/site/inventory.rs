@@ -5,7 +5,7 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Namespace, Service};
-use lodestone_allocator::Snapshot;
+use lodestone_allocator::{ApiServerEntry, Observed, Snapshot};
 use lodestone_crds::kinds::{Body, Object};
 use lodestone_crds::objects::{NodeFacts, ServiceObject, service_remains};
 use lodestone_crds::service::Classes;
@@ -30,6 +30,7 @@ pub(in crate::ctl) struct Inventory {
     pub services: Vec<Service>,
     pub namespaces: Vec<Namespace>,
     pub nodes: Vec<NodeFacts>,
+    api_server: Vec<ApiServerEntry>,
 }
 
 pub(in crate::ctl) struct Stray {
@@ -73,6 +74,10 @@ impl Inventory {
             connection.list(Source::all::<Namespace>()),
             connection.list(Source::nodes()),
         )?;
+        let mut api_server = Vec::new();
+        for source in ApiServerEntry::sources() {
+            api_server.extend(connection.list_if_allowed(source).await?.into_iter().flatten());
+        }
         states.retain(|state| state.status.version.is_some());
         let reported = states.first().and_then(|state| state.status.load_balancer_class.as_deref());
         let mut classes = Classes::new(flags.lb_class.as_deref().or(reported));
@@ -89,6 +94,7 @@ impl Inventory {
             services: services.into_iter().map(|ServiceObject(service)| service).collect(),
             namespaces,
             nodes,
+            api_server,
         })
     }
 
@@ -101,7 +107,12 @@ impl Inventory {
 
     /// The allocator's view.
     pub(in crate::ctl) fn snapshot(&self) -> Snapshot {
-        Snapshot::new(&self.classes, &self.services, &self.namespaces, &self.nodes)
+        let Self { services, namespaces, nodes, states, api_server, .. } = self;
+        let pools = &self.objects.pools;
+        Snapshot::new(
+            &self.classes,
+            Observed { services, namespaces, nodes, states, api_server, pools },
+        )
     }
 }
 

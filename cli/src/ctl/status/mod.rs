@@ -134,16 +134,10 @@ async fn outdated_crds(connection: &Connection) -> Result<Option<String>> {
 
 fn pools(site: &Site) -> Vec<PoolRow> {
     let config = site.cluster.config();
-    let held: BTreeSet<_> =
-        site.inventory.services.iter().flat_map(service::assigned_addresses).collect();
-    let held = group(
-        held.into_iter().filter_map(|a| Some(((&config.pool_of(a)?.name, Family::of(a)), a))),
-    );
-    let rows = config.pools.iter().map(|pool| {
-        let [v4, v6] =
-            Family::ALL.map(|family| held.get(&(&pool.name, family)).map_or(0, Vec::len) as i64);
+    let usages = site.inventory.snapshot().usages(config);
+    let rows = config.pools.iter().zip(usages).map(|(pool, usage)| {
         let addresses = pool.entries().iter().map(ToString::to_string).collect();
-        PoolRow { name: pool.name.clone(), addresses, usage: pool.usage(v4, v6) }
+        PoolRow { name: pool.name.clone(), addresses, usage }
     });
     rows.collect()
 }

@@ -74,7 +74,7 @@ impl Report for Overview {
 impl PoolRow {
     /// A row for each family that the pool has.
     fn cells(&self) -> impl Iterator<Item = [String; 4]> {
-        let Usage { assigned_ipv4, assigned_ipv6, available_ipv4, available_ipv6 } = self.usage;
+        let Usage { assigned_ipv4, assigned_ipv6, available_ipv4, available_ipv6, .. } = self.usage;
         let counts = [(assigned_ipv4, available_ipv4), (assigned_ipv6, available_ipv6)];
         Family::ALL.into_iter().zip(counts).filter_map(|(family, (used, free))| {
             let of_family = |entry: &&String| entry.contains(':') == (family == Family::V6);

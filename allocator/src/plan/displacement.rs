@@ -1,0 +1,77 @@
+//! What a Service is to get back, once a decision has been carried out.
+
+use std::net::IpAddr;
+
+use lodestone_crds::Family;
+
+use super::Decision;
+use super::policy::Case;
+use crate::history::{Cause, Displacement, Lost, MOST_REMEMBERED, whole_second};
+
+impl Case<'_> {
+    /// `is_forced` says that the configuration takes an address from it, and `is_asked` that its
+    /// own request moves it.
+    pub(super) fn displace(
+        &self,
+        decision: &Decision,
+        is_forced: bool,
+        is_asked: bool,
+    ) -> Option<Displacement> {
+        let (old, new) = (&*self.service.status.addresses, &*decision.addresses);
+        let is_pinned = self.service.request().is_some_and(|it| !it.addresses.is_empty());
+        if is_pinned && decision.is_served() || is_asked && !old.is_empty() {
+            return None;
+        }
+        if old == new {
+            return self.displacement.cloned();
+        }
+        let at = whole_second(self.planner.clock);
+        let losing = old.iter().filter(|address| !new.contains(address));
+        let losing = losing.map(|&address| Lost {
+            address,
+            since: self.service.granted(address),
+            until: at,
+        });
+        let earlier =
+            |cause| self.displacement.filter(|it| it.cause == cause).map(|it| it.lost.clone());
+        let (cause, lost) = match (earlier(Cause::PoolLost), earlier(Cause::Restored)) {
+            (lost, _) if is_forced => {
+                (Cause::PoolLost, lost.into_iter().flatten().chain(losing).collect())
+            }
+            (Some(lost), _) => (Cause::PoolLost, lost),
+            _ if new.is_empty() => (Cause::Waiting, losing.collect()),
+            (_, Some(lost)) => (Cause::Restored, lost),
+            _ => (
+                Cause::Restored,
+                self.stranded(new).map(|address| Lost { address, since: at, until: at }).collect(),
+            ),
+        };
+        let mut lost = still_missed(lost, new);
+        // The oldest is its own, and the latest has just worked.
+        while lost.len() > MOST_REMEMBERED {
+            lost.remove(MOST_REMEMBERED / 2);
+        }
+        (!lost.is_empty()).then_some(Displacement { cause, at, lost })
+    }
+
+    /// The addresses in a new Service's annotations whose pool may be yet to be restored.
+    fn stranded(&self, given: &[IpAddr]) -> impl Iterator<Item = IpAddr> {
+        let status = &self.service.status;
+        let is_new = status.addresses.is_empty() && self.displacement.is_none();
+        let is_home = status.notes.hints().any(|hint| given.contains(&hint));
+        status.notes.hints().filter(move |address| {
+            let pool = self.planner.config.pool_of(*address);
+            is_new && !is_home && pool.is_none_or(|pool| self.admission(pool).is_err())
+        })
+    }
+}
+
+/// Getting an address back ends the wish for it, and for the later ones of its family.
+fn still_missed(mut lost: Vec<Lost>, held: &[IpAddr]) -> Vec<Lost> {
+    let mut regained = Vec::new();
+    lost.retain(|Lost { address, .. }| {
+        regained.extend(held.contains(address).then(|| Family::of(*address)));
+        !regained.contains(&Family::of(*address))
+    });
+    lost
+}
