@@ -242,11 +242,11 @@ spec:
                 format: int64
                 type: integer
               availableIPv4:
-                description: IPv4 addresses not in use.
+                description: IPv4 addresses that are neither in use nor skipped.
                 format: int64
                 type: integer
               availableIPv6:
-                description: IPv6 addresses not in use, of at most 2^63-1.
+                description: IPv6 addresses that are neither in use nor skipped, of at most 2^63-1.
                 format: int64
                 type: integer
               conditions:
@@ -294,6 +294,48 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              freed:
+                description: >-
+                  The addresses that were freed within the release delay. Only their namespace
+                  gets them.
+                items:
+                  description: >-
+                    Addresses of a pool that no Service holds, and that are not for just any
+                    Service.
+                  properties:
+                    addresses:
+                      description: One address, a CIDR block or a range.
+                      type: string
+                    namespace:
+                      description: The namespace of the Service that uses them, or that held them last.
+                      type: string
+                    reason:
+                      description: "Why they are skipped: Gateway, ApiServer, Node, Network, Broadcast, ExternalIP or NodePort."
+                      type: string
+                  type: object
+                maxItems: 256
+                type: array
+              skipped:
+                description: >-
+                  The addresses that are not given out, because something else depends on them or
+                  uses them.
+                items:
+                  description: >-
+                    Addresses of a pool that no Service holds, and that are not for just any
+                    Service.
+                  properties:
+                    addresses:
+                      description: One address, a CIDR block or a range.
+                      type: string
+                    namespace:
+                      description: The namespace of the Service that uses them, or that held them last.
+                      type: string
+                    reason:
+                      description: "Why they are skipped: Gateway, ApiServer, Node, Network, Broadcast, ExternalIP or NodePort."
+                      type: string
+                  type: object
+                maxItems: 256
+                type: array
             type: object
         required:
         - spec

@@ -1,7 +1,9 @@
 //! Edits of pools, good and bad.
 
+use std::time::Duration;
+
 use anyhow::ensure;
-use lodestone_tests::{Lab, NAMESPACE, eventually};
+use lodestone_tests::{Lab, NAMESPACE, eventually, holds_for};
 use serde_json::json;
 
 use crate::{
@@ -104,6 +106,9 @@ fn labels_of_namespaces_and_addresses_of_nodes_are_followed() {
     label("public");
     await_holds(&lab, "site", &["198.18.16.2"]);
     annotated(&lab, "on-node", &[("loadBalancerIPs", "198.18.16.1")]);
+    assert!(await_reason(&lab, "on-node", "AddressInUse").contains("a node's own address"));
+    let spec = json!({"addresses": ["198.18.16.1", "198.18.16.2-198.18.16.9"]});
+    lab.apply_configuration("IPAddressPool", "public", spec);
     await_holds(&lab, "on-node", &["198.18.16.1"]);
     await_events(&lab, "on-node", "AddressAtRisk");
     lab.delete("Node", "", "absent");
@@ -129,6 +134,37 @@ fn a_service_applied_just_after_a_better_pool_gets_that_pool() {
     // The API server orders nothing between two kinds, so now and then the Service comes first.
     let served = (1..=6).filter(gets_its_pool).count();
     assert!(served >= 3, "{served} of 6");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_first_speaker_is_awaited_so_that_its_gateway_is_not_given_out() {
+    let lab = CLUSTER.exclusive();
+    let (metadata, container) = (
+        json!({"name": "first", "namespace": NAMESPACE}),
+        json!({"name": "speaker", "image": "none"}),
+    );
+    let spec =
+        json!({"nodeName": "absent", "serviceAccountName": "speaker", "containers": [container]});
+    lab.apply("{apiVersion: v1, kind: Node, metadata: {name: absent}}");
+    lab.apply_json(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
+        .unwrap();
+    lab.apply_pool("lan", &["198.18.16.0/24"]);
+    annotated(&lab, "site", &[]);
+    let allocator = start(&lab, "a", &[]);
+    await_log(&allocator, "leading");
+    holds_for(Duration::from_secs(2), "it waits", || holds(&lab, "site", &[]));
+
+    let metadata = json!({"name": "speaker-absent", "namespace": NAMESPACE});
+    let state = json!({"apiVersion": "metallb.io/v1beta1", "kind": "ConfigurationState", "metadata": metadata});
+    lab.apply_json(state).unwrap();
+    let network = json!({"gateways": ["198.18.16.1"], "subnets": ["198.18.16.0/24"]});
+    let status = json!({"status": {"version": "0.2.0", "network": network}});
+    lab.patch("ConfigurationState", NAMESPACE, "speaker-absent", status);
+    await_holds(&lab, "site", &["198.18.16.2"]);
+    lab.kubectl(&["delete", "--namespace", NAMESPACE, "--force", "pod/first"]);
+    lab.delete("ConfigurationState", NAMESPACE, "speaker-absent");
+    lab.delete("Node", "", "absent");
 }
 
 /// Returns the message of the pool's condition.

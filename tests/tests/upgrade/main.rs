@@ -17,6 +17,7 @@ use lodestone_tests::{
 use serde_json::{Value, json};
 
 const RELEASE_VERSION: &str = "0.1.0";
+const FOR_BACKUPS: &str = "lodestone.io/addresses";
 const NODES: [&str; 3] = ["n1", "n2", "n3"];
 
 #[test]
@@ -49,6 +50,13 @@ fn an_upgrade_changes_no_address_breaks_no_connection_and_can_stop_halfway() {
         );
         await_speakers(&lab, [env!("CARGO_PKG_VERSION"), RELEASE_VERSION, RELEASE_VERSION]);
     });
+    for (name, address) in NODES.into_iter().chain(["routed"]).zip(addresses) {
+        eventually("the Service is fit for a backup", || {
+            let service = lab.get("Service", "default", name)?;
+            ensure!(service["metadata"]["annotations"][FOR_BACKUPS] == address.to_string());
+            Ok(())
+        });
+    }
     assert_eq!(stored_objects(&lab), stored);
 
     // Each pool prefers its node and then the next: new to old, and old to new.
@@ -201,7 +209,13 @@ fn stored_objects(lab: &Lab) -> BTreeMap<String, Value> {
         assert!(!objects.is_empty(), "there is no {kind}");
         objects.into_iter().map(move |object| {
             let Value::Object(metadata) = &object["metadata"] else { panic!("{object}") };
-            let annotations = metadata.get("annotations").filter(|_| kind == "Service");
+            let mut annotations =
+                metadata.get("annotations").filter(|_| kind == "Service").cloned();
+            // The one addition, which is checked by itself.
+            annotations
+                .iter_mut()
+                .flat_map(Value::as_object_mut)
+                .for_each(|all| drop(all.remove(FOR_BACKUPS)));
             let kept = json!([
                 metadata["uid"],
                 annotations,

@@ -3,7 +3,6 @@
 mod duplicates;
 mod screen;
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::process::ExitCode;
 
@@ -15,7 +14,7 @@ use kube::core::PartialObjectMeta;
 use lodestone_crds::kinds::Usage;
 use lodestone_crds::schema::Installed;
 use lodestone_crds::service::{self, Handler};
-use lodestone_crds::{Family, Key, Kind, names};
+use lodestone_crds::{Key, Kind, names};
 use lodestone_runtime::Source;
 use serde::Serialize;
 

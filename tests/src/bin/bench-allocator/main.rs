@@ -11,6 +11,8 @@ mod daemons;
 mod load;
 #[cfg(target_os = "linux")]
 mod rounds;
+#[cfg(target_os = "linux")]
+mod sharing;
 
 fn main() {
     #[cfg(target_os = "linux")]

@@ -8,12 +8,13 @@ use lodestone_tests::bench::{Row, median, seconds};
 use lodestone_tests::{Install, Lab, NAMESPACE, Options};
 use serde_json::{Value, json};
 
-use crate::churn;
 use crate::daemons::{COMPONENTS, Running};
 use crate::load::{self, SERVICES, SLICES};
+use crate::{churn, sharing};
 
 pub(crate) fn run(most: usize) {
     assert!((1000..=12_000).contains(&most), "the lab has room for 1,000 to 12,000 Services");
+    sharing::run(most);
     let lab = &Lab::start(Options { kube_proxy: false, ..Options::nodes(1) });
     lab.install(&Install { no_controller: true, no_speaker: true, ..Install::default() });
     lab.apply_configuration("L2Advertisement", "all", json!({}));
@@ -129,7 +130,7 @@ fn assignment(number: usize) -> Value {
         "lastTransitionTime": "2026-01-01T00:00:00Z",
     });
     json!({
-        "metadata": {"annotations": {"metallb.io/ip-allocated-from-pool": "lan"}},
+        "metadata": {"annotations": {"metallb.io/ip-allocated-from-pool": "lan", "lodestone.io/addresses": address}},
         "status": {"loadBalancer": {"ingress": [{"ip": address}]}, "conditions": [condition]},
     })
 }
