@@ -44,10 +44,16 @@ impl Claim {
         witnessed: bool,
     ) -> Self {
         let (term, provisional) = old.map_or((0, 0), |old| (old.term, old.provisional));
+        let (term, provisional) = match provisional.checked_add(1) {
+            _ if witnessed => (term.saturating_add(1), 0),
+            Some(count) => (term, count),
+            // Only a forged count gets here, and it must be outbid like any other (C5).
+            None => (term.saturating_add(1), 1),
+        };
         let previous = old.map(|old| old.holder);
         Self {
-            term: term + u64::from(witnessed),
-            provisional: if witnessed { 0 } else { provisional.saturating_add(1) },
+            term,
+            provisional,
             holder,
             released: false,
             previous: previous.filter(|&previous| previous != holder && cause != Cause::Elected),
@@ -95,10 +101,6 @@ impl Claims {
 
     /// Keeps `claim` if it is greater than the one held, and says whether it now counts.
     pub(crate) fn merge(&mut self, address: IpAddr, claim: Claim, now: Instant) -> bool {
-        // A claim near the greatest term could never be outbid.
-        if claim.term >= MOST_TERMS {
-            return false;
-        }
         let Some(slot) = self.known.get_mut(&address) else {
             let greatest = self.strays.get(&address).map_or(claim, |stray| stray.0.max(claim));
             if self.strays.len() < MOST_STRAYS {
@@ -181,6 +183,5 @@ fn hash<const N: usize>(address: IpAddr, words: [u64; N]) -> u64 {
 
 const BUCKETS: usize = 64;
 const CLAIMS_PER_PULL: usize = 1500;
-const MOST_TERMS: u64 = 1 << 48;
 const MOST_STRAYS: usize = 200_000;
 const STRAY_LIFETIME: Duration = Duration::from_secs(120);

@@ -1,9 +1,10 @@
 //! Carries an election's packets over UDP, sealed.
+#![allow(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use lodestone_host::{AsyncSocket, Outlet};
 use socket2::{Domain, Socket, Type};
@@ -69,6 +70,8 @@ impl Driver {
 
     /// Sends all that the election has to send.
     pub fn transmit(&mut self, election: &mut Election, now: Instant) {
+        // The clock may be set long after the start.
+        election.handle_date(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), now);
         if election.is_ignored() && self.next_skip.is_none_or(|due| due <= now) {
             self.next_skip = Some(now + SKIP_INTERVAL);
             self.sealer.skip_ahead();

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use lodestone_host::{Mac, Network};
 use serde::{Deserialize, Serialize};
 
+use crate::ceiling::Ceiling;
 use crate::detector::Detector;
 use crate::detector::peers::Peer;
 use crate::event::Outbox;
@@ -24,6 +25,7 @@ pub struct Election {
     timing: Timing,
     detector: Detector,
     ownership: Ownership,
+    ceiling: Ceiling,
     sync: Sync,
     outbox: Outbox,
     is_reading_store: bool,
@@ -86,6 +88,7 @@ impl Election {
             timing,
             detector: Detector::new(me, timing, now),
             ownership: Ownership::new(timing, settings.failback),
+            ceiling: Ceiling::new(now),
             sync: Sync::start(timing, now),
             outbox,
             is_reading_store: false,
@@ -101,6 +104,7 @@ impl Election {
             Input::Placement(id, placement) => ownership.set_placement(id, placement),
             Input::Group(key, group) => ownership.set_group(key, group, outbox, now),
             Input::Claim(address, claim) => self.learn(address, claim, None, now),
+            Input::SavedClaim(_, claim) if claim.term > self.ceiling.at(now) => {}
             Input::SavedClaim(address, claim) => {
                 ownership.learn((address, claim), Origin::Past, detector.me(), outbox, now);
             }
@@ -114,6 +118,11 @@ impl Election {
                 }
             }
         }
+    }
+
+    /// The wall clock, which matters only after somebody has forged a term (C5).
+    pub fn handle_date(&mut self, since_1970: Duration, now: Instant) {
+        self.ceiling.set_date(since_1970, now);
     }
 
     pub fn handle_network(&mut self, network: Network, now: Instant) {
@@ -316,6 +325,9 @@ impl Election {
     }
 
     fn learn(&mut self, address: IpAddr, claim: Claim, from: Option<NodeId>, now: Instant) {
+        if claim.term > self.ceiling.at(now) {
+            return;
+        }
         let origin = match from {
             _ if self.detector.profile().phase == Phase::Joining => Origin::Start,
             None if self.is_reading_store => Origin::Start,

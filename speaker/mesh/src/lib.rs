@@ -5,6 +5,7 @@
 //! On Linux, a `Driver` carries its sealed messages over UDP.
 #![cfg_attr(test, allow(clippy::disallowed_methods, reason = "virtual time needs a first instant"))]
 
+mod ceiling;
 mod claim;
 mod detector;
 #[cfg(target_os = "linux")]

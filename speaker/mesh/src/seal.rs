@@ -11,7 +11,7 @@ use ring::hkdf::{HKDF_SHA256, Salt};
 use ring::rand::SystemRandom;
 
 use crate::NodeId;
-use crate::packet::{self, Envelope, Header, Message, Packet};
+use crate::packet::{self, Envelope, Header, Highest, Message, Packet};
 
 /// One speaker's key and its sessions with the others.
 pub struct Sealer {
@@ -26,7 +26,7 @@ pub struct Sealer {
 #[derive(Debug)]
 pub struct Opened {
     pub from: NodeId,
-    /// Absent for a step of the handshake, and until the handshake is over.
+    /// Absent for a step of the handshake, until the handshake is over, and if it is too old.
     pub packet: Option<Packet>,
     /// The next step of the handshake, to be sent to `from`.
     pub reply: Option<Vec<u8>>,
@@ -44,6 +44,8 @@ pub enum Refusal {
 }
 
 struct Session {
+    /// Our session towards the peer.
+    own: u64,
     /// What a new session of the peer has to echo.
     challenge: u64,
     /// The peer's latest challenge to us.
@@ -77,7 +79,7 @@ impl Sealer {
 
     pub fn seal(&mut self, to: NodeId, packet: Packet) -> Vec<u8> {
         let echo = self.session_with(to).echo;
-        self.seal_echoing(to, echo, Some(packet))
+        self.seal_echoing(to, echo, Some(packet), None)
     }
 
     pub fn open(&mut self, datagram: &mut [u8]) -> Result<Opened, Refusal> {
@@ -85,45 +87,60 @@ impl Sealer {
         let (nonce, sealed) = rest.split_first_chunk_mut().ok_or(Refusal::Protocol)?;
         let nonce = Nonce::assume_unique_for_key(*nonce);
         let plain = self.key.open_in_place(nonce, Aad::from([VERSION]), sealed);
-        let Envelope { header, packet } =
+        let Envelope { header, packet, highest } =
             packet::parse(plain.map_err(|_| Refusal::Key)?).ok_or(Refusal::Protocol)?;
         let Header { from, to, session, number, challenge, echo } = header;
         if to != self.me || from == self.me {
             return Err(Refusal::Stale);
         }
+        let sent = self.sent;
         let peer = self.session_with(from);
+        // The peer took a number that was never sent, and would refuse the rest of the session.
+        if highest.is_some_and(|it| it.session == peer.own && it.number > sent) {
+            peer.own = u64::from_le_bytes(fresh());
+        }
         let is_new = peer.believed != Some(session);
         if is_new && echo != peer.challenge {
-            let reply = Some(self.seal_echoing(from, challenge, None));
+            let reply = Some(self.seal_echoing(from, challenge, None, None));
             return Ok(Opened { from, packet: None, reply });
         }
         if is_new {
             (peer.challenge, peer.believed) = (u64::from_le_bytes(fresh()), Some(session));
             peer.numbers.clear();
         }
-        if peer.numbers.first() > Some(&number) || !peer.numbers.insert(number) {
+        let is_too_old = peer.numbers.first() > Some(&number);
+        if !is_too_old && !peer.numbers.insert(number) {
             return Err(Refusal::Stale);
         }
         if peer.numbers.len() > REORDERING_WINDOW {
             peer.numbers.pop_first();
         }
-        let is_latest = peer.numbers.last() == Some(&number);
+        let higher = peer.numbers.last().filter(|&&last| last > number);
+        let highest = higher.map(|&number| Highest { session, number });
+        let is_latest = highest.is_none();
         if is_latest {
             peer.echo = challenge;
         }
         // A profile that was overtaken would undo the later one.
         let has_profile =
             |it: &Packet| matches!(it.message, Message::Hello { .. } | Message::Welcome { .. });
-        let packet = packet.filter(|packet| is_latest || !has_profile(packet));
-        Ok(Opened { from, packet, reply: is_new.then(|| self.seal_echoing(from, challenge, None)) })
+        let packet = packet.filter(|packet| is_latest || !is_too_old && !has_profile(packet));
+        let reply =
+            (is_new || !is_latest).then(|| self.seal_echoing(from, challenge, None, highest));
+        Ok(Opened { from, packet, reply })
     }
 
-    fn seal_echoing(&mut self, to: NodeId, echo: u64, packet: Option<Packet>) -> Vec<u8> {
+    fn seal_echoing(
+        &mut self,
+        to: NodeId,
+        echo: u64,
+        packet: Option<Packet>,
+        highest: Option<Highest>,
+    ) -> Vec<u8> {
         self.sent += 1;
-        let (from, session, number) = (self.me, self.session, self.sent);
-        let challenge = self.session_with(to).challenge;
-        let header = Header { from, to, session, number, challenge, echo };
-        let mut sealed = packet::encode(&Envelope { header, packet });
+        let Session { own: session, challenge, .. } = *self.session_with(to);
+        let header = Header { from: self.me, to, session, number: self.sent, challenge, echo };
+        let mut sealed = packet::encode(&Envelope { header, packet, highest });
         let nonce: [u8; NONCE_LEN] = fresh();
         let unique = Nonce::assume_unique_for_key(nonce);
         let result = self.key.seal_in_place_append_tag(unique, Aad::from([VERSION]), &mut sealed);
@@ -133,6 +150,7 @@ impl Sealer {
 
     fn session_with(&mut self, peer: NodeId) -> &mut Session {
         self.peers.entry(peer).or_insert_with(|| Session {
+            own: self.session,
             challenge: rand::random(),
             echo: 0,
             believed: None,
@@ -248,6 +266,34 @@ mod tests {
         assert_eq!(b.open(&mut again).unwrap_err(), Refusal::Stale);
         a.skip_ahead();
         assert_eq!(exchange(&mut a, &mut b).1, 1);
+    }
+
+    #[test]
+    fn numbers_that_were_forged_in_a_speakers_name_do_not_silence_it() {
+        let hello =
+            Packet { message: Message::Hello { digest: 7, profile: Default::default() }, ..BEAT };
+        // One hides the later profiles, and a window of them hides everything.
+        for forgeries in [1, REORDERING_WINDOW as u64] {
+            let (mut a, mut b) = (speaker("a"), speaker("b"));
+            exchange(&mut a, &mut b);
+            let forge = |from: &mut Sealer, to: &mut Sealer| {
+                let sent = std::mem::replace(&mut from.sent, u64::MAX - forgeries);
+                (0..forgeries).for_each(|_| drop(to.open(&mut from.seal(to.me, BEAT))));
+                from.sent = sent;
+            };
+            forge(&mut a, &mut b);
+            forge(&mut b, &mut a);
+            let recorded = exchange(&mut a, &mut b).0;
+            let hear = |from: &mut Sealer, to: &mut Sealer| {
+                to.open(&mut from.seal(to.me, hello.clone())).unwrap().packet
+            };
+            assert_eq!(hear(&mut a, &mut b), Some(hello.clone()));
+            assert_eq!(hear(&mut b, &mut a), Some(hello.clone()));
+            for mut datagram in recorded {
+                assert!(!a.open(&mut datagram).is_ok_and(|opened| opened.packet.is_some()));
+                assert_eq!(exchange(&mut a, &mut b).1, 1, "a replay broke the session");
+            }
+        }
     }
 
     proptest! {

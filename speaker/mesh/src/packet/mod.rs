@@ -19,6 +19,15 @@ pub struct Envelope {
     pub header: Header,
     /// Absent in a step of the handshake.
     pub packet: Option<Packet>,
+    /// Answers a datagram that was not the latest of its session.
+    pub highest: Option<Highest>,
+}
+
+/// The highest number that the sender has accepted in a session of the receiver.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Highest {
+    pub session: u64,
+    pub number: u64,
 }
 
 /// What keeps a datagram from being accepted twice; see [`crate::seal`].

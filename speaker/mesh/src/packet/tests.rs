@@ -21,7 +21,8 @@ fn bytes(hexadecimal: &str) -> Vec<u8> {
 fn envelope(message: Option<Message>, features: Features, is_isolated: bool) -> Envelope {
     let (from, to) = (NodeId::of("a"), NodeId::of("b"));
     let header = Header { from, to, session: 1, number: 2, challenge: 3, echo: 4 };
-    Envelope { header, packet: message.map(|message| Packet { message, features, is_isolated }) }
+    let packet = message.map(|message| Packet { message, features, is_isolated });
+    Envelope { header, packet, highest: None }
 }
 
 fn profile(phase: Phase) -> Arc<Profile> {
@@ -95,6 +96,10 @@ fn records_have_fixed_bytes_and_unknown_ones_are_skipped() {
         parse(&bytes(&[HEADER, "010007", "6302ffff", "010101", "0200"].concat())),
         Some(beat)
     );
+    let highest = Some(Highest { session: 5, number: 6 });
+    let step = Envelope { highest, ..envelope(None, Features::default(), false) };
+    let golden = bytes(&[HEADER, "00", "03020506"].concat());
+    assert_eq!((encode(&step), parse(&golden)), (golden, Some(step)));
 }
 
 #[test]

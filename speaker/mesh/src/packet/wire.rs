@@ -11,36 +11,45 @@ use ipnet::IpNet;
 use lodestone_host::Mac;
 use serde::{Deserialize, Serialize};
 
-use super::{Features, Header, Packet};
+use super::{Features, Header, Highest, Packet};
 use crate::{Cause, NodeId};
 
 /// `None` for anything but a whole envelope, followed by whole records.
 pub fn parse(bytes: &[u8]) -> Option<super::Envelope> {
     let (envelope, mut rest) = postcard::take_from_bytes(bytes).ok()?;
     let Envelope { from, to, session, number, challenge, echo, message } = envelope;
-    let (mut features, mut is_isolated) = (Features::default(), false);
+    let (mut features, mut is_isolated, mut highest) = (Features::default(), false, None);
     while !rest.is_empty() {
         let Record { kind, body };
         (Record { kind, body }, rest) = postcard::take_from_bytes(rest).ok()?;
         match kind {
             FEATURES => features = Features(postcard::from_bytes(body).ok()?),
             ISOLATED => is_isolated = true,
+            HIGHEST => {
+                let (session, number) = postcard::from_bytes(body).ok()?;
+                highest = Some(Highest { session, number });
+            }
             _ => {}
         }
     }
     Some(super::Envelope {
         header: Header { from: from.into(), to: to.into(), session, number, challenge, echo },
         packet: message.map(|message| Packet { message: message.into(), features, is_isolated }),
+        highest,
     })
 }
 
-pub fn encode(super::Envelope { header, packet }: &super::Envelope) -> Vec<u8> {
+pub fn encode(super::Envelope { header, packet, highest }: &super::Envelope) -> Vec<u8> {
     const FITS: &str = "a Vec takes any message";
     let Header { from, to, session, number, challenge, echo } = *header;
     let message = packet.as_ref().map(|packet| Message::from(&packet.message));
     let (from, to) = (from.into(), to.into());
     let envelope = Envelope { from, to, session, number, challenge, echo, message };
     let mut bytes = postcard::to_extend(&envelope, Vec::with_capacity(128)).expect(FITS);
+    if let Some(Highest { session, number }) = *highest {
+        let body = &postcard::to_stdvec(&(session, number)).expect(FITS);
+        bytes = postcard::to_extend(&Record { kind: HIGHEST, body }, bytes).expect(FITS);
+    }
     let Some(Packet { features, is_isolated, .. }) = *packet else { return bytes };
     if features != Features::default() {
         let body = &postcard::to_stdvec(&features.0).expect(FITS);
@@ -60,6 +69,7 @@ struct Record<'a> {
 
 const FEATURES: u32 = 1;
 const ISOLATED: u32 = 2;
+const HIGHEST: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope {

@@ -1,6 +1,7 @@
 //! The election's guarantees, shown on seeded virtual clusters.
 
 mod campaign;
+mod counters;
 mod faults;
 mod invariants;
 mod network;

@@ -17,6 +17,9 @@ pub(super) const SETTINGS: Settings = Settings {
     hold_time: Duration::from_secs(30),
     failback: false,
 };
+/// The wall clock when a world begins, and how far one node's is ahead of the next.
+pub(super) const DATE: Duration = Duration::from_secs(1_800_000_000);
+const SKEW: Duration = Duration::from_millis(200);
 pub(super) const TICK: Duration = Duration::from_millis(5);
 
 pub(super) struct World {
@@ -132,6 +135,7 @@ impl World {
         let (now, node) = (self.now(), &self.nodes[index]);
         // The nodes' clocks disagree.
         let mut election = Election::new(node.id, self.settings, now, now);
+        election.handle_date(DATE + (now - self.epoch) + SKEW * (index % 3) as u32, now);
         let saved = node.saved.iter().filter(|_| !node.is_old).cloned();
         saved.chain([Input::Fit(true)]).for_each(|input| election.handle_input(input, now));
         self.nodes[index].has_left = false;

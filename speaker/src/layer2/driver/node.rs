@@ -51,8 +51,10 @@ impl Node {
         let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let epoch =
             now.checked_sub(Duration::from_nanos(clock.subsec_nanos().into())).unwrap_or(now);
+        let mut election = Election::new(me, options.election(), epoch, now);
+        election.handle_date(clock, now);
         Self {
-            election: Election::new(me, options.election(), epoch, now),
+            election,
             mesh: mesh::Driver::new(me, options.ml_bindaddr, options.ml_bindport),
             responder: Responder::new(options.responder(), traffic, rand::random(), now),
             neighbor: neighbor::Driver::default(),
