@@ -3,10 +3,12 @@
 
 mod endpoints;
 mod service;
+mod sharing;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use lodestone_crds::Key;
@@ -16,6 +18,8 @@ use lodestone_crds::{Config, Objects, Pool, names};
 use self::endpoints::SliceIndex;
 pub use self::endpoints::{Endpoints, Slice, SliceObject, SliceReader};
 pub use self::service::Service;
+pub(crate) use self::sharing::Sharers;
+use self::sharing::SharingIndex;
 
 /// The name of a Node. Cheap to clone.
 pub type NodeName = Arc<str>;
@@ -33,6 +37,7 @@ pub struct Cluster {
     /// The Services that are not the speakers' to announce, but still have their condition.
     stale_conditions: BTreeSet<Key>,
     slices: SliceIndex,
+    sharing: SharingIndex,
     needs_compiling: bool,
     changes: Changes,
 }
@@ -51,7 +56,7 @@ pub struct Changes {
     pub config: bool,
     /// The Nodes that came, went or changed.
     pub nodes: BTreeSet<NodeName>,
-    /// The Services that came, went or changed, or whose endpoints did.
+    /// The Services that came, went or changed, or whose endpoints or sharers did.
     pub services: BTreeSet<Key>,
 }
 
@@ -128,6 +133,11 @@ impl Cluster {
         Some(InPool { pool: config.pool_of_all(&entry.service.addresses)?, config })
     }
 
+    /// `None` unless BGP's Service selectors tell the Services on an address apart.
+    pub(crate) fn sharers(&self, address: IpAddr) -> Option<&Sharers> {
+        self.sharing.get(address)
+    }
+
     /// Why a node may announce nothing, if so.
     pub fn barred(&self, node: &NodeFacts) -> Option<Barred> {
         if node.network_unavailable {
@@ -164,6 +174,7 @@ impl Cluster {
             return;
         }
         let old = self.services.remove(&key);
+        self.sharing.replace(&key, old.as_ref().map(|old| &*old.service), service.as_ref());
         if let Some(service) = service {
             let config = old
                 .filter(|old| old.service.addresses == service.addresses)
@@ -207,6 +218,10 @@ impl Cluster {
                 self.services.get_mut(key).map(place);
             }
         }
+        changes.services.extend(self.sharing.commit(recompiled, |key| {
+            let Entry { service, config } = self.services.get(key)?;
+            Some((service, config.as_ref().unwrap_or(&self.config)))
+        }));
         changes
     }
 

@@ -1,13 +1,14 @@
 //! Whether a node announces a Service, and with which routes.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use lodestone_bgp::{Attributes, Community, MAX_COMMUNITIES};
 use lodestone_crds::objects::NodeFacts;
 use lodestone_crds::{BgpAdvert, CommunityValue, Family, Peer, Pool};
 
-use crate::cluster::{Cluster, NodeName, Service};
+use crate::cluster::{Cluster, NodeName, Service, Sharers};
 use crate::eligibility::{Coverage, NodeGap, ServiceGap, closest};
 
 /// A Service that is to be announced by BGP.
@@ -57,6 +58,30 @@ pub enum Withheld {
          remove some"
     )]
     TooManyCommunities,
+    /// The route would lead to a Service that is kept from the peer. That one is not named, since
+    /// it may be another tenant's.
+    #[error(
+        "{address} is kept from the BGPPeer {peer}, because it is shared with a Service that the \
+         serviceSelectors do not send there; label the Services alike, or give them separate addresses"
+    )]
+    SharerNotSelected {
+        /// The shared address.
+        address: IpAddr,
+        /// The name of the BGPPeer.
+        peer: String,
+    },
+    /// One tenant would set the attributes of another's route.
+    #[error(
+        "{address} is kept from the BGPPeer {peer}, because it is shared across namespaces and the \
+         serviceSelectors give its Services different routes; label them alike, or give them \
+         separate addresses"
+    )]
+    SharersDiffer {
+        /// The shared address.
+        address: IpAddr,
+        /// The name of the BGPPeer.
+        peer: String,
+    },
 }
 
 /// Why no node sends a route for a Service.
@@ -86,6 +111,25 @@ pub fn assess<'a>(
 impl<'a> Assessment<'a> {
     /// The routes that a node sends, sorted by peer and prefix and never empty.
     pub fn routes(&self, name: &str, node: &NodeFacts) -> Result<Vec<Route<'a>>, Withheld> {
+        let (mut routes, mut first_refusal) = (self.own_routes(name, node)?, None);
+        routes.retain(|route| match self.check_sharers(route, node) {
+            Ok(()) => true,
+            Err(why) => {
+                first_refusal.get_or_insert(why);
+                false
+            }
+        });
+        first_refusal.filter(|_| routes.is_empty()).map_or(Ok(routes), Err)
+    }
+
+    /// Why a node withholds each route that it would send if the Service shared no address.
+    pub fn held_back(&self, name: &str, node: &NodeFacts) -> Vec<Withheld> {
+        let routes = self.own_routes(name, node).unwrap_or_default();
+        routes.iter().filter_map(|route| self.check_sharers(route, node).err()).collect()
+    }
+
+    /// The routes of the Service, as if it were alone on its addresses.
+    fn own_routes(&self, name: &str, node: &NodeFacts) -> Result<Vec<Route<'a>>, Withheld> {
         let Coverage { cluster, service, pool, .. } = self.0;
         let adverts = self.0.on(name, node)?;
         // Other contradictions come of a label on a pool or a node, and must not silence a whole
@@ -113,6 +157,38 @@ impl<'a> Assessment<'a> {
         } else {
             Ok(routes)
         }
+    }
+
+    /// A route leads to every Service on its address, so each of them must allow it.
+    fn check_sharers(&self, route: &Route<'_>, node: &NodeFacts) -> Result<(), Withheld> {
+        let Coverage { cluster, service, pool, .. } = self.0;
+        let address = route.prefix.addr();
+        // An advertisement that aggregates has no serviceSelectors.
+        let sharers = cluster.sharers(address).filter(|_| route.prefix == IpNet::from(address));
+        let (Some(Sharers { selections, span_namespaces }), Some(found)) =
+            (sharers, cluster.pool_of(&service.key))
+        else {
+            return Ok(());
+        };
+        let to_peer = found.config.bgp_advertisements.iter().filter(|advert| {
+            advert.covers(pool)
+                && advert.targets(route.peer)
+                && advert.node_selectors.matches(&node.labels)
+        });
+        for selection in selections {
+            let adverts = Vec::from_iter(to_peer.clone().filter(|it| selection.includes(it)));
+            if adverts.is_empty() {
+                return Err(Withheld::SharerNotSelected { address, peer: route.peer.into() });
+            }
+            let mut theirs: Option<Attributes> = None;
+            for advert in adverts.iter().filter(|it| prefix(it, pool, address) == route.prefix) {
+                theirs.get_or_insert_default().merge(&attributes(advert));
+            }
+            if *span_namespaces && theirs.as_ref() != Some(&route.attributes) {
+                return Err(Withheld::SharersDiffer { address, peer: route.peer.into() });
+            }
+        }
+        Ok(())
     }
 
     /// The first node that sends a route, or why none does. `None` in a cluster with no Node.
@@ -143,6 +219,9 @@ impl Silence {
                 Withheld::PeerNotListed => "PeerNotListed",
                 Withheld::WrongFamily => "WrongFamily",
                 Withheld::TooManyCommunities => "TooManyCommunities",
+                Withheld::SharerNotSelected { .. } | Withheld::SharersDiffer { .. } => {
+                    "SelectiveSharing"
+                }
             },
         }
     }
@@ -176,8 +255,7 @@ fn routes<'a>(
     for advert in adverts {
         let attributes = attributes(advert);
         for &address in &service.addresses {
-            let family = Family::of(address);
-            let prefix = pool.aggregate(address, advert.aggregation_length(family));
+            let (family, prefix) = (Family::of(address), prefix(advert, pool, address));
             for peer in peers.iter().filter(|p| advert.targets(&p.name) && p.carries(family)) {
                 merged.entry((&peer.name, prefix)).or_default().merge(&attributes);
             }
@@ -185,6 +263,10 @@ fn routes<'a>(
     }
     let route = |((peer, prefix), attributes)| Route { peer, prefix, attributes };
     merged.into_iter().map(route).collect()
+}
+
+fn prefix(advert: &BgpAdvert, pool: &Pool, address: IpAddr) -> IpNet {
+    pool.aggregate(address, advert.aggregation_length(Family::of(address)))
 }
 
 fn attributes(advert: &BgpAdvert) -> Attributes {

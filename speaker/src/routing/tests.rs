@@ -28,16 +28,27 @@ fn cluster(more: &[Object]) -> Cluster {
 
 /// Adds a Service that has one label, and a Pod on `host`.
 fn add(cluster: &mut Cluster, name: &str, label: &str, addresses: &[&str], host: &str) -> Service {
+    add_to(cluster, &Key::new("shop", name), label, addresses, host)
+}
+
+fn add_to(
+    cluster: &mut Cluster,
+    key: &Key,
+    label: &str,
+    addresses: &[&str],
+    host: &str,
+) -> Service {
+    let (namespace, name) = (key.namespace(), key.name());
     let ingress: Vec<Value> = addresses.iter().map(|ip| json!({"ip": ip})).collect();
     let object = json!({
-        "metadata": {"namespace": "shop", "name": name, "labels": {label: "yes"}},
+        "metadata": {"namespace": namespace, "name": name, "labels": {label: "yes"}},
         "spec": {"type": "LoadBalancer"},
         "status": {"loadBalancer": {"ingress": ingress}},
     });
     let service =
         Service::read(serde_json::from_value(object).unwrap(), &Default::default()).unwrap();
     let slice = json!({
-        "metadata": {"namespace": "shop", "labels": {"kubernetes.io/service-name": name}},
+        "metadata": {"namespace": namespace, "labels": {"kubernetes.io/service-name": name}},
         "endpoints": [{"nodeName": host, "conditions": {"ready": !host.is_empty()}}],
     });
     let slice = SliceReader::default().read(serde_json::from_value(slice).unwrap());
@@ -146,6 +157,82 @@ fn endpoints_and_the_state_of_the_node_decide_too() {
     cluster.set_node("a", Some(NodeFacts { network_unavailable: true, ..NodeFacts::default() }));
     let service = add(&mut cluster, "web", "x", &["192.0.2.9"], "a");
     assert_eq!(sent(&cluster, &service), Err(NodeGap::Barred(Barred::NetworkUnavailable).into()));
+}
+
+/// The peers that get a route for each of two Services on one address, or the reason for none.
+fn shared(adverts: &[Object], sharers: [(&str, &str); 2]) -> [String; 2] {
+    let peers = [peer("inside", "198.51.100.1"), peer("outside", "198.51.100.2")];
+    let mut cluster = cluster(&[&peers, adverts].concat());
+    let services = sharers.map(|(namespace, label)| {
+        add_to(&mut cluster, &Key::new(namespace, label), label, &["192.0.2.9"], "a")
+    });
+    services.each_ref().map(|service| match assess(&cluster, service) {
+        Err(gap) => gap.reason().into(),
+        Ok(assessment) => match assessment.first_sender().unwrap() {
+            Err(silence) => silence.reason().into(),
+            Ok(_) => {
+                let routes = routes_from(&cluster, service, "a").into_iter();
+                Vec::from_iter(routes.map(|it| format!("{} {}", it.peer, it.prefix))).join(", ")
+            }
+        },
+    })
+}
+
+#[test]
+fn a_shared_address_goes_only_to_the_peers_that_every_sharer_may_go_to() {
+    let public = || advert("public", json!({"serviceSelectors": matching("public")}));
+    let inside = || advert("inside", json!({"peers": ["inside"]}));
+    let private = |mut spec: Value| {
+        spec["serviceSelectors"] = matching("private");
+        advert("private", spec)
+    };
+    let both = "inside 192.0.2.9/32, outside 192.0.2.9/32";
+    for namespace in ["shop", "guest"] {
+        let sharers = [("shop", "private"), (namespace, "public")];
+        assert_eq!(shared(&[public()], sharers), ["NoAdvertisement", "SelectiveSharing"]);
+        assert_eq!(shared(&[public(), inside()], sharers), ["inside 192.0.2.9/32"; 2]);
+        assert_eq!(shared(&[public(), private(json!({}))], sharers), [both; 2]);
+        let elsewhere = private(json!({"nodeSelectors": matching("spine")}));
+        assert_eq!(shared(&[public(), elsewhere], sharers), ["NoEligibleNode", "SelectiveSharing"]);
+    }
+    assert_eq!(shared(&[public()], [("shop", "public"), ("guest", "public")]), [both; 2]);
+}
+
+#[test]
+fn a_sharer_from_another_namespace_adds_nothing_to_a_route() {
+    let drop = json!({"serviceSelectors": matching("drop"), "communities": ["65535:666"]});
+    let adverts = [advert("all", json!({"peers": ["inside"]})), advert("drop", drop.clone())];
+    let (mine, theirs) = ([("shop", "x"), ("shop", "drop")], [("shop", "x"), ("guest", "drop")]);
+    assert_eq!(shared(&adverts, mine), ["inside 192.0.2.9/32"; 2]);
+    assert_eq!(shared(&adverts, theirs), ["SelectiveSharing"; 2]);
+
+    let wide = advert("wide", json!({"peers": ["inside"], "aggregationLength": 24}));
+    assert_eq!(shared(&[wide, advert("drop", drop)], theirs), ["inside 192.0.2.0/24"; 2]);
+}
+
+#[test]
+fn a_sharer_has_the_others_decided_again_only_if_it_changes_their_routes() {
+    let public = advert("public", json!({"serviceSelectors": matching("public")}));
+    let mut cluster = cluster(&[peer("tor", "198.51.100.1"), public]);
+    let web = add(&mut cluster, "web", "public", &["192.0.2.9", "2001:db8::9"], "a");
+    let mut set = |name: &str, sharer: Option<(&str, &str)>| {
+        let key = Key::new("shop", name);
+        let sharer = sharer.map(|(label, address)| Service {
+            labels: [(label.into(), "yes".into())].into(),
+            addresses: [address.parse().unwrap()].into(),
+            ..web.clone()
+        });
+        cluster.set_service(key, sharer);
+        (cluster.commit().services.contains(&web.key), sent(&cluster, &web).is_ok())
+    };
+    assert_eq!(set("alike", Some(("public", "192.0.2.9"))), (false, true));
+    // It has no endpoint yet, and must be hidden before it has one.
+    assert_eq!(set("db", Some(("private", "192.0.2.9"))), (true, false));
+    assert_eq!(set("cache", Some(("private", "192.0.2.9"))), (false, false));
+    assert_eq!(set("cache", None), (false, false));
+    assert_eq!(set("db", Some(("private", "192.0.2.10"))), (true, true));
+    assert_eq!(set("alike", Some(("private", "192.0.2.9"))), (true, false));
+    assert_eq!(set("alike", None), (true, true));
 }
 
 proptest! {

@@ -31,6 +31,7 @@ fn nodes<'a>(
             return senders;
         }
     };
+    let mut held_back = Vec::new();
     for (node, facts) in site.cluster.nodes() {
         let text = match (assessment.routes(node, facts), site.daemons.speaker(node)) {
             (Err(withheld), _) => withheld.to_string(),
@@ -39,6 +40,8 @@ fn nodes<'a>(
                 let prefixes: BTreeSet<_> = routes.iter().map(|route| route.prefix).collect();
                 let peers: BTreeSet<_> = routes.iter().map(|route| route.peer).collect();
                 senders.insert(&**node, routes);
+                let reasons = assessment.held_back(node, facts).into_iter();
+                held_back.extend(reasons.map(|why| (why.to_string(), &**node)));
                 format!("has {} for {}", some_of(prefixes), some_of(peers))
             }
         };
@@ -56,6 +59,9 @@ fn nodes<'a>(
         chain.ok("routes", format_args!("{} of {total} can send a route", senders.len()))
     };
     step.nodes(said);
+    if !held_back.is_empty() {
+        chain.warn("routes", "Some routes are withheld for a shared address").nodes(held_back);
+    }
     senders
 }
 

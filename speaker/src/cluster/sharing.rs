@@ -1,0 +1,88 @@
+//! The addresses whose Services the BGPAdvertisements' `serviceSelectors` tell apart.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::net::IpAddr;
+
+use lodestone_crds::{BgpAdvert, Config, Key};
+
+use super::Service;
+
+/// How the Services on one address differ.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Sharers {
+    /// At least two. However many Services there are, few of these are distinct.
+    pub selections: BTreeSet<Selection>,
+    pub span_namespaces: bool,
+}
+
+/// The names of the BGPAdvertisements that have `serviceSelectors` which match a Service.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Selection(BTreeSet<String>);
+
+impl Selection {
+    fn of(service: &Service, config: &Config) -> Self {
+        let matching = config.bgp_advertisements.iter().filter(|advert| {
+            !advert.service_selectors.is_empty()
+                && advert.service_selectors.matches(&service.labels)
+        });
+        Self(matching.map(|advert| advert.name.clone()).collect())
+    }
+
+    pub(crate) fn includes(&self, advert: &BgpAdvert) -> bool {
+        advert.service_selectors.is_empty() || self.0.contains(&advert.name)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct SharingIndex {
+    holders: BTreeSet<(IpAddr, Key)>,
+    differing: BTreeMap<IpAddr, Sharers>,
+    touched: BTreeSet<IpAddr>,
+}
+
+impl SharingIndex {
+    pub(super) fn get(&self, address: IpAddr) -> Option<&Sharers> {
+        self.differing.get(&address)
+    }
+
+    pub(super) fn replace(&mut self, key: &Key, old: Option<&Service>, new: Option<&Service>) {
+        for &address in old.iter().flat_map(|old| &old.addresses) {
+            self.holders.remove(&(address, key.clone()));
+            self.touched.insert(address);
+        }
+        for &address in new.iter().flat_map(|new| &new.addresses) {
+            self.holders.insert((address, key.clone()));
+            self.touched.insert(address);
+        }
+    }
+
+    /// Catches up, and returns the Services whose sharers now differ in another way. `find` gives
+    /// a Service with the configuration that it is announced by.
+    pub(super) fn commit<'a>(
+        &mut self,
+        has_new_config: bool,
+        find: impl Fn(&Key) -> Option<(&'a Service, &'a Config)>,
+    ) -> Vec<Key> {
+        if has_new_config {
+            self.touched.extend(self.holders.iter().map(|&(address, _)| address));
+        }
+        let (mut affected, least) = (Vec::new(), Key::new("", ""));
+        for address in mem::take(&mut self.touched) {
+            let from = self.holders.range((address, least.clone())..);
+            let keys = from.take_while(|holder| holder.0 == address).map(|(_, key)| key);
+            let found = keys.clone().filter_map(&find);
+            let selections =
+                BTreeSet::from_iter(found.map(|(it, config)| Selection::of(it, config)));
+            let new = (selections.len() > 1).then(|| {
+                let namespaces = BTreeSet::from_iter(keys.clone().map(Key::namespace));
+                Sharers { selections, span_namespaces: namespaces.len() > 1 }
+            });
+            if self.differing.remove(&address) != new {
+                affected.extend(keys.cloned());
+            }
+            self.differing.extend(new.map(|new| (address, new)));
+        }
+        affected
+    }
+}
