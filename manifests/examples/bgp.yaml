@@ -1,4 +1,5 @@
 # Routed addresses of both families, announced by every node to one router, with BFD.
+# Choose a password of your own. docs/bgp.md has the router's side.
 apiVersion: metallb.io/v1beta1
 kind: IPAddressPool
 metadata:
@@ -18,6 +19,15 @@ spec:
   receiveInterval: 100
   transmitInterval: 100
 ---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: router-password
+  namespace: metallb-system
+type: kubernetes.io/basic-auth
+stringData:
+  password: change-me
+---
 apiVersion: metallb.io/v1beta2
 kind: BGPPeer
 metadata:
@@ -27,6 +37,8 @@ spec:
   myASN: 64512
   peerASN: 64513
   peerAddress: 192.0.2.1
+  passwordSecret:
+    name: router-password
   bfdProfile: fast
   dualStackAddressFamily: true
   enableGracefulRestart: true

@@ -19,7 +19,12 @@ fn a_profile_is_followed_live_through_echo_to_its_removal() {
     );
     let peers = [("four", "198.18.0.1", "198.18.0.11"), ("six", "2001:db8::1", "2001:db8::11")];
     for (name, router, _) in peers {
-        apply_peer(&lab, name, router, json!({"bfdProfile": "tuned", "nodeSelectors": only("n1")}));
+        apply_signed_peer(
+            &lab,
+            name,
+            router,
+            json!({"bfdProfile": "tuned", "nodeSelectors": only("n1")}),
+        );
     }
     let seen = |command: &str, node: &str| -> Result<Value> {
         let sessions: Vec<Value> = serde_json::from_str(&frr.ask(command)?)?;
@@ -76,7 +81,7 @@ fn a_profile_is_followed_live_through_echo_to_its_removal() {
     let capture =
         lab.spawn("capture", "router", &["tcpdump", "-Z", "root", "-lni", "eth0", filter]);
     eventually("the capture runs", || contains(&capture.log(), &["State Up"]));
-    apply_peer(&lab, "six", "2001:db8::1", json!({"nodeSelectors": only("n1")}));
+    apply_signed_peer(&lab, "six", "2001:db8::1", json!({"nodeSelectors": only("n1")}));
     eventually("the router is told", || contains(&capture.log(), &["State AdminDown"]));
     reports(&lab, "n1", "six", "bfd", "null");
     reports(&lab, "n1", "six", "state", "Established");

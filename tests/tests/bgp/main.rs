@@ -4,10 +4,12 @@
 
 mod bfd;
 mod diagnosis;
+mod manual;
 mod restart;
 mod routes;
 mod scripted;
 mod sessions;
+mod sharing;
 mod support;
 mod wire;
 

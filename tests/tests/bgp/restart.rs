@@ -27,8 +27,8 @@ fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>, service: &str) {
     lab.apply_configuration("BFDProfile", "steady", timers);
     advertise(lab, json!({}));
     let options = json!({"bfdProfile": "steady", "enableGracefulRestart": true, "gracefulRestartTime": "10m", "holdTime": "10m"});
-    apply_peer(lab, "four", "198.18.0.1", options.clone());
-    apply_peer(lab, "six", "2001:db8::1", options);
+    apply_signed_peer(lab, "four", "198.18.0.1", options.clone());
+    apply_signed_peer(lab, "six", "2001:db8::1", options);
     let addresses = pair(2);
     expose(lab, service, &addresses);
     let all_is_up = || {

@@ -17,8 +17,8 @@ fn frr_spreads_both_families_over_the_nodes_and_follows_every_change() {
     let aliases = json!([{"name": "quiet", "value": "65535:65282"}]);
     lab.apply_configuration("Community", "known", json!({"communities": aliases}));
     advertise(&lab, json!({"communities": ["quiet", "64512:7", "large:64512:1:2"]}));
-    apply_peer(&lab, "four", "198.18.0.1", json!({}));
-    apply_peer(&lab, "six", "2001:db8::1", json!({}));
+    apply_signed_peer(&lab, "four", "198.18.0.1", json!({}));
+    apply_signed_peer(&lab, "six", "2001:db8::1", json!({}));
     apply_peer(&lab, "absent", "198.18.0.100", json!({}));
     // Long before the Service selects it, since Kubernetes sees Pods and Services in no order.
     let pods = lab.list("Pod", "default", "app=web").unwrap();
@@ -58,7 +58,12 @@ fn frr_spreads_both_families_over_the_nodes_and_follows_every_change() {
         json!({"aggregationLength": 24, "peers": ["four"], "nodeSelectors": only("n2")});
     lab.apply_configuration("BGPAdvertisement", "aggregate", aggregate);
     frr.shows("show bgp ipv4 198.18.128.0/24", &["(1 available", "198.18.0.12 from"]);
-    apply_peer(&lab, "six", "2001:db8::1", json!({"nodeSelectors": only("n2"), "holdTime": "30s"}));
+    apply_signed_peer(
+        &lab,
+        "six",
+        "2001:db8::1",
+        json!({"nodeSelectors": only("n2"), "holdTime": "30s"}),
+    );
     frr.forwards(v6, &["n2"]);
     frr.shows("show bgp neighbors 2001:db8::12", &["Hold time is 30"]);
     let exclude = |value: Value| {

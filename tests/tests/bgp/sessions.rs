@@ -22,7 +22,7 @@ fn gobgp_learns_over_ibgp_with_a_rotated_secret_and_a_restart() {
     expose(&lab, "signed", &pair(3));
     reports(&lab, "n1", "go", "fault", "does not exist");
 
-    set_password(&lab, "first\n");
+    set_password(&lab, "change-me\n");
     let learned = |gobgp: &Router<'_>| {
         let attributes = ["{LocalPref: 250}", "4200000000:1:2"];
         gobgp.shows(
@@ -60,7 +60,7 @@ fn gobgp_learns_over_ibgp_with_a_rotated_secret_and_a_restart() {
     assert_eq!(monitor.log().matches("DELROUTE").count(), 1, "{}", monitor.log());
 
     drop(gobgp);
-    let gobgp = Router::gobgp(&lab, &documented("toml").replace("first", "second"));
+    let gobgp = Router::gobgp(&lab, &documented("toml").replace("change-me", "second"));
     set_password(&lab, "second");
     learned(&gobgp);
 
@@ -126,6 +126,7 @@ fn frr_peers_over_a_link_with_no_addresses_and_through_a_device() {
          router bgp 64500
           neighbor bare interface remote-as external
           neighbor bare bfd
+          no bgp ebgp-requires-policy
           address-family ipv6 unicast
            neighbor bare activate\n";
     let frr = Router::frr(&lab, &[documented("frr"), "exit\nexit", unnumbered].concat());
@@ -150,7 +151,7 @@ fn frr_peers_over_a_link_with_no_addresses_and_through_a_device() {
 
     // The lab's kernel may lack VRFs. Binding to a plain device takes the same path in the speaker.
     let bound = json!({"vrf": "eth0", "bfdProfile": "steady", "nodeSelectors": only("n1")});
-    apply_peer(&lab, "bound", "198.18.0.1", bound);
+    apply_signed_peer(&lab, "bound", "198.18.0.1", bound);
     reports(&lab, "n1", "bound", "bfd", "Up");
     eventually("both sockets are bound", || {
         let sockets =

@@ -120,6 +120,12 @@ pub(crate) fn apply_peer(lab: &Lab, name: &str, address: &str, changes: Value) {
     lab.apply_configuration("BGPPeer", name, spec);
 }
 
+/// [`apply_peer`] with the password that the manual's routers want.
+pub(crate) fn apply_signed_peer(lab: &Lab, name: &str, address: &str, mut changes: Value) {
+    changes["password"] = json!("change-me");
+    apply_peer(lab, name, address, changes);
+}
+
 /// Applies a Service with the policy `Local` at these addresses.
 pub(crate) fn expose(lab: &Lab, name: &str, addresses: &[IpAddr]) {
     let families: Vec<&str> =

@@ -32,7 +32,7 @@ pub(crate) fn run(parts: &[Part]) {
         };
         let peer = |profile: Value| {
             let options = json!({"enableGracefulRestart": true, "bfdProfile": profile});
-            apply_peer(&lab, "tor", "198.18.0.1", options);
+            apply_signed_peer(&lab, "tor", "198.18.0.1", options);
         };
         if parts.contains(&Part::Rollout) {
             run_part(Part::Rollout, || {
