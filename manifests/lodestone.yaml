@@ -2901,7 +2901,6 @@ spec:
             - --log-level=info
             - --log-format=json
             - --port=9120
-            - --http-port=7472
             - --health-probe-port=17472
           env:
             - name: METALLB_NAMESPACE
@@ -2925,9 +2924,6 @@ spec:
               protocol: UDP
             - name: metricshttps
               containerPort: 9120
-              protocol: TCP
-            - name: monitoring
-              containerPort: 7472
               protocol: TCP
           securityContext:
             allowPrivilegeEscalation: false
@@ -2998,7 +2994,6 @@ spec:
             - --log-level=info
             - --log-format=json
             - --port=9120
-            - --http-port=7472
             - --health-probe-port=17472
           env:
             - name: METALLB_NAMESPACE
@@ -3013,9 +3008,6 @@ spec:
           ports:
             - name: metricshttps
               containerPort: 9120
-              protocol: TCP
-            - name: monitoring
-              containerPort: 7472
               protocol: TCP
           securityContext:
             allowPrivilegeEscalation: false

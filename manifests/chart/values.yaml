@@ -169,14 +169,16 @@ tls:
 prometheus:
   # HTTPS, for a bearer token that may get /metrics. 0 turns it off.
   metricsPort: 9120
-  # Plain HTTP, for anyone who can reach the port. 0 turns it off.
-  httpPort: 7472
+  # Set a port, such as 7472, to serve plain HTTP to anyone who can reach it. When null, 7472 is open
+  # on 127.0.0.1 only. 0 closes that too.
+  httpPort: null
   # Put prometheus.io/* annotations on the Pods.
   scrapeAnnotations: false
   # Prometheus's own account. When both are set, it may get /metrics and find the Pods.
   serviceAccount: ""
   namespace: ""
-  # Scrapes the plain HTTP port. Choose this or the ServiceMonitor.
+  # Scrapes HTTPS as an account that has no rights, or httpPort if that is set. Choose this or the
+  # ServiceMonitor.
   podMonitor:
     enabled: false
     additionalLabels: {}
@@ -184,7 +186,9 @@ prometheus:
     interval: ""
     relabelings: []
     metricRelabelings: []
-  # Scrapes the HTTPS port with Prometheus's token.
+    # When empty, the certificate is not verified, because the daemons sign their own.
+    tlsConfig: {}
+  # Scrapes HTTPS as an account that has no rights.
   serviceMonitor:
     enabled: false
     additionalLabels: {}

@@ -1,25 +1,13 @@
-# Scrape jobs for a Prometheus that runs in the cluster without the operator. Keep one of the two.
+# A scrape job for a Prometheus that runs in the cluster without the operator.
+# docs/monitoring.md has the volume that gives its Pod the token, and the rights that it needs.
 scrape_configs:
-  - job_name: metallb-http
-    honor_labels: true
-    kubernetes_sd_configs:
-      - role: pod
-        namespaces: {names: [metallb-system]}
-        selectors: [{role: pod, label: app.kubernetes.io/part-of=lodestone}]
-    relabel_configs:
-      - action: keep
-        source_labels: [__meta_kubernetes_pod_container_port_name]
-        regex: monitoring
-      - source_labels: [__meta_kubernetes_pod_name]
-        target_label: pod
-
   - job_name: metallb-https
     honor_labels: true
     scheme: https
-    # Prometheus's account needs `get` on the non-resource URL /metrics.
+    # Every node gets to see this token, so it is one that the API server refuses.
     authorization:
-      credentials_file: /var/run/secrets/kubernetes.io/serviceaccount/token
-    # The daemons sign their own certificates unless they are given one.
+      credentials_file: /var/run/secrets/lodestone/token
+    # The daemons sign their own certificates. If you give them one, set ca_file and server_name instead.
     tls_config:
       insecure_skip_verify: true
     kubernetes_sd_configs:

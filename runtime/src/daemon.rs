@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use clap::Args;
 use tracing::{error, info, warn};
 
+use crate::review::Reviewer;
 use crate::tls::{TlsOptions, serve_https};
 use crate::{
     Client, ConfigMetrics, Events, Health, LogOptions, Metrics, Pages, Shutdown, Unusable,
@@ -36,9 +37,14 @@ pub struct DaemonOptions {
     #[arg(long, default_value_t = 9120)]
     port: u16,
 
-    /// The port for metrics over plain HTTP; 0 turns it off
-    #[arg(long, value_name = "PORT", default_value_t = 7472)]
-    http_port: u16,
+    /// A service account of the namespace that may read metrics over HTTPS with no right in RBAC
+    #[arg(long, value_name = "NAME", default_value = "metrics-reader")]
+    metrics_reader: String,
+
+    /// Serve metrics to anyone over plain HTTP on this port; 0 turns it off [default: 7472, on
+    /// 127.0.0.1 only]
+    #[arg(long, value_name = "PORT")]
+    http_port: Option<u16>,
 
     /// The port for /healthz and /readyz; 0 turns it off
     #[arg(long, value_name = "PORT", default_value_t = 17472)]
@@ -125,11 +131,17 @@ impl Daemon {
         // Going without metrics is better than going without a load balancer.
         let go_on = |error| error!("{error}; going on without these metrics");
         let pages = Pages { health: None, metrics: Some(metrics.clone()) };
-        if options.http_port != 0 {
-            serve_http(&everywhere(options.http_port), pages.clone()).await.unwrap_or_else(go_on);
+        if options.http_port != Some(0) {
+            let addresses = match options.http_port {
+                Some(port) => everywhere(port).to_vec(),
+                None => vec![(Ipv4Addr::LOCALHOST, 7472).into()],
+            };
+            serve_http(&addresses, pages.clone()).await.unwrap_or_else(go_on);
         }
         if options.port != 0 {
-            serve_https(&everywhere(options.port), options.tls, client.clone(), pages)
+            let reviewer =
+                Reviewer::new(client.clone(), &options.namespace, &options.metrics_reader);
+            serve_https(&everywhere(options.port), options.tls, reviewer, pages)
                 .await
                 .unwrap_or_else(go_on);
         }

@@ -1,6 +1,7 @@
 //! What every Lodestone daemon needs: watches, health, metrics, events and shutdown.
 #![cfg_attr(test, allow(clippy::disallowed_methods, reason = "virtual time needs a first instant"))]
 
+mod access;
 mod api;
 mod client;
 mod conditions;
@@ -15,6 +16,7 @@ mod metrics;
 mod mirror;
 mod pacer;
 mod publisher;
+mod review;
 mod server;
 mod shutdown;
 mod source;

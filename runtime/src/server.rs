@@ -1,7 +1,7 @@
 //! The HTTP endpoints: health and metrics.
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
 use tracing::debug;
 
 use crate::{Metrics, StartError};
@@ -63,7 +63,7 @@ impl Pages {
 
 /// Serves `pages` in the background, on the first of `addresses` that can be bound.
 pub async fn serve_http(addresses: &[SocketAddr], pages: Pages) -> Result<(), StartError> {
-    listen(addresses, move |stream| {
+    listen(addresses, move |stream, _| {
         let pages = pages.clone();
         exchange(stream, move |request| std::future::ready(pages.answer(request.uri().path())))
     })
@@ -73,18 +73,21 @@ pub async fn serve_http(addresses: &[SocketAddr], pages: Pages) -> Result<(), St
 /// Accepts connections in the background, bounded in number and in duration.
 pub(crate) async fn listen<F: Future<Output = ()> + Send + 'static>(
     addresses: &[SocketAddr],
-    serve: impl Fn(TcpStream) -> F + Send + 'static,
+    serve: impl Fn(TcpStream, IpAddr) -> F + Send + 'static,
 ) -> Result<(), StartError> {
     let port = addresses.first().map_or(0, SocketAddr::port);
     let listener =
         TcpListener::bind(addresses).await.map_err(|error| StartError::Listen { port, error })?;
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     tokio::spawn(async move {
-        while let Ok(slot) = slots.clone().acquire_owned().await {
+        let mut open = Vec::new();
+        loop {
             match listener.accept().await {
-                Ok((stream, _)) => {
-                    let connection = tokio::time::timeout(CONNECTION_TIMEOUT, serve(stream));
-                    tokio::spawn(async move { (connection.await, drop(slot)) });
+                Ok((stream, source)) => {
+                    make_room(&mut open).await;
+                    let source = source.ip();
+                    let connection =
+                        tokio::time::timeout(CONNECTION_TIMEOUT, serve(stream, source));
+                    open.push((source, tokio::spawn(connection).abort_handle()));
                 }
                 Err(error) => {
                     debug!(port, %error, "cannot accept a connection");
@@ -94,6 +97,22 @@ pub(crate) async fn listen<F: Future<Output = ()> + Send + 'static>(
         }
     });
     Ok(())
+}
+
+/// Ends the oldest connection of the host that has most, so that idle ones keep no scraper out.
+async fn make_room(open: &mut Vec<(IpAddr, AbortHandle)>) {
+    let is_full = |open: &mut Vec<(IpAddr, AbortHandle)>| {
+        open.retain(|(_, task)| !task.is_finished());
+        open.len() >= MAX_CONNECTIONS
+    };
+    if is_full(open) {
+        tokio::time::sleep(GRACE).await;
+    }
+    if is_full(open) {
+        let share = |&index: &usize| open.iter().filter(|it| it.0 == open[index].0).count();
+        let oldest = (0..open.len()).rev().max_by_key(share).unwrap_or(0);
+        open.remove(oldest).1.abort();
+    }
 }
 
 /// Answers one request and closes.
@@ -122,6 +141,8 @@ pub(crate) fn plain(status: StatusCode) -> Response<String> {
 }
 
 const MAX_CONNECTIONS: usize = 64;
+/// Lets busy connections finish in place of being ended.
+const GRACE: Duration = Duration::from_millis(10);
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(15);
 

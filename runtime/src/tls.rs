@@ -1,4 +1,4 @@
-//! Metrics over HTTPS, for a bearer token that RBAC allows to get `/metrics`.
+//! Metrics over HTTPS, for a bearer token that passes a review.
 
 use std::error::Error;
 use std::net::SocketAddr;
@@ -6,22 +6,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
-use http::header::AUTHORIZATION;
-use http::{HeaderMap, StatusCode};
-use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
-use k8s_openapi::api::authorization::v1::{
-    NonResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
-};
-use kube::Api;
-use kube::api::PostParams;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ALL_VERSIONS, ServerConfig, crypto, version};
-use tracing::{debug, warn};
+use tracing::debug;
 
+use crate::review::Reviewer;
 use crate::server::{exchange, listen, plain};
-use crate::{ApiError, Client, Pages, StartError, bounded};
+use crate::{Pages, StartError};
 
 #[derive(Args, Clone, Debug)]
 pub(crate) struct TlsOptions {
@@ -81,15 +74,15 @@ impl TlsOptions {
 pub(crate) async fn serve_https(
     addresses: &[SocketAddr],
     options: TlsOptions,
-    client: Client,
+    reviewer: Reviewer,
     pages: Pages,
 ) -> Result<(), StartError> {
     let first = options.acceptor()?;
-    listen(addresses, move |stream| {
+    listen(addresses, move |stream, source| {
         // Reading the files for each scrape picks up a renewed certificate.
         let renewed = options.metrics_cert_dir.as_ref().and_then(|_| options.acceptor().ok());
         let handshake = renewed.as_ref().unwrap_or(&first).accept(stream);
-        let (client, pages) = (client.clone(), pages.clone());
+        let (reviewer, pages) = (reviewer.clone(), pages.clone());
         async move {
             let Ok(stream) =
                 handshake.await.inspect_err(|error| debug!(%error, "a TLS handshake failed"))
@@ -97,63 +90,14 @@ pub(crate) async fn serve_https(
                 return;
             };
             exchange(stream, move |request| {
-                let (client, pages) = (client.clone(), pages.clone());
+                let (reviewer, pages) = (reviewer.clone(), pages.clone());
                 async move {
-                    match review(&client, request.headers()).await {
-                        Ok(StatusCode::OK) => pages.answer(request.uri().path()),
-                        Ok(refusal) => plain(refusal),
-                        Err(error) => {
-                            warn!("cannot review a scrape's token: {error}");
-                            plain(StatusCode::SERVICE_UNAVAILABLE)
-                        }
-                    }
+                    let admitted = reviewer.admit(request.headers(), source).await;
+                    admitted.map_or_else(plain, |()| pages.answer(request.uri().path()))
                 }
             })
             .await;
         }
     })
     .await
-}
-
-async fn review(client: &Client, headers: &HeaderMap) -> Result<StatusCode, ApiError> {
-    let credentials =
-        headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let Some((_, token)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-    else {
-        return Ok(StatusCode::UNAUTHORIZED);
-    };
-    let params = PostParams::default();
-    let spec = TokenReviewSpec { token: Some(token.trim().to_owned()), audiences: None };
-    let reviewed = bounded(
-        Api::all(client.kube()).create(&params, &TokenReview { spec, ..Default::default() }),
-    )
-    .await?;
-    let Some(user) = reviewed
-        .status
-        .filter(|status| status.authenticated == Some(true))
-        .and_then(|status| status.user)
-    else {
-        return Ok(StatusCode::UNAUTHORIZED);
-    };
-    let spec = SubjectAccessReviewSpec {
-        user: user.username,
-        uid: user.uid,
-        groups: user.groups,
-        extra: user.extra,
-        non_resource_attributes: Some(NonResourceAttributes {
-            path: Some("/metrics".into()),
-            verb: Some("get".into()),
-        }),
-        resource_attributes: None,
-    };
-    let access = bounded(
-        Api::all(client.kube())
-            .create(&params, &SubjectAccessReview { spec, ..Default::default() }),
-    )
-    .await?;
-    Ok(if access.status.is_some_and(|status| status.allowed) {
-        StatusCode::OK
-    } else {
-        StatusCode::FORBIDDEN
-    })
 }

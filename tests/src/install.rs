@@ -181,10 +181,11 @@ impl Lab {
         .stdout
     }
 
-    /// A Pod's metrics, from the plain HTTP port.
+    /// A Pod's metrics, from its loopback address.
     pub fn metrics(&self, pod: &Value) -> Result<String> {
-        let address = pod["status"]["podIP"].as_str().context("no address yet")?.parse()?;
-        self.http_get("cp", std::net::SocketAddr::new(address, 7472), "/metrics")
+        let network = format!("--net=/proc/{}/ns/net", self.process(pod)?.0);
+        let curl = ["curl", "-sSf", "-m10", "--noproxy", "*", "http://127.0.0.1:7472/metrics"];
+        Output::of(Command::new("nsenter").arg(network).args(curl), "").result()
     }
 
     /// Writes a kubeconfig for a service account of the install namespace, and returns its path.

@@ -34,3 +34,36 @@ metricRelabelings:
   {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
+
+{{/* How a monitor's endpoint scrapes over HTTPS. Takes (list $ ITS_VALUES). */}}
+{{- define "lodestone.httpsEndpoint" -}}
+port: metricshttps
+scheme: https
+authorization:
+  credentials:
+    name: {{ include "lodestone.objectName" (list (first .) "metrics-reader") }}
+    key: token
+tlsConfig:
+  {{- (last .).tlsConfig | default (dict "insecureSkipVerify" true) | toYaml | nindent 2 }}
+{{- end }}
+
+{{/*
+The account that a monitor scrapes as. Takes the root. Every node gets to see its token, so no role
+is bound to it: the daemons know it by its name.
+*/}}
+{{- define "lodestone.metricsReader" -}}
+{{- $component := list . "metrics-reader" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "lodestone.metadata" $component | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "lodestone.metadata" $component | nindent 2 }}
+  annotations:
+    kubernetes.io/service-account.name: {{ include "lodestone.objectName" $component }}
+type: kubernetes.io/service-account-token
+{{- end }}

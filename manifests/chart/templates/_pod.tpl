@@ -4,13 +4,12 @@
 {{- $root := first . }}
 {{- $values := get $root.Values (last .) }}
 {{- $annotations := deepCopy $values.podAnnotations }}
-{{- with $root.Values.prometheus }}
-{{- if .scrapeAnnotations }}
+{{- if $root.Values.prometheus.scrapeAnnotations }}
+{{- $plain := include "lodestone.httpPort" $root | int }}
 {{- $annotations = merge $annotations (dict
   "prometheus.io/scrape" "true"
-  "prometheus.io/scheme" (ternary "http" "https" (gt (int .httpPort) 0))
-  "prometheus.io/port" (.httpPort | default .metricsPort | toString)) }}
-{{- end }}
+  "prometheus.io/scheme" (ternary "http" "https" (gt $plain 0))
+  "prometheus.io/port" ($plain | default (include "lodestone.httpsPort" $root) | toString)) }}
 {{- end -}}
 labels:
   {{- merge (include "lodestone.selectorLabels" . | fromYaml) (dict "app.kubernetes.io/part-of" "lodestone") $values.labels | toYaml | nindent 2 }}
@@ -67,11 +66,26 @@ volumes:
 
 {{/*
 The HTTPS metrics port. Takes the root. Before version 0.16, MetalLB's default metricsPort was 7472
-and served plain HTTP, which httpPort does here.
+and served plain HTTP. It counts as unset, unless httpPort says where plain HTTP goes instead.
 */}}
 {{- define "lodestone.httpsPort" -}}
 {{- with .Values.prometheus }}
-{{- ternary 9120 (int .metricsPort) (and (eq (int .metricsPort) 7472) (eq (int .httpPort) 7472)) }}
+{{- $isPlain := or (kindIs "invalid" .httpPort) (eq (int .httpPort) 7472) }}
+{{- ternary 9120 (int .metricsPort) (and (eq (int .metricsPort) 7472) $isPlain) }}
+{{- end }}
+{{- end }}
+
+{{/*
+The plain metrics port, or nothing if it stays on loopback. Takes the root. Whoever turns HTTPS off
+and asks to be scraped has asked for plain HTTP.
+*/}}
+{{- define "lodestone.httpPort" -}}
+{{- with .Values.prometheus }}
+{{- if not (kindIs "invalid" .httpPort) }}
+{{- int .httpPort }}
+{{- else if and (not .metricsPort) (or .podMonitor.enabled .scrapeAnnotations) }}
+{{- 7472 }}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -121,7 +135,12 @@ volumeMounts:
 - --log-level={{ $values.logLevel }}
 - --log-format={{ $values.logFormat }}
 - --port={{ include "lodestone.httpsPort" $root }}
-- --http-port={{ $root.Values.prometheus.httpPort }}
+{{- with include "lodestone.httpPort" $root }}
+- --http-port={{ . }}
+{{- end }}
+{{- if or $root.Values.prometheus.podMonitor.enabled $root.Values.prometheus.serviceMonitor.enabled }}
+- --metrics-reader={{ include "lodestone.objectName" (list $root "metrics-reader") }}
+{{- end }}
 - --health-probe-port={{ $values.livenessProbe.port }}
 {{- with $root.Values.loadBalancerClass }}
 - {{ printf "--lb-class=%s" . | quote }}
@@ -151,7 +170,7 @@ volumeMounts:
 
 {{/* The metrics ports that are on, or nothing. Takes the root. */}}
 {{- define "lodestone.metricsPorts" -}}
-{{- range $name, $port := dict "metricshttps" (include "lodestone.httpsPort" . | int) "monitoring" .Values.prometheus.httpPort }}
+{{- range $name, $port := dict "metricshttps" (include "lodestone.httpsPort" . | int) "monitoring" (include "lodestone.httpPort" . | int) }}
 {{- if $port }}
 - name: {{ $name }}
   containerPort: {{ $port }}

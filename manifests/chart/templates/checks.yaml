@@ -46,7 +46,7 @@
 {{- fail "controller.securityContext has runAsNonRoot, and the image names no user: set runAsUser to a number other than 0" }}
 {{- end }}
 
-{{- $ports := list (include "lodestone.httpsPort" $ | int) (int $.Values.prometheus.httpPort) (int $values.livenessProbe.port) | compact }}
+{{- $ports := list (include "lodestone.httpsPort" $ | int) (include "lodestone.httpPort" $ | int) (int $values.livenessProbe.port) | compact }}
 {{- if ne (len $ports) (len (uniq $ports)) }}
 {{- fail (printf "prometheus.metricsPort, prometheus.httpPort and %s.livenessProbe.port name one port twice: give each its own" $component) }}
 {{- end }}

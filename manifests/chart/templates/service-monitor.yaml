@@ -6,6 +6,8 @@
 {{- if not .Values.prometheus.metricsPort }}
 {{- fail "prometheus.serviceMonitor scrapes prometheus.metricsPort, which is 0: set that port, or enable prometheus.podMonitor instead" }}
 {{- end }}
+{{ include "lodestone.metricsReader" . }}
+---
 apiVersion: v1
 kind: Service
 metadata:
@@ -32,10 +34,6 @@ spec:
     matchLabels:
       {{- include "lodestone.selectorLabels" (list . "metrics") | nindent 6 }}
   endpoints:
-    - port: metricshttps
-      scheme: https
-      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
-      tlsConfig:
-        {{- $monitor.tlsConfig | default (dict "insecureSkipVerify" true) | toYaml | nindent 8 }}
+    - {{ include "lodestone.httpsEndpoint" (list . $monitor) | indent 6 | trim }}
       {{- include "lodestone.monitorEndpoint" (list . $monitor) | nindent 6 }}
 {{- end }}

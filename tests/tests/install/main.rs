@@ -4,6 +4,7 @@ mod addresses;
 mod announcing;
 mod daemons;
 mod manifest;
+mod metrics;
 
 use lodestone_tests::{Lab, NAMESPACE, Options, Shared, repository};
 

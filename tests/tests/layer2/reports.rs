@@ -123,7 +123,7 @@ fn an_announcement_has_a_status_one_event_and_series_that_go_with_it() {
         [r#"announcing from node "h1" with protocol "layer2""#]
     );
 
-    let metrics = || lab.http_get("cp", (lab.ipv4("h1"), 7472), "/metrics");
+    let metrics = || lab.http_get("h1", ([127, 0, 0, 1], 7472), "/metrics");
     let page = metrics().unwrap();
     for name in ["requests_received", "responses_sent", "gratuitous_sent"] {
         let series = format!("metallb_layer2_{name}{{ip=\"{address}\"}} ");

@@ -81,8 +81,11 @@ fn rendering_is_repeatable_and_has_no_hooks() {
     let first = try_render(EVERYTHING).unwrap();
     assert_eq!(first, try_render(EVERYTHING).unwrap());
     assert!(!first.contains("helm.sh/hook"));
-    let secret = only(&documents(&first), "Secret").clone();
-    assert!(secret["data"].is_null() && secret["stringData"].is_null(), "{secret}");
+    let objects = documents(&first);
+    assert_eq!(of_kind(&objects, "Secret").count(), 2);
+    for secret in of_kind(&objects, "Secret") {
+        assert!(secret["data"].is_null() && secret["stringData"].is_null(), "{secret}");
+    }
 }
 
 #[test]
@@ -187,6 +190,32 @@ fn monitors_select_ports_that_both_daemons_have() {
 
 #[test]
 #[ignore = "needs Helm"]
+fn plain_http_is_open_only_if_the_values_ask_for_it() {
+    for (values, plain) in [
+        ("", None),
+        ("httpPort: 7472", Some(7472)),
+        ("httpPort: 7472, metricsPort: 7472", Some(7472)),
+        ("httpPort: 8000", Some(8000)),
+        ("metricsPort: 0", Some(7472)),
+    ] {
+        let monitored = "scrapeAnnotations: true, podMonitor: {enabled: true}";
+        let objects = render(&format!("prometheus: {{{monitored}, {values}}}"));
+        let monitor = &only(&objects, "PodMonitor")["spec"];
+        let port = &monitor["podMetricsEndpoints"][0]["port"];
+        assert_eq!(port, if plain.is_some() { "monitoring" } else { "metricshttps" }, "{values}");
+        assert_reaches_both(&objects, &monitor["selector"]["matchLabels"], port);
+        for workload in [only(&objects, "Deployment"), only(&objects, "DaemonSet")] {
+            let mut flags = items(&container(workload)["args"]).iter().map(text);
+            let flag = flags.find_map(|flag| flag.strip_prefix("--http-port=")?.parse().ok());
+            assert_eq!(flag, plain, "{values}");
+            let annotations = &workload["spec"]["template"]["metadata"]["annotations"];
+            assert_eq!(annotations["prometheus.io/port"], plain.unwrap_or(9120).to_string());
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Helm"]
 fn mistaken_values_are_refused_by_name() {
     for (values, cause) in [
         ("speaker: {loglevel: debug}", "loglevel"),
@@ -202,7 +231,7 @@ fn mistaken_values_are_refused_by_name() {
         ("speaker: {extraContainers: [{name: a}]}", "only at its default"),
         ("speaker: {failureTimeout: 10ms}", "from 60ms to 60s"),
         ("prometheus: {serviceAccount: prometheus}", "set both"),
-        ("prometheus: {httpPort: 0, podMonitor: {enabled: true}}", "httpPort"),
+        ("prometheus: {metricsPort: 0, httpPort: 0, podMonitor: {enabled: true}}", "httpPort"),
         ("prometheus: {podMonitor: {enabled: true}, serviceMonitor: {enabled: true}}", "only one"),
         ("prometheus: {prometheusRule: {enabled: true, disabledAlerts: [Typo]}}", "Typo"),
     ] {

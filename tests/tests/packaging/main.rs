@@ -7,4 +7,5 @@ mod chart;
 mod lifecycle;
 mod migration;
 mod monitoring;
+mod operator;
 mod user;

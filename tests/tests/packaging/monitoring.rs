@@ -4,22 +4,24 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::{Result, ensure};
-use lodestone_tests::{Daemon, Output, eventually};
+use lodestone_tests::{Daemon, NAMESPACE, Output, eventually, manual};
 use serde_json::{Value, json};
 
 use crate::chart::{only, render};
+use crate::operator;
 use crate::user::{User, items, text};
 
 #[test]
 #[ignore = "needs root"]
-fn prometheus_scrapes_both_ways_and_evaluates_every_query() {
+fn prometheus_scrapes_over_https_and_evaluates_every_query() {
     let user = User::new();
-    user.need(&["prometheus", "arping"]);
+    user.need(&["arping"]);
     user.save("values.yaml", VALUES);
     user.shell("helm install metallb manifests/chart -n metallb-system -f values.yaml --wait");
     let rendered = render("prometheus: {prometheusRule: {enabled: true, excludePools: meant-.*}}");
     let rules = &only(&rendered, "PrometheusRule")["spec"];
-    let _prometheus = start_prometheus(&user, rules.clone());
+    let jobs = vec![shipped_job(&user), annotations_job(&user)];
+    let _prometheus = start_prometheus(&user, jobs, rules.clone());
 
     for pool in ["full", "meant-full"] {
         let annotations = json!({"metallb.io/address-pool": pool});
@@ -28,13 +30,8 @@ fn prometheus_scrapes_both_ways_and_evaluates_every_query() {
     }
     user.apply_web_service("waiting", json!({}));
 
-    eventually("three daemons are scraped both ways", || {
-        for job in ["metallb-http", "metallb-https"] {
-            let up = query(&user, &format!("up{{job='{job}'}} == 1"))?;
-            ensure!(up.len() == 3, "{}", ask(&user, "targets", "state=active")?);
-        }
-        Ok(())
-    });
+    await_targets(&user, "metallb-https", 3);
+    await_targets(&user, "annotated", 3);
 
     eventually("the alerts fire", || {
         // Another host claims an address, as a misconfigured machine would.
@@ -90,23 +87,110 @@ fn prometheus_scrapes_both_ways_and_evaluates_every_query() {
     });
 }
 
+#[test]
+#[ignore = "needs root"]
+fn the_pod_monitor_scrapes_the_manifest_with_a_token_that_has_no_rights() {
+    let user = User::new();
+    operator::install_crds(&user);
+    user.install(&Default::default());
+    user.follow("monitoring.md", "If you installed the manifest");
+    user.follow("monitoring.md", "Without the operator");
+    let jobs = vec![operator::job(&user, "podmonitor"), shipped_job(&user)];
+    let _prometheus =
+        start_prometheus(&user, jobs, json!({"groups": [{"name": "none", "rules": []}]}));
+    for (job, count) in [("metallb-controller", 1), ("metallb-speaker", 2), ("metallb-https", 3)] {
+        await_targets(&user, job, count);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_service_monitor_verifies_a_certificate_that_is_given() {
+    let user = User::new();
+    operator::install_crds(&user);
+    user.save("values.yaml", &manual::section("monitoring.md", "Verifying the daemons", "yaml"));
+    user.shell(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout tls.key -out tls.crt \\
+           -subj /CN=metrics -addext subjectAltName=DNS:lodestone-metrics
+         kubectl -n metallb-system create secret generic metrics-tls \\
+           --from-file=tls.key --from-file=tls.crt --from-file=ca.crt=tls.crt
+         helm install metallb manifests/chart -n metallb-system -f values.yaml --wait \\
+           --set prometheus.serviceAccount=prometheus,prometheus.namespace=monitoring",
+    );
+    let job = operator::job(&user, "servicemonitor");
+    assert!(job["tls_config"]["insecure_skip_verify"].is_null(), "{job}");
+    let _prometheus =
+        start_prometheus(&user, vec![job], json!({"groups": [{"name": "none", "rules": []}]}));
+    await_targets(&user, "metallb-controller", 1);
+    await_targets(&user, "metallb-speaker", 2);
+}
+
+/// A token of Prometheus's account, for the API server unless `flags` name another audience.
+fn token(user: &User, flags: &[&str]) -> String {
+    user.apply("{apiVersion: v1, kind: Namespace, metadata: {name: monitoring}}");
+    user.apply("{apiVersion: v1, kind: ServiceAccount, metadata: {name: prometheus, namespace: monitoring}}");
+    user.kubectl(&[&["-n", "monitoring", "create", "token", "prometheus"], flags].concat())
+}
+
+/// The job of `scrape.yaml`, with the token that the manual's volume would give it.
+fn shipped_job(user: &User) -> Value {
+    let jobs = fs::read_to_string(user.home().join("manifests/monitoring/scrape.yaml")).unwrap();
+    let mut job = serde_saphyr::from_str::<Value>(&jobs).unwrap()["scrape_configs"][0].take();
+    let pod = manual::section("monitoring.md", "Without the operator", "yaml");
+    let pod: Value = serde_saphyr::from_str(&pod).unwrap();
+    let projection = &pod["volumes"][0]["projected"]["sources"][0]["serviceAccountToken"];
+    let folder = text(&pod["containers"][0]["volumeMounts"][0]["mountPath"]);
+    let file = &mut job["authorization"]["credentials_file"];
+    assert_eq!(*file, format!("{folder}/{}", text(&projection["path"])));
+
+    let token = token(user, &["--audience", text(&projection["audience"])]);
+    let refusal = user.try_kubectl(&["--token", token.trim(), "-n", NAMESPACE, "get", "pods"], "");
+    assert!(refusal.stderr.contains("logged in"), "the API server takes the token: {refusal:?}");
+    *file = json!(user.write("token", &token));
+    job
+}
+
+/// The same, but it takes the scheme and the port from the Pods' annotations.
+fn annotations_job(user: &User) -> Value {
+    let annotation = |name| format!("__meta_kubernetes_pod_annotation_prometheus_io_{name}");
+    let mut job = shipped_job(user);
+    (job["job_name"], job["scheme"]) = (json!("annotated"), json!("http"));
+    job["relabel_configs"] = json!([
+        {"action": "keep", "source_labels": [annotation("scrape")], "regex": "true"},
+        {"source_labels": [annotation("scheme")], "target_label": "__scheme__"},
+        {
+            "source_labels": ["__meta_kubernetes_pod_ip", annotation("port")],
+            "separator": ":",
+            "target_label": "__address__",
+        },
+    ]);
+    job
+}
+
+#[track_caller]
+fn await_targets(user: &User, job: &str, count: usize) {
+    eventually(&format!("{job} has {count} daemons"), || {
+        let up = query(user, &format!("up{{job='{job}'}} == 1"))?;
+        ensure!(up.len() == count, "{}", ask(user, "targets", "state=active")?);
+        Ok(())
+    });
+}
+
 /// Runs Prometheus outside the cluster, with no more rights than the chart gave its account.
-fn start_prometheus(user: &User, mut rules: Value) -> Daemon<'_> {
-    user.shell("kubectl -n metallb-system create serviceaccount prometheus");
-    let kubeconfig = user.kubeconfig_for("prometheus");
-    let token = user.shell("kubectl -n metallb-system create token prometheus");
+fn start_prometheus(user: &User, mut jobs: Vec<Value>, mut rules: Value) -> Daemon<'_> {
+    user.need(&["prometheus"]);
+    let admin = fs::read_to_string(user.kubeconfig()).unwrap();
+    let mut kubeconfig: Value = serde_saphyr::from_str(&admin).unwrap();
+    kubeconfig["users"][0]["user"]["token"] = json!(token(user, &[]).trim());
+    let kubeconfig = user.write("prometheus.kubeconfig", &kubeconfig.to_string());
 
     for rule in rules["groups"][0]["rules"].as_array_mut().unwrap() {
         rule["for"] = json!("1s");
     }
-    let jobs = fs::read_to_string(user.home().join("manifests/monitoring/scrape.yaml")).unwrap();
-    let mut configuration: Value = serde_saphyr::from_str(&jobs).unwrap();
-    for job in configuration["scrape_configs"].as_array_mut().unwrap() {
+    for job in &mut jobs {
         job["kubernetes_sd_configs"][0]["kubeconfig_file"] = json!(kubeconfig);
-        if let Some(authorization) = job.get_mut("authorization") {
-            authorization["credentials_file"] = json!(user.write("token", &token));
-        }
     }
+    let mut configuration = json!({"scrape_configs": jobs});
     configuration["global"] = json!({"scrape_interval": "3s", "evaluation_interval": "1s"});
     configuration["rule_files"] = json!([user.write("rules.json", &rules.to_string())]);
     let file = user.write("prometheus.json", &configuration.to_string());
@@ -149,5 +233,6 @@ bgpPeers:
   router: {myASN: 64512, peerASN: 64513, peerAddress: 198.18.0.1, bfdProfile: usual}
 prometheus:
   serviceAccount: prometheus
-  namespace: metallb-system
+  namespace: monitoring
+  scrapeAnnotations: true
 ";
