@@ -131,11 +131,14 @@ impl Daemon {
         // Going without metrics is better than going without a load balancer.
         let go_on = |error| error!("{error}; going on without these metrics");
         let pages = Pages { health: None, metrics: Some(metrics.clone()) };
-        if options.http_port != Some(0) {
-            let addresses = match options.http_port {
-                Some(port) => everywhere(port).to_vec(),
-                None => vec![(Ipv4Addr::LOCALHOST, 7472).into()],
-            };
+        let plain = match options.http_port {
+            Some(0) => None,
+            Some(port) => Some(everywhere(port).to_vec()),
+            // A port that was asked for goes before a default.
+            None if options.port == PLAIN_PORT => None,
+            None => Some(vec![(Ipv4Addr::LOCALHOST, PLAIN_PORT).into()]),
+        };
+        if let Some(addresses) = plain {
             serve_http(&addresses, pages.clone()).await.unwrap_or_else(go_on);
         }
         if options.port != 0 {
@@ -192,3 +195,5 @@ pub enum StartError {
     #[error("cannot handle signals: {0}")]
     Signals(io::Error),
 }
+
+const PLAIN_PORT: u16 = 7472;

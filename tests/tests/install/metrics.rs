@@ -1,9 +1,11 @@
 //! Who can read the metrics, and what strangers cost.
+#![allow(clippy::disallowed_methods, reason = "the budget of reviews grows with real time")]
 
 use std::net::{IpAddr, TcpStream};
 use std::time::Instant;
 
-use lodestone_tests::{Lab, NAMESPACE, eventually};
+use anyhow::ensure;
+use lodestone_tests::{Lab, NAMESPACE, binary, eventually};
 
 use crate::CLUSTER;
 
@@ -24,6 +26,17 @@ fn plain_metrics_are_closed_to_the_network() {
 
 #[test]
 #[ignore = "needs root: run `make test`"]
+fn a_plain_port_that_is_named_is_open_to_the_network() {
+    let lab = CLUSTER.concurrent();
+    // With no rights, it does nothing beside the cluster's own allocator.
+    let kubeconfig = format!("--kubeconfig={}", lab.kubeconfig_for("default"));
+    let command = [binary(), "allocator", &kubeconfig, "--http-port=7472"];
+    let _daemon = lab.spawn("open", "router", &command);
+    eventually("the port is open", || lab.http_get("cp", (lab.ipv4("router"), 7472), "/metrics"));
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
 fn junk_tokens_cost_few_reviews_and_keep_no_known_scraper_out() {
     let lab = CLUSTER.concurrent();
     lab.apply(
@@ -40,11 +53,11 @@ subjects: [{kind: ServiceAccount, name: scraper, namespace: metallb-system}]",
     };
     let (known, renewed) = (token("scraper", "1h"), token("scraper", "2h"));
     eventually("the scraper is let in", || {
-        anyhow::ensure!(scrape(&lab, "client", &known) == "200");
+        ensure!(scrape(&lab, &known) == "200");
         Ok(())
     });
-    assert_eq!(scrape(&lab, "client", &token("default", "1h")), "403");
-    assert_eq!(scrape(&lab, "client", "junk"), "401");
+    assert_eq!(scrape(&lab, &token("default", "1h")), "403");
+    assert_eq!(scrape(&lab, "junk"), "401");
 
     let (before, start) = (reviews(&lab), Instant::now());
     let url = format!("https://{}:9120/metrics", lab.ipv4("n1"));
@@ -53,7 +66,7 @@ subjects: [{kind: ServiceAccount, name: scraper, namespace: metallb-system}]",
     let requests = Vec::from_iter((0..100).map(request)).join(" --next ");
     let answers = lab.run("client", &format!("curl {requests}"));
     for token in [&known, &known, &renewed] {
-        assert_eq!(scrape(&lab, "client", token), "200");
+        assert_eq!(scrape(&lab, token), "200");
     }
     let (cost, allowed) = (reviews(&lab) - before, 11 + start.elapsed().as_secs() / 5);
     assert!((1..=allowed).contains(&cost), "{cost} reviews, for {answers}");
@@ -61,14 +74,14 @@ subjects: [{kind: ServiceAccount, name: scraper, namespace: metallb-system}]",
 
     let connect = |_| TcpStream::connect((lab.ipv4("n1"), 9120)).unwrap();
     let _idle = lab.on("client", || Vec::from_iter((0..100).map(connect)));
-    assert_eq!(scrape(&lab, "client", &known), "200");
+    assert_eq!(scrape(&lab, &known), "200");
 }
 
 /// The status that n1's speaker answers within Prometheus's timeout.
-fn scrape(lab: &Lab, host: &str, token: &str) -> String {
+fn scrape(lab: &Lab, token: &str) -> String {
     let (token, node) = (token.trim(), lab.ipv4("n1"));
     let curl = "curl -ks -m 10 -o /dev/null -w '%{http_code}' --oauth2-bearer";
-    lab.try_run(host, &format!("{curl} {token} https://{node}:9120/metrics")).stdout
+    lab.try_run("client", &format!("{curl} {token} https://{node}:9120/metrics")).stdout
 }
 
 /// How many TokenReviews the API server has answered.

@@ -125,6 +125,26 @@ fn the_service_monitor_verifies_a_certificate_that_is_given() {
     await_targets(&user, "metallb-speaker", 2);
 }
 
+#[test]
+#[ignore = "needs root"]
+fn reused_values_keep_the_plain_port_until_it_is_unset() {
+    let user = User::new();
+    operator::install_crds(&user);
+    user.shell(
+        "cp -r manifests/chart old
+         sed -i 's/httpPort: null/httpPort: 7472/; /tlsConfig: {}/d' old/values.yaml
+         helm install metallb old -n metallb-system --set prometheus.podMonitor.enabled=true",
+    );
+    for (flag, is_open) in [("", true), ("--set prometheus.httpPort=null", false), ("", false)] {
+        let objects = user.shell(&format!(
+            "helm upgrade metallb manifests/chart -n metallb-system --reuse-values {flag} >&2
+             helm get manifest metallb -n metallb-system"
+        ));
+        assert_eq!(objects.contains("--http-port=7472"), is_open, "{flag}");
+        assert_eq!(objects.contains("port: monitoring"), is_open, "{flag}");
+    }
+}
+
 /// A token of Prometheus's account, for the API server unless `flags` name another audience.
 fn token(user: &User, flags: &[&str]) -> String {
     user.apply("{apiVersion: v1, kind: Namespace, metadata: {name: monitoring}}");
