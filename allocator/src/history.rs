@@ -14,8 +14,8 @@ use serde_json::json;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Grants {
     pub grants: Vec<Grant>,
-    /// Whether the Service was found to keep every rule of sharing. One that was inherited in
-    /// breach of some may go on so.
+    /// Whether the Service was found to keep every rule of sharing with other namespaces. One that
+    /// was inherited in breach of some may go on so.
     pub is_agreed: bool,
 }
 

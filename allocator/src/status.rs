@@ -129,7 +129,7 @@ impl Status {
         patch
     }
 
-    fn conditions(&self) -> [Option<Condition>; 5] {
+    pub(crate) fn conditions(&self) -> [Option<Condition>; 5] {
         [
             self.condition.clone(),
             self.grants.as_deref().map(Grants::to_condition),

@@ -69,8 +69,8 @@ impl Contention {
 
 fn fingerprint(status: &Status) -> u64 {
     let mut hasher = DefaultHasher::new();
-    let message = status.condition.as_ref().map(|condition| &condition.message);
-    (&status.addresses, &status.notes.pool, message).hash(&mut hasher);
+    let messages = status.conditions().map(|condition| condition.map(|it| it.message));
+    (&status.addresses, &status.notes.pool, messages).hash(&mut hasher);
     hasher.finish()
 }
 

@@ -117,8 +117,7 @@ fn grants(
     };
     let grants: Vec<Grant> = decision.addresses.iter().map(grant).collect();
     let is_needed = grants.iter().any(|it| shares || it.since != allocated.last_transition_time);
-    let is_agreed =
-        shares && !decision.warnings.iter().any(|it| matches!(it, Warning::Tolerated(..)));
+    let is_agreed = shares && planner.is_agreed(service, &decision.addresses);
     is_needed.then_some(Grants { grants, is_agreed })
 }
 

@@ -82,12 +82,18 @@ impl Inputs {
         let addresses_of = |name: &str| {
             self.nodes.objects().get(&Key::new("", name)).map_or(&[][..], |node| &node.addresses)
         };
-        let listed = *self.is_surveyed.get_or_insert_with(|| self.survey.is_complete(addresses_of))
-            && self.namespaces.is_synced()
+        let listed = self.namespaces.is_synced()
             && self.nodes.watch().is_synced()
             && controller.has_learnt();
+        if !listed {
+            self.survey.renew_patience();
+            self.is_surveyed = None;
+            return None;
+        }
+        let surveyed =
+            *self.is_surveyed.get_or_insert_with(|| self.survey.is_complete(addresses_of));
         // The choice of a pool is for good, and a Service may be applied together with its pool.
-        let current = listed && !self.configuration.may_be_stale();
+        let current = surveyed && !self.configuration.may_be_stale();
         let objects = self.objects.as_ref().filter(|_| current)?;
         if !std::mem::replace(&mut self.has_recalled, true) {
             let usages = objects.pools.iter().flat_map(|pool| &pool.status.usage);

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::Pod;
 use lodestone_crds::objects::Slim;
 use lodestone_crds::reports::{Network, speaker_state_name};
@@ -23,8 +24,8 @@ pub(super) struct Survey {
     /// The node of each speaker's Pod.
     speakers: Mirror<String>,
     namespace: String,
-    /// Until when a watch is awaited that has never worked, as one that RBAC does not allow.
-    patience: Instant,
+    /// Until when a watch is awaited that is behind. RBAC may never allow it.
+    patience: Option<Instant>,
     /// Likewise for each speaker that has yet to report.
     awaited: HashMap<Key, Instant>,
     deadline: Option<Instant>,
@@ -43,7 +44,7 @@ impl Survey {
             networks: Mirror::new(Watch::start(client, states, network)),
             speakers: Mirror::new(Watch::start(client, pods, speaker_node)),
             namespace: namespace.clone(),
-            patience: Instant::now() + PATIENCE,
+            patience: None,
             awaited: HashMap::new(),
             deadline: None,
         }
@@ -69,7 +70,7 @@ impl Survey {
                 self.awaited.remove(&change?.0);
                 None
             }
-            () = sleep_until(self.deadline.unwrap_or(self.patience)), if self.deadline.is_some() => {
+            Some(()) = OptionFuture::from(self.deadline.map(sleep_until)) => {
                 self.deadline = None;
                 None
             }
@@ -79,9 +80,9 @@ impl Survey {
     /// Whether addresses can be given out with no fear of a gateway that is about to be reported.
     /// A speaker is awaited only if no other has reported its node's subnet.
     pub(super) fn is_complete<'a>(&mut self, addresses_of: impl Fn(&str) -> &'a [IpAddr]) -> bool {
-        let [endpoints, join] = self.api_server.each_ref().map(|it| progress(it.watch()));
-        let watches =
-            [endpoints, join, progress(self.networks.watch()), progress(self.speakers.watch())];
+        let is_current = self.api_server.iter().all(|mirror| mirror.watch().is_synced())
+            && self.networks.watch().is_synced()
+            && self.speakers.watch().is_synced();
         let (now, reports) = (Instant::now(), self.networks.objects());
         let subnets = || reports.values().flatten().flat_map(|network| &network.subnets);
         let silent = self.speakers.objects().iter().filter(|(_, node)| {
@@ -90,19 +91,22 @@ impl Survey {
         });
         let speakers =
             silent.map(|(pod, _)| *self.awaited.entry(pod.clone()).or_insert(now + PATIENCE));
-        let first_lists = watches.contains(&None).then_some(self.patience);
-        self.deadline = speakers.chain(first_lists).filter(|time| now < *time).min();
-        self.deadline.is_none() && !watches.contains(&Some(false))
+        self.patience = (!is_current).then(|| self.patience.unwrap_or(now + PATIENCE));
+        self.deadline = speakers.chain(self.patience).filter(|time| now < *time).min();
+        self.deadline.is_none()
+    }
+
+    /// While other watches are behind too, the time does not count against these.
+    pub(super) fn renew_patience(&mut self) {
+        self.patience = None;
     }
 }
 
-/// Whether a watch is current, if it ever was.
-fn progress<T: Send + 'static>(watch: &Watch<T>) -> Option<bool> {
-    watch.has_synced().then(|| watch.is_synced())
-}
-
-fn speaker_node(pod: Slim<PodSpec>) -> Option<String> {
-    pod.spec.node_name.filter(|_| pod.spec.containers.iter().any(|it| it.name == "speaker"))
+/// A mirror Pod does not count, since any kubelet can make one.
+fn speaker_node(Slim { metadata, spec, .. }: Slim<PodSpec>) -> Option<String> {
+    let is_speaker = spec.containers.iter().any(|container| container.name == "speaker")
+        && !metadata.annotations.contains_key("kubernetes.io/config.mirror");
+    spec.node_name.filter(|_| is_speaker)
 }
 
 #[derive(Default, Deserialize)]

@@ -23,28 +23,27 @@ impl Case<'_> {
             return None;
         }
         if old == new {
-            return self.displacement.cloned();
+            return self
+                .displacement
+                .and_then(|displacement| self.without_the_hopeless(displacement));
         }
         let at = whole_second(self.planner.clock);
-        let losing = old.iter().filter(|address| !new.contains(address));
-        let losing = losing.map(|&address| Lost {
-            address,
-            since: self.service.granted(address),
-            until: at,
-        });
+        let lose = |address| Lost { address, since: self.service.granted(address), until: at };
+        let losing = old.iter().copied().filter(|address| !new.contains(address)).map(lose);
         let earlier =
             |cause| self.displacement.filter(|it| it.cause == cause).map(|it| it.lost.clone());
-        let (cause, lost) = match (earlier(Cause::PoolLost), earlier(Cause::Restored)) {
-            (lost, _) if is_forced => {
-                (Cause::PoolLost, lost.into_iter().flatten().chain(losing).collect())
-            }
-            (Some(lost), _) => (Cause::PoolLost, lost),
-            _ if new.is_empty() => (Cause::Waiting, losing.collect()),
-            (_, Some(lost)) => (Cause::Restored, lost),
-            _ => (
-                Cause::Restored,
-                self.stranded(new).map(|address| Lost { address, since: at, until: at }).collect(),
-            ),
+        let (cause, lost) = if is_forced {
+            (
+                Cause::PoolLost,
+                earlier(Cause::PoolLost).into_iter().flatten().chain(losing).collect(),
+            )
+        } else if let Some(lost) = earlier(Cause::PoolLost) {
+            (Cause::PoolLost, lost)
+        } else if new.is_empty() {
+            (Cause::Waiting, losing.collect())
+        } else {
+            let stranded = || self.stranded(new).map(lose).collect();
+            (Cause::Restored, earlier(Cause::Restored).unwrap_or_else(stranded))
         };
         let mut lost = still_missed(lost, new);
         // The oldest is its own, and the latest has just worked.
@@ -54,15 +53,23 @@ impl Case<'_> {
         (!lost.is_empty()).then_some(Displacement { cause, at, lost })
     }
 
+    /// A Service may wait for ever, but not with a claim on what has long been another's.
+    fn without_the_hopeless(&self, displacement: &Displacement) -> Option<Displacement> {
+        let mut displacement = displacement.clone();
+        if displacement.end() <= self.planner.clock {
+            displacement
+                .lost
+                .retain(|it| self.planner.ledger.occupants(it.address).holder().is_none());
+        }
+        Some(displacement).filter(|it| !it.lost.is_empty())
+    }
+
     /// The addresses in a new Service's annotations whose pool may be yet to be restored.
     fn stranded(&self, given: &[IpAddr]) -> impl Iterator<Item = IpAddr> {
         let status = &self.service.status;
         let is_new = status.addresses.is_empty() && self.displacement.is_none();
         let is_home = status.notes.hints().any(|hint| given.contains(&hint));
-        status.notes.hints().filter(move |address| {
-            let pool = self.planner.config.pool_of(*address);
-            is_new && !is_home && pool.is_none_or(|pool| self.admission(pool).is_err())
-        })
+        status.notes.hints().filter(move |it| is_new && !is_home && !self.is_admitted_to(*it))
     }
 }
 

@@ -50,7 +50,7 @@ pub(super) struct Claim {
 /// An address within the release delay.
 #[derive(Debug)]
 pub(super) struct Freed {
-    /// The namespace that had it, if one is known to have.
+    /// The namespace that had it, unless it was freed while no allocator ran.
     pub namespace: Option<Arc<str>>,
     until: Option<Instant>,
 }
@@ -111,36 +111,33 @@ impl Ledger {
         }
         let tenants = [&old, &new].map(|side| side.as_ref().map(|it| it.tenant.clone()));
         let occupants = self.occupied.entry(address).or_default();
-        let outline = |it: &Occupants| (it.holder().is_some(), it.is_mixed(), it.circle().cloned());
-        let (before, was_empty) = (outline(occupants), occupants.all().is_empty());
+        let before = occupants.outline();
         let mut concerned = occupants.put(service, new, is_listed);
-        let after = outline(occupants);
-        let is_routine = before == after && concerned.is_empty() && !was_empty;
-        if (before.0 && !after.0) || (after.1 && !before.1) {
+        let after = occupants.outline();
+        let is_routine = before == after && concerned.is_empty();
+        if (before.is_held && !after.is_held) || (after.is_mixed && !before.is_mixed) {
             let promised = occupants.all().iter().filter(|it| !it.is_held());
             concerned.extend(promised.map(|it| it.service().clone()).filter(|it| it != service));
         }
-        let is_empty = occupants.all().is_empty();
-        if is_empty {
+        if after.is_empty {
             self.occupied.remove(&address);
         }
 
-        let ((was_held, _, old_circle), (is_held, _, circle)) = (before, after);
-        if old_circle != circle {
-            old_circle.iter().for_each(|circle| self.circles.remove(circle, address));
-            circle.into_iter().for_each(|circle| self.circles.insert(circle, address));
-        } else if let Some((circle, old)) = circle.zip(old) {
+        if before.circle != after.circle {
+            before.circle.iter().for_each(|circle| self.circles.remove(circle, address));
+            after.circle.into_iter().for_each(|circle| self.circles.insert(circle, address));
+        } else if let Some((circle, old)) = after.circle.zip(old) {
             self.circles.vacate(&circle, address, old.tenant.tenancy.ports());
         }
-        if is_held {
+        if after.is_held {
             self.freed.remove(&address);
-        } else if was_held {
+        } else if before.is_held {
             self.free(address, Some(service.namespace()));
         }
         self.mark(address);
 
         let effect = match tenants {
-            _ if !is_routine || is_empty => Effect::Changed,
+            _ if !is_routine => Effect::Changed,
             [None, Some(new)] => Effect::Joined(new.tenancy),
             [Some(old), None] => Effect::Left(old.tenancy),
             [old, new] if old == new => Effect::Settled,
@@ -173,18 +170,19 @@ impl Ledger {
         self.mark(entry.0);
     }
 
-    /// A route that flaps must not give its gateway away, so the address waits as a freed one does.
     pub(super) fn remove_dependency(&mut self, entry: (IpAddr, Dependency)) {
         if let Some(count) = self.dependencies.remove(&entry).filter(|count| *count > 1) {
             self.dependencies.insert(entry, count - 1);
         }
-        if self.dependency(entry.0).is_none() {
-            self.free(entry.0, None);
-        }
+        self.mark(entry.0);
     }
 
     pub(super) fn claims(&self, address: IpAddr) -> impl Iterator<Item = (&Key, &Claim)> {
         self.claims.get(&address).into_iter().flatten()
+    }
+
+    fn is_claimed(&self, address: IpAddr) -> bool {
+        self.claims(address).any(|(_, claim)| claim.is_admitted)
     }
 
     /// Returns whether that is a change.
@@ -199,7 +197,7 @@ impl Ledger {
         }
         // The edge may have been serving it there.
         let was_exposed = old.as_ref().is_some_and(|it| it.is_admitted && it.use_ == Use::NodePort);
-        if was_exposed && new.is_none() {
+        if was_exposed && new.is_none() && !self.is_claimed(address) {
             self.free(address, Some(service.namespace()));
         }
         self.mark(address);
@@ -264,7 +262,7 @@ impl Ledger {
     fn mark(&mut self, address: IpAddr) {
         let is_closed = self.occupied.contains_key(&address)
             || self.protection(address).is_some()
-            || self.claims(address).any(|(_, claim)| claim.is_admitted);
+            || self.is_claimed(address);
         let vacancy = match self.freed.get(&address) {
             _ if is_closed => Vacancy::Closed,
             Some(freed) => freed.namespace.clone().map_or(Vacancy::Closed, Vacancy::OpenTo),

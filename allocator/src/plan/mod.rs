@@ -16,7 +16,7 @@ mod usage;
 mod vacancies;
 mod warning;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -53,6 +53,9 @@ pub(crate) struct Planner {
     namespaces: HashMap<String, Labels>,
     /// By the object that names them.
     dependencies: HashMap<Key, Dependencies>,
+    /// What objects named before, and until when that counts. A route that flaps must not give
+    /// its gateway away.
+    lapsing: VecDeque<(Option<Instant>, Dependencies)>,
     entries: HashMap<Key, Box<Entry>>,
     ledger: Ledger,
     waiters: Waiters,
@@ -193,11 +196,8 @@ impl Planner {
         let differs = old != new;
         if differs {
             new.iter().for_each(|entry| self.ledger.add_dependency(*entry));
-            old.iter().for_each(|entry| self.ledger.remove_dependency(*entry));
-            for &(address, _) in old.iter().chain(&new) {
-                self.wake_occupants(address);
-                self.wake_waiters(address);
-            }
+            new.iter().for_each(|(address, _)| self.wake_all(*address));
+            self.lapsing.extend((!old.is_empty()).then_some((None, old)));
         }
         if !new.is_empty() {
             self.dependencies.insert(source, new);
@@ -295,7 +295,8 @@ impl Planner {
             self.now?.checked_add(end.duration_since(self.clock).unsigned_abs())
         });
         let release = self.releases.first().map(|(time, _)| *time);
-        [release, displacement, self.ledger.deadline()].into_iter().flatten().min()
+        let lapse = self.lapsing.front().and_then(|(end, _)| *end);
+        [release, displacement, lapse, self.ledger.deadline()].into_iter().flatten().min()
     }
 
     /// Brings the decisions up to date, and returns the Services that it looked at.
@@ -330,8 +331,15 @@ impl Planner {
     fn run_timers(&mut self, now: Instant) {
         self.ledger.time_delays(now + self.release_delay);
         while let Some(address) = self.ledger.end_delay(now) {
-            self.wake_occupants(address);
-            self.wake_waiters(address);
+            self.wake_all(address);
+        }
+        let untimed = self.lapsing.iter_mut().rev().take_while(|(end, _)| end.is_none());
+        untimed.for_each(|(end, _)| *end = Some(now + self.release_delay));
+        while let Some((_, lapsed)) = self.lapsing.pop_front_if(|(end, _)| *end <= Some(now)) {
+            for entry in lapsed {
+                self.ledger.remove_dependency(entry);
+                self.wake_all(entry.0);
+            }
         }
         while self.releases.first().is_some_and(|(time, _)| *time <= now) {
             self.dirty.extend(self.releases.pop_first().map(|(_, service)| service));

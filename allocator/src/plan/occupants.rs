@@ -55,13 +55,23 @@ struct Index {
     latest_grant: Option<Timestamp>,
 }
 
+/// What matters of the occupants to those who would join them.
+#[derive(PartialEq)]
+pub(super) struct Outline {
+    pub is_empty: bool,
+    pub is_held: bool,
+    /// Whether they are of several namespaces.
+    pub is_mixed: bool,
+    pub circle: Option<Circle>,
+}
+
 impl Tenant {
     pub(super) fn clash(&self, other: &Self) -> Option<Clash> {
         let differs = self.audience != other.audience && !self.is_beside(&other.service);
         self.tenancy.clash(&other.tenancy).or(differs.then_some(Clash::Audience))
     }
 
-    fn is_beside(&self, other: &Key) -> bool {
+    pub(super) fn is_beside(&self, other: &Key) -> bool {
         self.service.namespace() == other.namespace()
     }
 }
@@ -128,7 +138,16 @@ impl Occupants {
         })
     }
 
-    pub(super) fn is_mixed(&self) -> bool {
+    pub(super) fn outline(&self) -> Outline {
+        Outline {
+            is_empty: self.members.is_empty(),
+            is_held: self.holder().is_some(),
+            is_mixed: self.is_mixed(),
+            circle: self.circle().cloned(),
+        }
+    }
+
+    fn is_mixed(&self) -> bool {
         self.ends().is_some_and(|[first, last]| first.namespace() != last.namespace())
     }
 

@@ -73,7 +73,8 @@ impl<'a> Case<'a> {
         decision.loss = self.contest().or(stray).map(Box::new);
         decision.warnings = self.planner.warnings(self.service, &decision.addresses);
         for address in decision.displacement.iter().flat_map(|it| it.addresses()) {
-            self.wants.extend([Want::Address(address), Want::Sharer(address, None)]);
+            self.wants.push(Want::Address(address));
+            self.wants.extend(self.is_admitted_to(address).then_some(Want::Sharer(address, None)));
         }
         Some(decision)
     }
@@ -88,11 +89,7 @@ impl<'a> Case<'a> {
         let moving = !status.addresses.is_empty() || record.is_some();
         let returning = record.iter().flat_map(|it| &it.lost).find(|lost| {
             request.is_some_and(|request| request.allows(lost.address, &self.planner.config))
-                && self
-                    .planner
-                    .config
-                    .pool_of(lost.address)
-                    .is_some_and(|it| self.admission(it).is_ok())
+                && self.is_admitted_to(lost.address)
         });
         let was_displaced = record.is_some_and(|it| it.cause == Cause::PoolLost);
         let (precedence, since) = match returning {
@@ -390,7 +387,12 @@ impl<'a> Case<'a> {
         Some(self.planner.ledger.occupants(address).get(&self.service.key)?.hold)
     }
 
-    pub(super) fn admission(&self, pool: &Pool) -> Result<(), Refusal> {
+    /// Whether a pool that admits it has the address.
+    pub(super) fn is_admitted_to(&self, address: IpAddr) -> bool {
+        self.planner.config.pool_of(address).is_some_and(|pool| self.admission(pool).is_ok())
+    }
+
+    fn admission(&self, pool: &Pool) -> Result<(), Refusal> {
         self.planner.admission(pool, &self.service.key, &self.needs.labels)
     }
 

@@ -1,7 +1,7 @@
 //! Keeps the ledger in step with the Services, and wakes those that a change concerns.
 
 use std::collections::BTreeSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::IpAddr;
 
 use lodestone_crds::{Family, Key};
@@ -15,16 +15,17 @@ use crate::service::Service;
 
 impl Planner {
     pub(super) fn tenant(&self, service: &Service, address: IpAddr) -> Tenant {
-        let mut audience = DefaultHasher::new();
+        let mut audience = 0;
         let sharer = service.needs().filter(|_| service.tenancy.sharing().is_some());
         if let Some((needs, pool)) = sharer.and_then(|it| Some((it, self.config.pool_of(address)?)))
         {
             let adverts = self.config.bgp_advertisements.iter();
             let missing = adverts.filter(|it| it.covers(pool) && !it.applies(pool, &needs.labels));
-            missing.for_each(|advert| advert.name.hash(&mut audience));
+            let hasher = BuildHasherDefault::<DefaultHasher>::default();
+            audience = missing.fold(0, |hash, advert| hasher.hash_one((hash, &advert.name)));
         }
         let Service { key, tenancy, .. } = service;
-        Tenant { service: key.clone(), tenancy: tenancy.clone(), audience: audience.finish() }
+        Tenant { service: key.clone(), tenancy: tenancy.clone(), audience }
     }
 
     pub(super) fn update_reservations(&mut self, key: &Key) {
@@ -71,8 +72,20 @@ impl Planner {
         let named = before.into_iter().chain(service).flat_map(|service| &service.claims);
         let addresses = named.flat_map(|claims| claims.addresses.keys());
         for (address, claim) in Vec::from_iter(addresses.map(|it| (*it, claim(*it)))) {
+            // Holders are not warned of a claimant that only waits to join them.
+            let occupants = self.ledger.occupants(address);
+            let old = self.ledger.claims.get(&address).and_then(|claims| claims.get(key));
+            let is_partner = |claim: &Claim| {
+                claim.request.clone().is_some_and(|tenancy| {
+                    let tenant = Tenant { service: key.clone(), tenancy, audience: 0 };
+                    occupants.clashes(&tenant).next().is_none()
+                })
+            };
+            let is_a_risk = !old.into_iter().chain(&claim).all(is_partner);
             if self.ledger.claim(address, key, claim) {
-                self.wake_occupants(address);
+                if is_a_risk {
+                    self.wake_occupants(address);
+                }
                 self.wake_waiters(address);
             }
         }
@@ -89,17 +102,17 @@ impl Planner {
     }
 
     pub(super) fn put(&mut self, address: IpAddr, service: &Key, reservation: Option<Reservation>) {
+        let holder = |it: &Self| Some(it.ledger.occupants(address).holder()?.service().clone());
+        let old_holder = holder(self);
         let (effect, concerned) = self.ledger.put(address, service, reservation, self.is_listing);
         if effect == Effect::Nothing {
             return;
         }
         self.dirty.extend(concerned);
-        self.dirty.extend(
-            self.ledger
-                .claims(address)
-                .map(|(claimant, _)| claimant.clone())
-                .filter(|it| it != service),
-        );
+        if effect == Effect::Changed || holder(self) != old_holder {
+            let claimants = self.ledger.claims(address).map(|(claimant, _)| claimant);
+            self.dirty.extend(claimants.filter(|claimant| *claimant != service).cloned());
+        }
         if matches!(effect, Effect::Left(_) | Effect::Changed) && self.stuck.contains_key(&address)
         {
             // They may be part of a ring now, or no longer.
@@ -120,12 +133,17 @@ impl Planner {
         }
     }
 
-    pub(super) fn wake_occupants(&mut self, address: IpAddr) {
+    pub(super) fn wake_all(&mut self, address: IpAddr) {
+        self.wake_occupants(address);
+        self.wake_waiters(address);
+    }
+
+    fn wake_occupants(&mut self, address: IpAddr) {
         let occupants = self.ledger.occupants(address).all().iter();
         self.dirty.extend(occupants.map(|reservation| reservation.service().clone()));
     }
 
-    pub(super) fn wake_waiters(&mut self, address: IpAddr) {
+    fn wake_waiters(&mut self, address: IpAddr) {
         self.wake_line(&Want::Address(address));
         self.open(address);
     }

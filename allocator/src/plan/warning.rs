@@ -55,6 +55,17 @@ impl Planner {
         [dependency, tolerated, external, named(Use::NodePort)].into_iter().flatten().collect()
     }
 
+    /// Whether it may share these addresses with every other namespace that holds them.
+    pub(crate) fn is_agreed(&self, service: &Service, addresses: &[IpAddr]) -> bool {
+        addresses.iter().all(|address| {
+            let tenant = self.tenant(service, *address);
+            let mut clashes = self.ledger.occupants(*address).clashes(&tenant);
+            !clashes.any(|(other, _)| {
+                other.hold == Hold::Rightful && !tenant.is_beside(other.service())
+            })
+        })
+    }
+
     fn warning_of_claim(&self, service: &Key, address: IpAddr) -> Option<Warning> {
         let claim = self.ledger.claims.get(&address)?.get(service)?;
         let holder = self.ledger.occupants(address).holder().map(|holder| &holder.tenant);

@@ -208,3 +208,19 @@ fn the_mode_proxy_is_cleared_on_a_service_of_the_speakers() {
     let status = &world.stored[&key("site")]["status"];
     assert_eq!(status["loadBalancer"]["ingress"], json!([{"ip": "10.0.0.1"}]));
 }
+
+#[test]
+fn an_old_loss_is_no_claim_on_another_services_address() {
+    let mut world = World::new(POOL);
+    world.apply("two/former", "loadBalancerIPs: 10.0.0.1", "");
+    world.set_pools("p: {addresses: [10.0.0.1-10.0.0.9], serviceAllocation: {namespaces: [one]}}");
+    world.run_out();
+    assert_eq!(world.apply("one/owner", "loadBalancerIPs: 10.0.0.1", ""), "10.0.0.1");
+    world.set_pools(POOL);
+    world.run_out();
+    for pools in ["", POOL] {
+        world.set_pools(pools);
+        world.run_out();
+    }
+    assert_eq!(world.holds("one/owner"), "10.0.0.1");
+}

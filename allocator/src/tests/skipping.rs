@@ -63,17 +63,16 @@ fn a_holder_keeps_such_an_address_and_is_warned() {
     let usage = world.usage("p");
     assert_eq!((usage.assigned_ipv4, usage.available_ipv4, usage.skipped.len()), (1, 1, 0));
     world.depend_on(&[]);
-    world.settle();
+    world.run_out();
     assert_eq!(world.warning("site"), "");
 }
 
 #[test]
 fn a_route_that_flaps_does_not_give_its_gateway_away() {
     let mut world = lan("p: {addresses: [10.0.0.0/31]}");
-    world.apply("any", "", "");
-    world.apply("pinned", "loadBalancerIPs: 10.0.0.1", "");
+    world.apply("any", "lodestone.io/addresses: 10.0.0.0", "");
     world.depend_on(&[]);
-    world.settle();
+    world.apply("pinned", "loadBalancerIPs: 10.0.0.1", "");
     assert_eq!([world.holds("any"), world.holds("pinned")], ["", ""]);
     world.run_out();
     assert_eq!([world.holds("any"), world.holds("pinned")], ["10.0.0.0", "10.0.0.1"]);

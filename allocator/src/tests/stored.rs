@@ -58,7 +58,7 @@ fn a_warning_is_given_once_however_it_was_worded() {
     world.apply("site", "", "");
     let on_node = |world: &mut World, addresses: &[&str]| {
         world.depend_on(&Vec::from_iter(addresses.iter().map(|it| (*it, Dependency::Node))));
-        world.settle();
+        world.run_out();
     };
     on_node(&mut world, &["10.0.0.1"]);
     let mut status = world.stored[&key("site")]["status"].clone();

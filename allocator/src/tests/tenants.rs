@@ -307,3 +307,38 @@ fn another_load_balancers_service_is_warned_by_an_event_alone() {
     assert_eq!(world.events("two/foreign"), ["AddressAtRisk"]);
     assert!(world.stored[&key("two/foreign")]["status"].is_null());
 }
+
+#[test]
+fn a_passing_annotation_does_not_make_a_tenant_the_last_user() {
+    let mut world = World::new(POOL);
+    world.apply("one/gateway", "", "type: ClusterIP, externalIPs: [10.0.0.1]");
+    world.apply("two/edge", AT_THE_EDGE, "type: NodePort");
+    world.delete("two/edge");
+    assert_eq!(world.apply("two/thief", "loadBalancerIPs: 10.0.0.1", ""), "");
+}
+
+#[test]
+fn a_clash_at_home_does_not_excuse_a_guest() {
+    let mut world = World::new("p: {addresses: [10.0.0.1, 'fd00::1']}");
+    world.advertise(yaml("serviceSelectors: [{matchLabels: {public: 'yes'}}]"));
+    world.apply("one/holder", SHARED, "ports: [{port: 1}]");
+    world.apply("two/guest", "allow-shared-ip: 'true', loadBalancerIPs: '10.0.0.1,fd00::1'", DUAL);
+    world.apply(
+        "two/helper",
+        "allow-shared-ip: 'true'",
+        "clusterIPs: ['fd96::1'], ports: [{port: 3}]",
+    );
+    assert_eq!(world.apply("two/helper", "", "externalTrafficPolicy: Local"), "fd00::1");
+    world.edit("two/guest", json!({"metadata": {"labels": {"public": "yes"}}}));
+    world.settle();
+    assert_eq!(world.holds("two/guest"), "fd00::1");
+}
+
+#[test]
+fn warnings_that_come_and_go_are_no_conflict() {
+    let mut world = World::new(CLOSED);
+    for annotation in [AT_THE_EDGE, "external-lb/ip-address: 10.9.9.9"].repeat(3) {
+        world.apply("two/edge", annotation, "type: NodePort");
+    }
+    assert_eq!(world.events("two/edge"), ["AddressAtRisk"; 3]);
+}
