@@ -1572,6 +1572,40 @@ spec:
                     maxItems: 64
                     type: array
                 type: object
+              pendingConditions:
+                description: >-
+                  Changes to the condition lodestone.io/Announced that the allocator has yet to
+                  make.
+                items:
+                  description: A change to one Service's condition.
+                  properties:
+                    serviceName:
+                      description: The name of the Service.
+                      maxLength: 63
+                      type: string
+                    serviceNamespace:
+                      description: The namespace of the Service.
+                      maxLength: 63
+                      type: string
+                    serviceVersion:
+                      description: The resourceVersion of the Service that was judged.
+                      maxLength: 63
+                      type: string
+                    silence:
+                      description: Why no node announces the Service. Absent if the condition is to be removed.
+                      properties:
+                        cause:
+                          description: The cause and its fix, for people.
+                          maxLength: 1024
+                          type: string
+                        reason:
+                          description: The cause, as one word for programs.
+                          pattern: ^[A-Za-z][A-Za-z0-9]{0,62}$
+                          type: string
+                      type: object
+                  type: object
+                maxItems: 100
+                type: array
               result:
                 description: Whether every configuration object is free of faults.
                 enum:
@@ -2565,7 +2599,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [services]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [services/status]
     verbs: [patch]
@@ -2620,14 +2654,16 @@ rules:
     resources: [services]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [services/status]
-    verbs: [patch]
-  - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # This grants nothing. The admission policies know the account by it, in any namespace.
+  - apiGroups: [lodestone.io]
+    resources: [speakers]
+    resourceNames: ["metallb-system:speaker"]
+    verbs: [confine]
   # Events are recorded in the namespace of their Service.
   - apiGroups: [""]
     resources: [events]
@@ -2733,6 +2769,27 @@ rules:
     resources: [leases]
     resourceNames: [lodestone-allocator]
     verbs: [get, update]
+  # To let the speakers read the Secrets that BGPPeers and their DaemonSet name. A policy refuses
+  # any other kind of rule.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles]
+    resourceNames: [lodestone-speaker-secrets]
+    verbs: [list, watch, patch, escalate]
+---
+# The allocator writes the rules: the Secrets that BGPPeers and the speakers' flags name. With no
+# rules here, an apply keeps those.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: lodestone-speaker-secrets
+  namespace: "metallb-system"
+  labels:
+    app: metallb
+    component: speaker
+    app.kubernetes.io/part-of: lodestone
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -2769,7 +2826,7 @@ rules:
     resources: [pods]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [configmaps, secrets]
+    resources: [configmaps]
     verbs: [list, watch]
   # To tell a restart from an uninstall. In a Role, this grants the speaker's own namespace alone.
   - apiGroups: [""]
@@ -2782,7 +2839,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: ["memberlist"]
-    verbs: [patch]
+    verbs: [list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -2801,6 +2858,24 @@ subjects:
   - kind: ServiceAccount
     name: controller
     namespace: metallb-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: lodestone-speaker-secrets
+  namespace: "metallb-system"
+  labels:
+    app: metallb
+    component: speaker
+    app.kubernetes.io/part-of: lodestone
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: lodestone-speaker-secrets
+subjects:
+  - kind: ServiceAccount
+    name: speaker
+    namespace: "metallb-system"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -3014,3 +3089,324 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: metallb-system.speaker.events
+  labels:
+    app: metallb
+    component: speaker
+    app.kubernetes.io/part-of: lodestone
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        scope: Namespaced
+        resources: [events]
+  matchConditions:
+    - name: speaker
+      expression: >-
+        request.userInfo.username.startsWith('system:serviceaccount:')
+        && request.userInfo.username.endsWith(':speaker')
+        && authorizer.group('lodestone.io').resource('speakers').name('metallb-system:speaker').check('confine').allowed()
+        && !authorizer.group('lodestone.io').resource('speakers').name('metallb-system:speaker').check('*').allowed()
+  variables:
+    # Empty for a token that is bound to no Pod, which a node cannot obtain.
+    - name: node
+      expression: >-
+        has(request.userInfo.extra) && 'authentication.kubernetes.io/node-name' in request.userInfo.extra
+        ? request.userInfo.extra['authentication.kubernetes.io/node-name'][0] : ''
+    # The API server would check the types against the Event of events.k8s.io.
+    - name: event
+      expression: dyn(object)
+  validations:
+    - expression: >-
+        variables.event.involvedObject.?apiVersion.orValue('') == 'v1'
+        && variables.event.involvedObject.?kind.orValue('') == 'Service'
+        && variables.event.?reason.orValue('') in ['nodeAssigned', 'announceFailed', 'AddressConflict']
+      message: a speaker may record only nodeAssigned, announceFailed and AddressConflict, on a Service
+      reason: Forbidden
+    # Tools take the first quoted word of nodeAssigned for the node's name.
+    - expression: >-
+        variables.event.?source.?component.orValue('') == 'metallb-speaker'
+        && variables.event.?reportingComponent.orValue('') == 'metallb-speaker'
+        && variables.event.?reportingInstance.orValue('') == ''
+        && (variables.node == '' || variables.event.?source.?host.orValue('') == variables.node
+        && (variables.event.?reason.orValue('') != 'nodeAssigned'
+        || variables.event.?message.orValue('').startsWith('announcing from node "' + variables.node + '"')))
+      message: an event's source and message must name this speaker and its node
+      reason: Forbidden
+    - expression: >-
+        !has(object.metadata.labels) && !has(object.metadata.annotations)
+        && !has(object.metadata.ownerReferences) && !has(object.metadata.finalizers)
+      message: a speaker's event may have no labels, annotations, owners or finalizers
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: metallb-system.speaker.key
+  labels:
+    app: metallb
+    component: speaker
+    app.kubernetes.io/part-of: lodestone
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        scope: Namespaced
+        resources: [secrets]
+        resourceNames: ["memberlist"]
+  matchConditions:
+    - name: speaker
+      expression: >-
+        request.userInfo.username.startsWith('system:serviceaccount:')
+        && request.userInfo.username.endsWith(':speaker')
+        && authorizer.group('lodestone.io').resource('speakers').name('metallb-system:speaker').check('confine').allowed()
+        && !authorizer.group('lodestone.io').resource('speakers').name('metallb-system:speaker').check('*').allowed()
+  variables:
+    # Empty for a token that is bound to no Pod, which a node cannot obtain.
+    - name: node
+      expression: >-
+        has(request.userInfo.extra) && 'authentication.kubernetes.io/node-name' in request.userInfo.extra
+        ? request.userInfo.extra['authentication.kubernetes.io/node-name'][0] : ''
+  validations:
+    # Speakers take white space for no key. This is how it looks in base64.
+    - expression: dyn(oldObject).?data.?secretkey.orValue('').matches('^([CDI][ACQSgi][0Akow=][JKMNg=])*$')
+      message: a speaker may only fill in data.secretkey while it is empty
+      reason: Forbidden
+    - expression: >-
+        [dyn(object), dyn(oldObject)].all(secret, secret.?data.orValue({}).all(key,
+        key == 'secretkey' || dyn(object).?data[?key] == dyn(oldObject).?data[?key]))
+        && object.?immutable == oldObject.?immutable
+        && object.metadata.?labels == oldObject.metadata.?labels
+        && object.metadata.?annotations == oldObject.metadata.?annotations
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+      message: a speaker may change nothing but data.secretkey
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: metallb-system.speaker.reports
+  labels:
+    app: metallb
+    component: speaker
+    app.kubernetes.io/part-of: lodestone
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [metallb.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        scope: Namespaced
+        resources:
+          - configurationstates
+          - configurationstates/status
+          - servicebgpstatuses
+          - servicebgpstatuses/status
+          - servicel2statuses
+          - servicel2statuses/status
+  matchConditions:
+    - name: speaker
+      expression: >-
+        request.userInfo.username.startsWith('system:serviceaccount:')
+        && request.userInfo.username.endsWith(':speaker')
+        && authorizer.group('lodestone.io').resource('speakers').name('metallb-system:speaker').check('confine').allowed()
+        && !authorizer.group('lodestone.io').resource('speakers').name('metallb-system:speaker').check('*').allowed()
+  variables:
+    # Empty for a token that is bound to no Pod, which a node cannot obtain.
+    - name: node
+      expression: >-
+        has(request.userInfo.extra) && 'authentication.kubernetes.io/node-name' in request.userInfo.extra
+        ? request.userInfo.extra['authentication.kubernetes.io/node-name'][0] : ''
+    - name: isState
+      expression: request.kind.kind == 'ConfigurationState'
+    - name: isLayer2
+      expression: request.kind.kind == 'ServiceL2Status'
+    - name: isStatus
+      expression: has(request.subResource) && request.subResource == 'status'
+    - name: after
+      expression: "request.operation == 'DELETE' ? dyn(oldObject) : dyn(object)"
+    - name: before
+      expression: "request.operation == 'CREATE' ? dyn({'metadata': {}}) : dyn(oldObject)"
+    - name: labels
+      expression: variables.after.metadata.?labels.orValue({})
+    - name: oldLabels
+      expression: variables.before.metadata.?labels.orValue({})
+    - name: owners
+      expression: variables.after.metadata.?ownerReferences.orValue([])
+    - name: oldOwners
+      expression: variables.before.metadata.?ownerReferences.orValue([])
+    - name: nodeKey
+      expression: "variables.isState ? 'metallb.io/node-name' : 'metallb.io/node'"
+    - name: ourKeys
+      expression: >-
+        variables.isState ? [variables.nodeKey, 'metallb.io/component-type']
+        : [variables.nodeKey, 'metallb.io/service-name', 'metallb.io/service-namespace']
+    - name: label
+      expression: variables.labels[?variables.nodeKey].orValue('')
+    - name: service
+      expression: variables.labels[?'metallb.io/service-name'].orValue('')
+    - name: serviceNamespace
+      expression: variables.labels[?'metallb.io/service-namespace'].orValue('')
+    # A name that is too long ends in a hash, which CEL cannot compute. Owners and statuses hold it whole.
+    - name: hasOwnLabel
+      expression: >-
+        variables.node == '' || (size(variables.node) <= 63 ? variables.label == variables.node
+        : size(variables.label) == 63 && variables.label.startsWith(variables.node.substring(0, 46) + '-'))
+    - name: stateName
+      expression: "'speaker-' + variables.node"
+  validations:
+    # A node that has handed an address over may still acknowledge the request for that.
+    - expression: >-
+        variables.hasOwnLabel || (variables.isLayer2 && request.operation == 'UPDATE'
+        && !variables.isStatus && variables.labels == variables.oldLabels)
+      messageExpression: "'the label ' + variables.nodeKey + ' must name the node of this speaker, ' + variables.node"
+      reason: Forbidden
+    - expression: >-
+        request.operation == 'DELETE' || (variables.isState
+        ? variables.labels[?'metallb.io/component-type'].orValue('') == 'speaker'
+        && (variables.node == '' ? variables.after.metadata.name.startsWith('speaker-')
+        : size(variables.stateName) <= 253 ? variables.after.metadata.name == variables.stateName
+        : variables.after.metadata.name.startsWith(variables.stateName.substring(0, 235)))
+        : variables.after.metadata.name == (variables.isLayer2
+        ? 'l2-' + variables.serviceNamespace + '.' + variables.service
+        : ('bgp-' + variables.service + '.' + variables.serviceNamespace + '.' + variables.label).replace('.-', '-')))
+      message: metadata.name and the labels must be those of a report of this speaker
+      reason: Forbidden
+    - expression: >-
+        variables.isLayer2 ? variables.owners == variables.oldOwners
+        : (variables.owners + variables.oldOwners).all(owner, owner.apiVersion == 'v1' && owner.kind == 'Node'
+        && (variables.node == '' || owner.name == variables.node))
+      message: metadata.ownerReferences may name only the Node of this speaker, and none on a ServiceL2Status
+      reason: Forbidden
+    - expression: >-
+        !variables.isStatus || variables.isState
+        || ((variables.node == '' || variables.after.?status.?node.orValue('') == variables.node)
+        && variables.after.?status.?serviceName.orValue('') == variables.service
+        && variables.after.?status.?serviceNamespace.orValue('') == variables.serviceNamespace)
+      message: status must name the node of this speaker, and the Service that the labels name
+      reason: Forbidden
+    - expression: >-
+        [variables.labels, variables.oldLabels].all(labels, labels.all(key,
+        key in variables.ourKeys || variables.labels[?key] == variables.oldLabels[?key]))
+      message: a speaker may set only the metadata.labels that name its node and its Service
+      reason: Forbidden
+    - expression: >-
+        variables.after.metadata.?annotations.orValue({}).all(key,
+        variables.after.metadata.annotations[?key] == variables.before.metadata.?annotations[?key])
+        && variables.before.metadata.?annotations.orValue({}).all(key,
+        key == 'lodestone.io/rebalance' || variables.after.metadata.?annotations[?key].hasValue())
+      message: a speaker may change no metadata.annotations, but to remove lodestone.io/rebalance
+      reason: Forbidden
+    - expression: variables.after.metadata.?finalizers.orValue([]) == variables.before.metadata.?finalizers.orValue([])
+      message: a speaker may not change metadata.finalizers
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: metallb-system.controller.secrets
+  labels:
+    app: metallb
+    component: controller
+    app.kubernetes.io/part-of: lodestone
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [rbac.authorization.k8s.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+        resources: [roles]
+        resourceNames: [lodestone-speaker-secrets]
+  # The rules are checked whoever writes them, so renaming the allocator's account opens nothing.
+  validations:
+    # A rule with no name, or with an empty one, would grant every Secret.
+    - expression: >-
+        !has(object.rules) || dyn(object.rules) == null || object.rules.all(rule,
+        rule.?apiGroups.orValue([]) == [''] && rule.?resources.orValue([]) == ['secrets']
+        && rule.verbs == ['list', 'watch'] && size(rule.?resourceNames.orValue([])) > 0
+        && rule.resourceNames.all(name, name != '' && !name.startsWith('sh.helm.release.')))
+      message: rules may only let speakers list and watch Secrets by name, and none of Helm's
+      reason: Forbidden
+    - expression: >-
+        request.operation == 'CREATE'
+        || request.userInfo.username != 'system:serviceaccount:' + request.namespace + ':controller'
+        || object.metadata.?labels == oldObject.metadata.?labels
+        && object.metadata.?annotations == oldObject.metadata.?annotations
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+      message: the allocator may change nothing but the rules
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: metallb-system.speaker.events
+  labels:
+    app: metallb
+    component: speaker
+    app.kubernetes.io/part-of: lodestone
+spec:
+  policyName: metallb-system.speaker.events
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: metallb-system.speaker.key
+  labels:
+    app: metallb
+    component: speaker
+    app.kubernetes.io/part-of: lodestone
+spec:
+  policyName: metallb-system.speaker.key
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: metallb-system.speaker.reports
+  labels:
+    app: metallb
+    component: speaker
+    app.kubernetes.io/part-of: lodestone
+spec:
+  policyName: metallb-system.speaker.reports
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: metallb-system.controller.secrets
+  labels:
+    app: metallb
+    component: controller
+    app.kubernetes.io/part-of: lodestone
+spec:
+  policyName: metallb-system.controller.secrets
+  validationActions: [Deny]

@@ -2,7 +2,8 @@
 //!
 //! - `plan` decides which addresses each Service should have, and why.
 //! - `control` decides which status writes bring the cluster there safely.
-//! - `daemon` owns the watches, the Lease and the clock. It alone does I/O.
+//! - `daemon` owns the watches, the Lease and the clock.
+//! - `speakers` makes the writes that a node's token may not.
 //!
 //! [`Snapshot`] runs the same decisions on objects that were read once.
 #![cfg_attr(test, allow(clippy::disallowed_methods, reason = "virtual time needs a first instant"))]
@@ -14,6 +15,7 @@ mod history;
 mod plan;
 mod service;
 mod snapshot;
+mod speakers;
 mod status;
 #[cfg(test)]
 mod tests;

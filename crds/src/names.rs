@@ -8,6 +8,22 @@ pub const NAMESPACE: &str = "metallb-system";
 pub const EDGE_CLASS: &str = "lodestone.io/edge";
 /// The name of the allocator's ConfigurationState.
 pub const CONTROLLER_STATE: &str = "controller";
+/// The Role in which the allocator lists the Secrets that speakers may read.
+pub const SECRETS_ROLE: &str = "lodestone-speaker-secrets";
+
+/// Whether an object can have this name: a subdomain of RFC 1123, as the API server applies it.
+pub fn is_valid(name: &str) -> bool {
+    let is_allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    let is_label = |part: &str| {
+        !part.is_empty() && part.trim_matches('-') == part && part.bytes().all(is_allowed)
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
+}
+
+/// Whether speakers can be let read a Secret of this name. Those of Helm's releases are barred.
+pub fn is_grantable_secret(name: &str) -> bool {
+    is_valid(name) && !name.starts_with("sh.helm.release.")
+}
 
 /// Annotation keys.
 pub mod annotation {
@@ -66,7 +82,7 @@ pub mod condition {
     pub const KEPT: &str = "lodestone.io/Kept";
     /// On a Service, written by the allocator: its reason lists the warnings about the addresses.
     pub const ADDRESS_AT_RISK: &str = "lodestone.io/AddressAtRisk";
-    /// On a Service, written by a speaker.
+    /// On a Service, written by the allocator as a speaker asks.
     pub const ANNOUNCED: &str = "lodestone.io/Announced";
     /// On a Service, written by an edge agent.
     pub const EDGE_READY: &str = "lodestone.io/EdgeReady";

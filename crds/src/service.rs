@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::address::{self, Family, SpellingError};
 use crate::names::{self, annotation};
@@ -37,6 +38,11 @@ impl Classes {
     pub fn handler(&self, service: &Service) -> Option<Handler> {
         let spec = service.spec.as_ref().filter(|_| is_load_balancer(service))?;
         self.handler_of_class(spec.load_balancer_class.as_deref())
+    }
+
+    /// Whether a Service is a LoadBalancer of another installation's class.
+    pub fn is_foreign(&self, service: &Service) -> bool {
+        is_load_balancer(service) && self.handler(service).is_none()
     }
 
     /// Who serves the LoadBalancer Services of a class.
@@ -146,6 +152,12 @@ pub fn assigned_addresses(service: &Service) -> Vec<IpAddr> {
     let balancer = service.status.as_ref().and_then(|status| status.load_balancer.as_ref());
     let ingress = balancer.and_then(|balancer| balancer.ingress.as_ref()).into_iter().flatten();
     ingress.filter_map(|entry| entry.ip.as_ref()?.parse().ok()).collect()
+}
+
+/// The condition that says why no node announces a Service, if it has that.
+pub fn announced(service: &Service) -> Option<&Condition> {
+    let mut conditions = service.status.as_ref()?.conditions.iter().flatten();
+    conditions.find(|found| found.type_ == names::condition::ANNOUNCED)
 }
 
 /// Parses one address, or one of each family with a comma between them.

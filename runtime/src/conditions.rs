@@ -1,6 +1,5 @@
 //! Writes conditions on objects that users own: Services, and the configuration.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use http::Method;
@@ -8,12 +7,13 @@ use k8s_openapi::api::core::v1::LoadBalancerIngress;
 use lodestone_crds::config::StatusUpdate;
 use lodestone_crds::{Condition, Key};
 use prometheus_client::metrics::counter::Counter;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::Client;
-use crate::writer::driver::{APPLY_PATCH, Call, STRATEGIC_PATCH};
+use crate::writer::driver::{APPLY_PATCH, Call, METADATA_ONLY, STRATEGIC_PATCH};
 use crate::writer::hash;
 use crate::writer::patch::{Patch, Patcher};
+use crate::{ApiError, Client};
 
 /// Writes one component's conditions on Services, in the background, and leaves others' alone.
 ///
@@ -46,44 +46,10 @@ impl ServiceConditions {
         Self { patcher: Patcher::start(client, "the status of", Counter::default()), field_manager }
     }
 
-    /// Takes a Service's condition from `stored` to `wanted`, or cancels a change if they agree.
-    /// The transition time is kept while the condition's status is.
-    pub fn set(
-        &self,
-        service: &Key,
-        uid: &str,
-        stored: Option<&Condition>,
-        wanted: Option<Condition>,
-    ) {
-        let wanted = wanted.map(|it| it.since(stored.map_or(&[], std::slice::from_ref)));
-        if wanted.as_ref() == stored {
-            return self.forget(service);
-        }
-        let mut change = StatusChange { uid: Some(uid.into()), ..StatusChange::default() };
-        change.replace(stored, wanted);
-        self.patcher.set(service.clone(), Some(self.patch(service, change)));
-    }
-
-    /// Removes a condition from a Service that the caller no longer sees.
-    pub fn remove(&self, service: &Key, type_: &str) {
-        let change = StatusChange { remove: vec![type_.into()], ..StatusChange::default() };
-        self.patcher.set(service.clone(), Some(self.patch(service, change)));
-    }
-
     /// Replaces all the changes that are waiting.
     pub fn set_all(&self, changes: impl IntoIterator<Item = (Key, StatusChange)>) {
         let patch = |(key, change): (Key, _)| (key.clone(), self.patch(&key, change));
         self.patcher.set_all(changes.into_iter().map(patch).collect());
-    }
-
-    /// Cancels the Service's change.
-    pub fn forget(&self, service: &Key) {
-        self.patcher.set(service.clone(), None);
-    }
-
-    /// Cancels every change.
-    pub fn forget_all(&self) {
-        self.patcher.set_all(BTreeMap::new());
     }
 
     /// Waits until everything is written, for at most `limit`.
@@ -92,13 +58,9 @@ impl ServiceConditions {
     }
 
     fn patch(&self, service: &Key, change: StatusChange) -> Patch {
-        let (namespace, name, manager) = (service.namespace(), service.name(), self.field_manager);
-        let path =
-            format!("/api/v1/namespaces/{namespace}/services/{name}/status?fieldManager={manager}");
-        let body = change.to_patch().to_string();
         let ingress = json!(change.ingress).to_string();
         Patch {
-            call: Call { method: Method::PATCH, path, content_type: STRATEGIC_PATCH, body },
+            call: change.call(service, self.field_manager),
             fingerprint: hash((&change.uid, fingerprint(&change.set), &change.remove, ingress)),
             version: change.version,
         }
@@ -133,6 +95,24 @@ impl StatusChange {
             patch["status"]["loadBalancer"]["ingress"] = json!(ingress);
         }
         patch
+    }
+
+    /// Makes the change at once, with no retry.
+    pub async fn write(
+        &self,
+        client: &Client,
+        service: &Key,
+        manager: &str,
+    ) -> Result<(), ApiError> {
+        self.call(service, manager).send::<IgnoredAny>(client, METADATA_ONLY).await.map(drop)
+    }
+
+    fn call(&self, service: &Key, manager: &str) -> Call {
+        let (namespace, name) = (service.namespace(), service.name());
+        let path =
+            format!("/api/v1/namespaces/{namespace}/services/{name}/status?fieldManager={manager}");
+        let body = self.to_patch().to_string();
+        Call { method: Method::PATCH, path, content_type: STRATEGIC_PATCH, body }
     }
 }
 

@@ -35,6 +35,7 @@ pub use log_once::LogOnce;
 pub use logging::LogOptions;
 pub use metrics::{ConfigMetrics, Metrics};
 pub use mirror::Mirror;
+pub use pacer::Pacer;
 pub use publisher::Publisher;
 pub use publisher::object::StatusObject;
 pub use server::{Health, Pages, serve_http};

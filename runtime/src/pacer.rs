@@ -5,15 +5,17 @@
 
 use std::time::{Duration, Instant};
 
+/// Counts the arrivals of work, to tell a burst.
 #[derive(Debug, Default)]
-pub(crate) struct Pacer {
+pub struct Pacer {
     /// When the current count began, and the arrivals since.
     window: Option<(Instant, u32)>,
     burst_until: Option<Instant>,
 }
 
 impl Pacer {
-    pub(crate) fn arrived(&mut self, now: Instant) {
+    /// Counts one.
+    pub fn arrived(&mut self, now: Instant) {
         let (start, count) =
             self.window.filter(|&(start, _)| now < start + WINDOW).unwrap_or((now, 0));
         self.window = Some((start, count + 1));
@@ -23,7 +25,7 @@ impl Pacer {
     }
 
     /// How long to wait after a write, with `backlog` more to do.
-    pub(crate) fn pause(&self, now: Instant, backlog: usize) -> Duration {
+    pub fn pause(&self, now: Instant, backlog: usize) -> Duration {
         if backlog > BURST_ARRIVALS as usize && self.is_in_burst(now) {
             TRICKLE
         } else {

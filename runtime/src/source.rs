@@ -21,6 +21,7 @@ pub struct Source {
     pub(crate) fields: Option<String>,
     pub(crate) page_size: u32,
     pub(crate) may_lag: bool,
+    pub(crate) may_be_forbidden: bool,
     salvage: fn(&str) -> Option<String>,
 }
 
@@ -50,6 +51,7 @@ impl Source {
             fields: None,
             page_size: 250,
             may_lag: false,
+            may_be_forbidden: false,
             salvage: |_| None,
         }
     }
@@ -83,6 +85,11 @@ impl Source {
     /// custom resources that is three times as fast as reading etcd.
     pub fn may_lag(self) -> Self {
         Self { may_lag: true, ..self }
+    }
+
+    /// A watch that lacks the permission waits for it, and logs no error.
+    pub fn may_be_forbidden(self) -> Self {
+        Self { may_be_forbidden: true, ..self }
     }
 
     /// Reads an object that does not fit its type from the JSON that `salvage` makes of it.

@@ -321,6 +321,12 @@ impl<T> Watcher<T> {
         }
         match kind {
             Some(404) => error!("the CRD {resource} is not installed; apply this release's CRDs"),
+            Some(403) if self.source.may_be_forbidden => {
+                info!(
+                    fields = self.source.fields,
+                    "waiting for the permission to watch {resource}"
+                );
+            }
             Some(_) => error!("cannot watch {resource}: {error}"),
             None => warn!("cannot watch {resource}: {error}; going on with what is known"),
         }

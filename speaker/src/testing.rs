@@ -51,6 +51,7 @@ pub(crate) fn add(
     let service = Service {
         key: key(name),
         uid: name.into(),
+        version: "1".into(),
         created: jiff::Timestamp::from_second(name.len() as i64).unwrap(),
         labels: Default::default(),
         addresses: addresses.iter().map(|text| text.parse().unwrap()).collect(),

@@ -232,7 +232,9 @@ pub(crate) fn api_version(kind: &str) -> &'static str {
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         "EndpointSlice" => "discovery.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
-        "ValidatingWebhookConfiguration" => "admissionregistration.k8s.io/v1",
+        "ValidatingAdmissionPolicy"
+        | "ValidatingAdmissionPolicyBinding"
+        | "ValidatingWebhookConfiguration" => "admissionregistration.k8s.io/v1",
         "BGPPeer" => "metallb.io/v1beta2",
         "BFDProfile" | "BGPAdvertisement" | "Community" | "ConfigurationState"
         | "IPAddressPool" | "L2Advertisement" | "ServiceBGPStatus" | "ServiceL2Status" => {

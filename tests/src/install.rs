@@ -193,11 +193,16 @@ impl Lab {
     pub fn kubeconfig_for(&self, account: &str) -> String {
         let token =
             self.kubectl(&["create", "token", account, "--namespace", NAMESPACE, "--duration=24h"]);
+        self.kubeconfig_with(account, &token)
+    }
+
+    /// Writes a kubeconfig with this token, and returns its path.
+    pub fn kubeconfig_with(&self, name: &str, token: &str) -> String {
         let admin = fs::read_to_string(self.kubeconfig()).expect("read the kubeconfig");
         let mut config: Value = serde_saphyr::from_str(&admin).expect("a valid kubeconfig");
         config["users"][0]["user"]["token"] = json!(token.trim());
         config["contexts"][0]["context"]["namespace"] = json!(NAMESPACE);
-        self.write(&format!("{account}.kubeconfig"), &config.to_string())
+        self.write(&format!("{name}.kubeconfig"), &config.to_string())
     }
 }
 

@@ -84,6 +84,18 @@ pub fn spawn_with_state<'a>(lab: &'a Lab, node: &str, flags: &[&str], state: &Pa
     lab.spawn(&name, node, &[&command, flags].concat())
 }
 
+/// Starts an allocator, which takes the Lease over from the last one at once. Start it after
+/// [`serve`], or it gives the Service an address of its own choice first.
+#[track_caller]
+pub fn start_allocator(lab: &Lab) -> Daemon<'_> {
+    let kubeconfig = format!("--kubeconfig={}", lab.kubeconfig_for("controller"));
+    let ports = ["--port=0", "--http-port=0", "--health-probe-port=0"];
+    let command = [binary(), "allocator", &kubeconfig, "--pod-name=controller"];
+    let allocator = lab.spawn("allocator", "cp", &[&command[..], &ports].concat());
+    await_line(&allocator, "leading");
+    allocator
+}
+
 /// Waits until the speaker on a host passes its readiness probe.
 #[track_caller]
 pub fn await_ready(lab: &Lab, node: &str) {
@@ -128,7 +140,8 @@ pub fn advertise(lab: &Lab, mut spec: Value) {
 
 /// A Service with one address and one ready endpoint. Returns the address.
 pub fn serve(lab: &Lab, name: &str, address: &str) -> IpAddr {
-    let spec = json!({"type": "LoadBalancer", "allocateLoadBalancerNodePorts": false, "ports": [{"port": 80}]});
+    let family = if address.contains(':') { "IPv6" } else { "IPv4" };
+    let spec = json!({"type": "LoadBalancer", "ipFamilies": [family], "allocateLoadBalancerNodePorts": false, "ports": [{"port": 80}]});
     lab.apply_json(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": "default"}, "spec": spec})).unwrap();
     set_endpoint(lab, name, true);
     lab.patch(
@@ -208,12 +221,18 @@ pub fn await_firm_status(lab: &Lab, service: &str, node: &str) {
     });
 }
 
+/// A Service's condition `Announced`, which only [an allocator](start_allocator) writes.
+pub fn announced(service: &Value) -> Option<&Value> {
+    let conditions = service["status"]["conditions"].as_array()?;
+    conditions.iter().find(|condition| condition["type"] == "lodestone.io/Announced")
+}
+
 /// The message of the Service's condition once it has this reason; `None` waits for it to go.
 #[track_caller]
 pub fn await_condition(lab: &Lab, service: &str, reason: Option<&str>) -> String {
     eventually(&format!("the condition is {reason:?}"), || {
         let service = lab.get("Service", "default", service)?;
-        let condition = &service["status"]["conditions"][0];
+        let condition = announced(&service).unwrap_or(&Value::Null);
         ensure!(condition["reason"].as_str() == reason, "{condition}");
         Ok(condition["message"].as_str().unwrap_or_default().into())
     })
@@ -231,11 +250,11 @@ pub fn await_events(lab: &Lab, service: &str, reason: &str, count: usize) -> Vec
     })
 }
 
-/// Waits until a speaker has logged these words.
+/// Waits until a daemon has logged these words.
 #[track_caller]
-pub fn await_line(speaker: &Daemon<'_>, words: &str) {
-    eventually(&format!("a speaker logs {words:?}"), || {
-        ensure!(speaker.log().contains(words), "{}", speaker.log());
+pub fn await_line(daemon: &Daemon<'_>, words: &str) {
+    eventually(&format!("the daemon logs {words:?}"), || {
+        ensure!(daemon.log().contains(words), "{}", daemon.log());
         Ok(())
     });
 }

@@ -86,6 +86,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
         return Err(Error::SameClass(classes.edge));
     }
     let gauges = Gauges::register(&daemon.metrics);
+    let _secrets = crate::speakers::Job::grant_secrets(&daemon);
     let mut candidate = Candidate::start(&daemon, options.lease_duration);
     loop {
         let outvoted = candidate.outvoted();

@@ -24,6 +24,7 @@ use super::metrics::Gauges;
 use super::reports::Reports;
 use crate::control::{Controller, Handover, Notice, Write, WriteResult};
 use crate::service::FIELD_MANAGER;
+use crate::speakers::Job;
 
 pub(super) struct Term<'a> {
     daemon: &'a Daemon,
@@ -32,6 +33,7 @@ pub(super) struct Term<'a> {
     controller: Controller,
     inputs: Inputs,
     reports: Reports,
+    _conditions: Job,
     writes: FuturesUnordered<BoxFuture<'static, (Write, Result<bool, ApiError>)>>,
     /// When the counters and conditions were last reported, and when they are next.
     reported: Option<Instant>,
@@ -59,6 +61,7 @@ impl<'a> Term<'a> {
             controller: Controller::new(release_delay, tenure.handover),
             inputs: Inputs::start(daemon, classes.clone()),
             reports: Reports::start(daemon, classes),
+            _conditions: Job::write_conditions(daemon, classes),
             writes: FuturesUnordered::new(),
             reported: None,
             report_at: None,

@@ -54,6 +54,14 @@ pub(super) fn users<'a>(objects: &'a Objects, definitions: &[Contender]) -> Vec<
     pools.chain(layer2).chain(bgp).chain(peers).collect()
 }
 
+impl BGPPeer {
+    /// The Secrets that its current spec and its last accepted one name. Either may be in effect.
+    pub fn secret_names(&self) -> impl Iterator<Item = String> {
+        let specs = [Some(self.spec.clone()), accepted_spec(self)];
+        specs.into_iter().flatten().filter_map(|spec| secret_name(&spec).map(String::from))
+    }
+}
+
 fn accepted_spec<S: Body>(object: &Object<S>) -> Option<S> {
     S::deserialize(object.status.accepted_spec.as_ref()?).ok()
 }

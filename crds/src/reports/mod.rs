@@ -1,6 +1,7 @@
 //! The three kinds that the daemons publish. Each is created first and then given its status,
 //! through the `status` subresource.
 
+pub mod announced;
 pub mod bgp;
 pub mod layer2;
 
@@ -140,6 +141,10 @@ pub struct ComponentState {
     /// The speaker's BGP and BFD sessions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bgp: Option<bgp::NodeReport>,
+    /// Changes to the condition lodestone.io/Announced that the allocator has yet to make.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = announced::MOST_REQUESTS))]
+    pub pending_conditions: Vec<announced::Request>,
 }
 
 /// What the allocator must know of a node's network, and cannot read from its Node.
@@ -207,12 +212,6 @@ impl Body for ComponentState {
 mod tests {
     use super::*;
 
-    /// RFC 1123, as the API server applies it.
-    fn is_valid_name(name: &str) -> bool {
-        let is_valid = |part: &str| !part.is_empty() && part.trim_matches('-') == part;
-        name.len() <= 253 && name.split('.').all(is_valid)
-    }
-
     #[test]
     fn any_node_gets_valid_names_of_its_own() {
         let (longest, mut seen) = ("s".repeat(63), std::collections::HashSet::new());
@@ -221,7 +220,7 @@ mod tests {
                 let node = format!("{}.{}", "a".repeat(dot), "b".repeat(length - dot - 1));
                 for name in [speaker_state_name(&node), bgp_status_name(&node, &longest, &longest)]
                 {
-                    assert!(is_valid_name(&name), "{name}");
+                    assert!(names::is_valid(&name), "{name}");
                     assert!(seen.insert(name));
                 }
             }

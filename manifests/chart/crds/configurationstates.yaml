@@ -226,6 +226,40 @@ spec:
                     maxItems: 64
                     type: array
                 type: object
+              pendingConditions:
+                description: >-
+                  Changes to the condition lodestone.io/Announced that the allocator has yet to
+                  make.
+                items:
+                  description: A change to one Service's condition.
+                  properties:
+                    serviceName:
+                      description: The name of the Service.
+                      maxLength: 63
+                      type: string
+                    serviceNamespace:
+                      description: The namespace of the Service.
+                      maxLength: 63
+                      type: string
+                    serviceVersion:
+                      description: The resourceVersion of the Service that was judged.
+                      maxLength: 63
+                      type: string
+                    silence:
+                      description: Why no node announces the Service. Absent if the condition is to be removed.
+                      properties:
+                        cause:
+                          description: The cause and its fix, for people.
+                          maxLength: 1024
+                          type: string
+                        reason:
+                          description: The cause, as one word for programs.
+                          pattern: ^[A-Za-z][A-Za-z0-9]{0,62}$
+                          type: string
+                      type: object
+                  type: object
+                maxItems: 100
+                type: array
               result:
                 description: Whether every configuration object is free of faults.
                 enum:

@@ -62,3 +62,14 @@ roleRef:
 subjects:
   {{- list $account | toYaml | nindent 2 }}
 {{- end }}
+
+{{/* Not empty if admission policies confine the speakers. They cannot if the allocator shares the account. */}}
+{{- define "lodestone.hasPolicies" -}}
+{{- $isShared := eq (include "lodestone.serviceAccountName" (list . "speaker")) (include "lodestone.serviceAccountName" (list . "controller")) }}
+{{- if and .Values.rbac.create .Values.speaker.enabled (not (and .Values.controller.enabled $isShared)) }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if the allocator decides which Secrets the speakers may read. */}}
+{{- define "lodestone.grantsSecrets" -}}
+{{- if .Values.controller.enabled }}{{ include "lodestone.hasPolicies" . }}{{ end }}
+{{- end }}

@@ -9,7 +9,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [services]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [services/status]
     verbs: [patch]
@@ -67,6 +67,17 @@ rules:
     resources: [leases]
     resourceNames: [lodestone-allocator]
     verbs: [get, update]
+  {{- if include "lodestone.grantsSecrets" . }}
+  # To let the speakers read the Secrets that BGPPeers and their DaemonSet name. A policy refuses
+  # any other kind of rule.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles]
+    resourceNames: [lodestone-speaker-secrets]
+    verbs: [list, watch, patch, escalate]
+  {{- end }}
 ---
 {{ include "lodestone.bindings" $component }}
 {{- end }}

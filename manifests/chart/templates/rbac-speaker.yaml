@@ -11,14 +11,18 @@ rules:
     resources: [services]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [services/status]
-    verbs: [patch]
-  - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  {{- if include "lodestone.hasPolicies" . }}
+  # This grants nothing. The admission policies know the account by it, in any namespace.
+  - apiGroups: [lodestone.io]
+    resources: [speakers]
+    resourceNames: [{{ include "lodestone.clusterObjectName" $component | quote }}]
+    verbs: [confine]
+  {{- end }}
   {{- include "lodestone.commonClusterRules" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -51,8 +55,14 @@ rules:
     resources: [pods]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [configmaps, secrets]
+    resources: [configmaps]
     verbs: [list, watch]
+  {{- if not (include "lodestone.grantsSecrets" .) }}
+  # A BGPPeer can name any, and there is no allocator to grant just those.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch]
+  {{- end }}
   # To tell a restart from an uninstall. In a Role, this grants the speaker's own namespace alone.
   - apiGroups: [""]
     resources: [namespaces]
@@ -64,7 +74,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ include "lodestone.keySecretName" . | quote }}]
-    verbs: [patch]
+    verbs: [list, watch, patch]
 ---
 {{ include "lodestone.bindings" $component }}
 {{- end }}

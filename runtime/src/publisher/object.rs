@@ -88,10 +88,24 @@ pub(crate) enum Wanted {
 /// Each but the first lands only on its version.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Write {
-    Create { labels: Arc<str> },
-    Relabel { version: Box<str>, labels: Arc<str> },
-    SetStatus { version: Box<str>, status: Arc<str> },
-    Delete { version: Box<str> },
+    Create {
+        labels: Arc<str>,
+    },
+    Relabel {
+        version: Box<str>,
+        labels: Arc<str>,
+    },
+    SetStatus {
+        version: Box<str>,
+        status: Arc<str>,
+    },
+    Delete {
+        version: Box<str>,
+    },
+    /// Takes the object into the publisher's scope, and deletes it.
+    Evict {
+        version: Box<str>,
+    },
 }
 
 impl Intent for Wanted {
@@ -111,7 +125,7 @@ impl Intent for Wanted {
             Self::Present(Content { status, .. }) => (hash(status) != stored.status_hash)
                 .then(|| Write::SetStatus { version, status: status.clone() }),
             Self::Absent => stored.is_in_scope.then_some(Write::Delete { version }),
-            Self::Evicted(seen) => (*seen == version).then_some(Write::Delete { version }),
+            Self::Evicted(seen) => (*seen == version).then_some(Write::Evict { version }),
         }
     }
 

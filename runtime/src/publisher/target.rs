@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use http::Method;
 use k8s_openapi::api::core::v1::Node;
 use kube::Resource;
+use lodestone_crds::objects::Slim;
 use lodestone_crds::{Key, Labels};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,9 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::object::{StatusObject, Stored, Wanted, Write};
-use crate::writer::driver::{APPLY_PATCH, Call, JSON, JSON_PATCH, MERGE_PATCH, Target, now};
+use crate::writer::driver::{
+    APPLY_PATCH, Call, JSON, JSON_PATCH, MERGE_PATCH, METADATA_ONLY, Target, now,
+};
 use crate::{ApiError, Client, Source};
 
 /// The objects of one kind in one namespace.
@@ -77,6 +80,10 @@ impl<S: Serialize> Collection<S> {
             content_type,
             body: body.to_string(),
         };
+        let delete = |version: &str| {
+            let options = json!({"preconditions": {"resourceVersion": version}});
+            Call { method: Method::DELETE, ..patch("", JSON, options) }
+        };
         Ok(match write {
             Write::Create { labels } => {
                 let mut object = json!({"apiVersion": self.api_version, "kind": self.kind});
@@ -102,10 +109,17 @@ impl<S: Serialize> Collection<S> {
                 ]);
                 patch("/status?fieldManager=lodestone", JSON_PATCH, operations)
             }
-            Write::Delete { version } => {
-                let options = json!({"preconditions": {"resourceVersion": version}});
-                Call { method: Method::DELETE, ..patch("", JSON, options) }
-            }
+            Write::Delete { version } => delete(&version),
+            // A speaker may delete only a report that names its node.
+            Write::Evict { version } => match &self.view {
+                View::Scope => delete(&version),
+                View::All { scope } => {
+                    let body = json!({"metadata": {"resourceVersion": version, "labels": scope}});
+                    let take = patch("?fieldManager=lodestone", MERGE_PATCH, body);
+                    let taken: Slim = take.send(&self.client, METADATA_ONLY).await?;
+                    delete(&taken.metadata.resource_version)
+                }
+            },
         })
     }
 

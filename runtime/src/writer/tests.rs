@@ -74,10 +74,11 @@ impl World {
         let current = self.stored(name).map(|stored| stored.version);
         let old = self.content(name).cloned().unwrap_or_else(|| content("", ""));
         let new = match write {
-            Write::Delete { .. } if current.is_none() => None,
+            Write::Delete { .. } | Write::Evict { .. } if current.is_none() => None,
             Write::Relabel { version, .. }
             | Write::SetStatus { version, .. }
             | Write::Delete { version }
+            | Write::Evict { version }
                 if current.as_ref() != Some(&version) =>
             {
                 return WriteResult::Outdated;
@@ -91,6 +92,7 @@ impl World {
                 assert_eq!(&*old.labels, OURS, "another writer's object was deleted");
                 None
             }
+            Write::Evict { .. } => None,
         };
         if new.as_ref() != self.content(name) {
             self.store(name, new);

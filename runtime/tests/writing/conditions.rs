@@ -20,7 +20,8 @@ async fn a_removal_is_kept_until_the_server_takes_it() {
         let server = Server::default();
         server.state().failing = Some(("/web/", code));
         let conditions = ServiceConditions::start(&server.client(), "test");
-        conditions.remove(&Key::new("shop", "web"), "Announced");
+        let change = StatusChange { remove: vec!["Announced".into()], ..StatusChange::default() };
+        conditions.set_all([(Key::new("shop", "web"), change)]);
         pass(600).await;
         assert!(server.state().attempts < 50, "{code} is retried too often");
         server.state().failing = None;
@@ -48,11 +49,11 @@ async fn a_change_ends_when_the_service_is_gone_or_already_right() {
     let server = Server::default();
     server.state().failing = Some(("/gone/", 404));
     let conditions = ServiceConditions::start(&server.client(), "test");
-    conditions.set(&Key::new("shop", "gone"), "uid", None, Some(silent()));
-    let web = Key::new("shop", "web");
-    conditions.set(&web, "uid", None, Some(silent()));
-    let later = Condition { last_transition_time: Timestamp::MAX, ..silent() };
-    conditions.set(&web, "uid", Some(&silent()), Some(later));
+    let change = |name| {
+        (Key::new("shop", name), StatusChange { set: vec![silent()], ..StatusChange::default() })
+    };
+    conditions.set_all([change("gone"), change("web")]);
+    conditions.set_all([change("gone")]);
     pass(600).await;
     assert_eq!(server.state().attempts, 1);
 }

@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use lodestone_crds::reports::{ComponentState, Network, bgp, layer2, speaker_state_name};
+use lodestone_crds::reports::{
+    ComponentState, Network, announced, bgp, layer2, speaker_state_name,
+};
 use lodestone_crds::{Config, ConfigurationState, Labels, names};
 use lodestone_runtime::{Backoff, ConfigMetrics, Daemon, Publisher, Source};
 
@@ -88,6 +90,10 @@ impl State {
 
     pub(crate) fn set_bgp(&self, report: Option<bgp::NodeReport>) {
         self.edit(|parts| parts.status.bgp = report);
+    }
+
+    pub(crate) fn set_pending_conditions(&self, requests: Vec<announced::Request>) {
+        self.edit(|parts| parts.status.pending_conditions = requests);
     }
 
     pub(crate) async fn flush(&self, timeout: Duration) {

@@ -34,8 +34,9 @@ pub struct Cluster {
     config: Arc<Config>,
     nodes: BTreeMap<NodeName, NodeFacts>,
     services: BTreeMap<Key, Entry>,
-    /// The Services that are not the speakers' to announce, but still have their condition.
-    stale_conditions: BTreeSet<Key>,
+    /// The Services that are not the speakers' to announce, but still have their condition, with
+    /// their versions.
+    stale_conditions: BTreeMap<Key, Box<str>>,
     slices: SliceIndex,
     sharing: SharingIndex,
     needs_compiling: bool,
@@ -113,12 +114,12 @@ impl Cluster {
 
     /// The Services that are not the speakers' to announce, but still have their condition.
     pub fn stale_conditions(&self) -> impl Iterator<Item = &Key> {
-        self.stale_conditions.iter()
+        self.stale_conditions.keys()
     }
 
-    /// Whether a Service is one of those.
-    pub fn has_stale_condition(&self, key: &Key) -> bool {
-        self.stale_conditions.contains(key)
+    /// The version of a Service that is one of those.
+    pub fn stale_version(&self, key: &Key) -> Option<&str> {
+        self.stale_conditions.get(key).map(|version| &**version)
     }
 
     /// A Service's usable endpoints.
@@ -185,13 +186,16 @@ impl Cluster {
         self.changes.services.insert(key);
     }
 
-    /// Notes whether a Service has a stale condition.
-    pub fn set_stale_condition(&mut self, key: &Key, is_stale: bool) {
-        let has_changed = match is_stale {
-            true => self.stale_conditions.insert(key.clone()),
-            false => self.stale_conditions.remove(key),
+    /// Notes the version at which a Service has a stale condition, or that it has none.
+    pub fn set_stale_version(&mut self, key: &Key, version: Option<Box<str>>) {
+        if self.stale_version(key) == version.as_deref() {
+            return;
+        }
+        match version {
+            Some(version) => self.stale_conditions.insert(key.clone(), version),
+            None => self.stale_conditions.remove(key),
         };
-        self.changes.services.extend(has_changed.then(|| key.clone()));
+        self.changes.services.insert(key.clone());
     }
 
     /// Replaces or removes an EndpointSlice.

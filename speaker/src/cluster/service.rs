@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use lodestone_crds::service::{self, Classes, Handler};
-use lodestone_crds::{Condition, Key, Labels, names};
+use lodestone_crds::{Condition, Key, Labels};
 use lodestone_runtime::Subject;
 
 /// A LoadBalancer Service of the speakers' class that has been given an address.
@@ -15,6 +15,8 @@ pub struct Service {
     pub key: Key,
     /// Tells it from an earlier Service of the same name.
     pub uid: Box<str>,
+    /// Its resourceVersion, to which a change of its condition is tied.
+    pub version: Box<str>,
     /// When it was created, to the second.
     pub created: Timestamp,
     /// For Service selectors.
@@ -37,27 +39,18 @@ impl Service {
             return None;
         }
         let (key, mentions_sharing) = (Key::of(&object), service::mentions_sharing(&object));
-        let mut conditions = object.status?.conditions.into_iter().flatten();
+        let announced = service::announced(&object).map(|found| Box::new(found.clone().into()));
         Some(Self {
             key,
             uid: object.metadata.uid.unwrap_or_default().into(),
+            version: object.metadata.resource_version.unwrap_or_default().into(),
             created: object.metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             labels: object.metadata.labels.unwrap_or_default(),
             addresses: addresses.into(),
             local: object.spec?.external_traffic_policy.as_deref() == Some("Local"),
             mentions_sharing,
-            announced: conditions
-                .find(|found| found.type_ == names::condition::ANNOUNCED)
-                .map(|found| Box::new(found.into())),
+            announced,
         })
-    }
-
-    /// Whether a Service has the speakers' condition, and is of no other load balancer's class.
-    pub fn has_condition(object: &core::Service, classes: &Classes) -> bool {
-        let mut conditions =
-            object.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let is_foreign = service::is_load_balancer(object) && classes.handler(object).is_none();
-        !is_foreign && conditions.any(|found| found.type_ == names::condition::ANNOUNCED)
     }
 
     /// The Service as the subject of an event.

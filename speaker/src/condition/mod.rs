@@ -1,6 +1,7 @@
 //! The condition `lodestone.io/Announced`: why no protocol announces a Service.
 
 mod driver;
+mod outbox;
 mod reviews;
 
 pub(crate) use self::driver::Conditions;

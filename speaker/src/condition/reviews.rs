@@ -10,7 +10,7 @@ use crate::cluster::{Changes, Cluster, NodeName, Service};
 use crate::debounce::{DELAY, Debounce};
 use crate::layer2::Stranded;
 
-/// Exists on the one speaker that writes the conditions.
+/// Exists on the one speaker that judges the conditions.
 ///
 /// Call the `handle_` methods as things change, and [`poll_review`](Self::poll_review) by
 /// [`poll_timeout`](Self::poll_timeout).
@@ -33,8 +33,8 @@ pub(super) struct Reviews {
 pub(super) enum Review<'a> {
     /// False for this reason, or else absent.
     Judged(&'a Service, Option<Silence>),
-    /// Absent: the Service has one, and is no longer the speakers' to announce.
-    Stale(Key),
+    /// Absent: the Service has one at this version, and is no longer the speakers' to announce.
+    Stale(Key, &'a str),
     /// The Service is gone, or is not the speakers' and has none.
     Gone(Key),
 }
@@ -87,9 +87,9 @@ impl Reviews {
         let key = self.changed.poll(now).or_else(|| self.affected.pop())?;
         self.silent.remove(&key);
         let Some(service) = cluster.service(&key) else {
-            return Some(match cluster.has_stale_condition(&key) {
-                true => Review::Stale(key),
-                false => Review::Gone(key),
+            return Some(match cluster.stale_version(&key) {
+                Some(version) => Review::Stale(key, version),
+                None => Review::Gone(key),
             });
         };
         let silence = match judge(cluster, service, stranded(&key)) {
@@ -136,7 +136,7 @@ mod tests {
             Review::Judged(service, silence) => {
                 format!("{} {}", service.key.name(), silence.map_or("ok", |it| it.reason()))
             }
-            Review::Stale(key) => format!("{} stale", key.name()),
+            Review::Stale(key, _) => format!("{} stale", key.name()),
             Review::Gone(key) => format!("{} gone", key.name()),
         });
         let mut shown = Vec::from_iter(shown);
@@ -165,11 +165,11 @@ mod tests {
     #[test]
     fn a_new_writer_finds_a_condition_that_outlived_the_type_of_its_service() {
         let (mut cluster, mut now) = (cluster(&[]), Instant::now());
-        cluster.set_stale_condition(&key("web"), true);
+        cluster.set_stale_version(&key("web"), Some("1".into()));
         cluster.commit();
         let mut reviews = Reviews::new(&cluster, now);
         assert_eq!(settle(&mut reviews, &mut cluster, &mut now), ["web stale"]);
-        cluster.set_stale_condition(&key("web"), false);
+        cluster.set_stale_version(&key("web"), None);
         assert_eq!(settle(&mut reviews, &mut cluster, &mut now), ["web gone"]);
     }
 }

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use lodestone_crds::Key;
 use lodestone_crds::objects::{NodeFacts, ServiceObject};
-use lodestone_crds::service::Classes;
+use lodestone_crds::service::{Classes, announced};
 use lodestone_runtime::{Change, ConfigWatch, Daemon, Source, Watch};
 use prometheus_client::metrics::counter::Counter;
 
@@ -14,8 +14,8 @@ pub(super) struct Feed {
     config: ConfigWatch,
     has_config: bool,
     nodes: Input<NodeFacts>,
-    /// `None` for a Service that only has a stale condition.
-    services: Input<Option<Service>>,
+    /// Of a Service that only has a stale condition, just the version.
+    services: Input<Result<Service, Box<str>>>,
     slices: Input<Slice>,
     updates: Counter,
 }
@@ -38,13 +38,17 @@ impl Feed {
                     client,
                     Source::all::<core::Service>(),
                     move |ServiceObject(service)| {
-                        let has_condition = Service::has_condition(&service, &classes);
-                        Service::read(service, &classes).map(Some).or(has_condition.then_some(None))
+                        let has_ours =
+                            announced(&service).is_some() && !classes.is_foreign(&service);
+                        let version = service.metadata.resource_version.as_deref();
+                        let stale = version.filter(|_| has_ours).map(|version| Err(version.into()));
+                        Service::read(service, &classes).map(Ok).or(stale)
                     },
                 ),
                 |cluster, key, service| {
-                    cluster.set_stale_condition(&key, service == Some(None));
-                    cluster.set_service(key, service.flatten());
+                    let stale = service.as_ref().and_then(|read| read.as_ref().err().cloned());
+                    cluster.set_stale_version(&key, stale);
+                    cluster.set_service(key, service.and_then(Result::ok));
                 },
             ),
             slices: Input::new(

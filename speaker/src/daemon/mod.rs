@@ -70,7 +70,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
     };
     let mut speaker = Speaker {
         announcers: (Layer2::start(&context, options.layer2)?, Bgp::start(&context)?),
-        conditions: Conditions::start(&daemon),
+        conditions: Conditions::new(&context),
         feed: Feed::start(&daemon),
         resuming: context.state.clone().resume(daemon.clone()).boxed_local().fuse(),
         cluster: Cluster::new(options.ignore_exclude_lb),

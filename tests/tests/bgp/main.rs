@@ -5,6 +5,7 @@
 mod bfd;
 mod diagnosis;
 mod manual;
+mod passwords;
 mod restart;
 mod routes;
 mod scripted;

@@ -107,6 +107,9 @@ fn a_firewall_or_another_key_still_leaves_one_announcer_and_a_warning() {
     let lab = cluster_of(&["h1", "h2", "h3"]);
     let _firewall = Tweak::firewall(&lab, "h2", "udp dport 7946");
     lab.apply(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: other, namespace: {NAMESPACE}}}, stringData: {{secretkey: other}}}}"));
+    // No DaemonSet names it, so no allocator would grant it.
+    let rule = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["other"], "verbs": ["list", "watch"]});
+    lab.patch("Role", NAMESPACE, "lodestone-speaker-secrets", json!({"rules": [rule]}));
     let [h1, h2] = speakers::start(&lab, ["h1", "h2"], &[]);
     let _h3 = speakers::start(&lab, ["h3"], &["--ml-secret-name=other"]);
     let _pods = ["h1", "h2", "h3"].map(|node| ready_pod(&lab, node));

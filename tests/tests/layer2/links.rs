@@ -66,6 +66,7 @@ fn a_named_interface_works_as_soon_as_it_appears_and_until_it_is_excluded() {
     let _client = second_link(&lab, "client", 9);
     advertise(&lab, json!({"interfaces": ["eth1", "eth7"]}));
     let addresses = [serve(&lab, "four", "198.18.16.1"), serve(&lab, "six", "2001:db8::1:1")];
+    let _allocator = speakers::start_allocator(&lab);
     assert!(await_condition(&lab, "four", Some("NoInterface")).contains("named eth1 or eth7"));
     await_events(&lab, "four", "announceFailed", 1);
 

@@ -1,4 +1,4 @@
-//! Announcing by ARP and NDP. No allocator runs: the tests write addresses into the status.
+//! Announcing by ARP and NDP. The tests write addresses into the status themselves.
 #![allow(clippy::disallowed_methods, reason = "a test reads the clock")]
 #![cfg(target_os = "linux")]
 

@@ -19,6 +19,7 @@ fn a_service_that_nobody_announces_says_why_until_somebody_does() {
     let lab = cluster_of(&["h1", "h2"]);
     let _speakers = speakers::start(&lab, ["h1", "h2"], &[]);
     let address = serve(&lab, "site", "198.18.16.1");
+    let _allocator = speakers::start_allocator(&lab);
     assert!(await_condition(&lab, "site", Some("NoAdvertisement")).contains("pool lan"));
     let mark = |value| {
         lab.patch(
@@ -56,6 +57,7 @@ fn a_condition_goes_with_the_type_even_if_the_api_server_or_the_speaker_is_away(
     for (name, address) in [("first", "198.18.16.1"), ("second", "198.18.16.2")] {
         serve(&lab, name, address);
     }
+    let _allocator = speakers::start_allocator(&lab);
     for name in ["first", "second"] {
         await_condition(&lab, name, Some("NoAdvertisement"));
     }
@@ -81,6 +83,7 @@ fn a_service_that_bgp_has_no_route_for_says_why() {
     let _h1 = speakers::start(&lab, ["h1"], &[]);
     lab.apply_configuration("BGPAdvertisement", "all", json!({}));
     serve(&lab, "site", "198.18.16.1");
+    let _allocator = speakers::start_allocator(&lab);
     assert!(await_condition(&lab, "site", Some("NoPeer")).contains("no BGPPeer selects"));
     apply_peer(&lab, "2001:db8::1");
     await_condition(&lab, "site", Some("WrongFamily"));
@@ -97,6 +100,7 @@ fn the_condition_of_a_service_that_only_bgp_announces_follows_the_nodes() {
     lab.apply_configuration("BGPAdvertisement", "some", selectors);
     apply_peer(&lab, "198.18.0.1");
     serve(&lab, "site", "198.18.16.1");
+    let _allocator = speakers::start_allocator(&lab);
     for (label, reason) in [(None, Some("NoEligibleNode")), (Some("yes"), None)].repeat(2) {
         lab.patch("Node", "", "h1", json!({"metadata": {"labels": {"routes": label}}}));
         await_condition(&lab, "site", reason);
@@ -160,6 +164,7 @@ fn a_speaker_whose_port_is_taken_announces_and_says_so_until_it_is_free() {
         ensure!(route.contains(&format!("via {}", lab.ipv4("h1"))), "{route}");
         Ok(())
     });
+    let _allocator = speakers::start_allocator(&lab);
     set_endpoint(&lab, "site", false);
     await_condition(&lab, "site", Some("NoEndpoints"));
 

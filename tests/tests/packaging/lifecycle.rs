@@ -160,7 +160,8 @@ fn assert_only_the_users_objects_stay(user: &User, address: IpAddr) {
     user.await_no_daemons();
     let left = user.shell(&format!(
         "kubectl get -A -o name -l {OURS} \
-           clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,secrets,configmaps"
+           clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,secrets,configmaps,\
+           validatingadmissionpolicies,validatingadmissionpolicybindings"
     ));
     assert_eq!(left, "");
     assert_eq!(user.names("IPAddressPool", ""), ["lan"]);

@@ -46,8 +46,13 @@ impl User {
         let lab = CLUSTER.exclusive();
         let user = Self { checkout: Checkout::new(&lab), lab };
         user.delete("ValidatingWebhookConfiguration", "", "metallb-webhook-configuration");
-        for kind in ["ClusterRole", "ClusterRoleBinding", "CustomResourceDefinition"] {
-            let labels = if kind.starts_with("Cluster") { OURS } else { "" };
+        for (kind, labels) in [
+            ("ClusterRole", OURS),
+            ("ClusterRoleBinding", OURS),
+            ("ValidatingAdmissionPolicy", OURS),
+            ("ValidatingAdmissionPolicyBinding", OURS),
+            ("CustomResourceDefinition", ""),
+        ] {
             eventually("the last test's objects are gone", || {
                 let left = user.names(kind, labels);
                 left.iter().for_each(|name| user.delete(kind, "", name));

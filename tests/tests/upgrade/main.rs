@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::ensure;
-use lodestone_tests::speakers::await_successor;
+use lodestone_tests::speakers::{await_events, await_status, await_successor};
 use lodestone_tests::{
     Checkout, Lab, NAMESPACE, Options, Output, eventually, holds_for, manual, promptly, repository,
 };
@@ -66,6 +66,13 @@ fn an_upgrade_changes_no_address_breaks_no_connection_and_can_stop_halfway() {
         lab.run("client", "ip neighbour flush all");
         promptly("the successor serves", || lab.fetch("client", addresses[holder]));
         eventually("the router drops the node", || routes_via(&lab, addresses[3], 2));
+        // The admission policies let either release take the other's report over.
+        await_status(&lab, NODES[holder], successor);
+        eventually("the successor records its event", || {
+            let events = await_events(&lab, NODES[holder], "nodeAssigned", 2);
+            ensure!(events.iter().any(|it| it.contains(&format!("{successor:?}"))), "{events:?}");
+            Ok(())
+        });
         lab.replug(NODES[holder]);
         eventually("the router has it again", || routes_via(&lab, addresses[3], 3));
         holds_for(Duration::from_secs(2), "it takes nothing back", || {
@@ -94,12 +101,20 @@ fn install_release(lab: &Lab, release: &Path) {
     lab.script(&["load-binary", &path("lodestone"), RELEASE_VERSION]);
     lab.kubectl(&["apply", "-f", &path("manifests/lodestone.yaml")]);
     lab.start_registry();
-    lab.start_frr(None);
+    let router = include_str!("../../lab/frr.conf");
+    lab.start_frr(Some(&router.replace(
+        " neighbor nodes bfd",
+        " neighbor nodes password change-me\n neighbor nodes bfd",
+    )));
     lab.deploy_web();
     lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
     let page = fs::read_to_string(path("docs/bgp.md")).unwrap();
     // A machine that runs three nodes cannot keep to BFD's fastest intervals.
-    lab.apply(&manual::parse(&page)[0].text.replace("Interval: 50", "Interval: 1000"));
+    let blocks = manual::parse(&page);
+    lab.apply(&blocks[0].text.replace("Interval: 50", "Interval: 1000"));
+    lab.apply(&blocks.iter().find(|block| block.text.contains("kind: Secret")).unwrap().text);
+    let password = json!({"spec": {"passwordSecret": {"name": "tor-password"}}});
+    lab.patch("BGPPeer", NAMESPACE, "tor", password);
 }
 
 /// Returns an address that each node holds by layer 2, and one that all announce by BGP.

@@ -327,7 +327,9 @@ impl Announcer for Layer2 {
     }
 
     fn is_ready(&self) -> bool {
-        self.summary.has_joined && matches!(self.start, Start::AwaitingStatuses(_) | Start::Done)
+        self.summary.has_joined
+            && self.watches.may_read_key()
+            && matches!(self.start, Start::AwaitingStatuses(_) | Start::Done)
     }
 
     async fn stop(mut self, departure: Departure) {

@@ -63,6 +63,10 @@ impl Watches {
         self.pods.has_synced() && self.key.has_synced() && self.exclusions.has_synced()
     }
 
+    pub(super) fn may_read_key(&self) -> bool {
+        self.key.has_synced()
+    }
+
     pub(super) fn have_statuses(&self) -> bool {
         self.statuses.as_ref().is_some_and(Watch::has_synced)
     }

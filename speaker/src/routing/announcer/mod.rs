@@ -33,6 +33,9 @@ pub(crate) struct Bgp {
     statuses: Statuses,
     series: Series,
     phase: Phase,
+    /// A new speaker that may not yet read its passwords holds the rollout back for as long as
+    /// that lasts, or each node in turn would lose its sessions.
+    awaits_passwords: bool,
     /// All that routes and sessions depend on of this Node.
     node: Option<(Labels, Option<Barred>)>,
 }
@@ -67,6 +70,7 @@ impl Bgp {
             statuses: Statuses::start(context),
             series: Series::register(&context.daemon.metrics),
             phase: Phase::Unsynced { started: Timestamp::now() },
+            awaits_passwords: true,
             node: None,
         })
     }
@@ -90,6 +94,10 @@ impl Bgp {
         let peers: Vec<&Peer> = cluster.config().peers.iter().filter(selected).collect();
         self.secrets.watch(&peers);
         self.sessions.configure(&peers, &self.secrets, &self.table);
+        if self.awaits_passwords && !self.secrets.are_awaited() {
+            self.awaits_passwords = false;
+            self.phase = Phase::Connecting { until: Instant::now() + LONGEST_CONNECT };
+        }
     }
 
     fn report_sessions(&mut self, cluster: &Cluster) {
@@ -155,7 +163,7 @@ impl Announcer for Bgp {
     }
 
     fn is_ready(&self) -> bool {
-        self.phase == Phase::Running
+        self.phase == Phase::Running && !self.awaits_passwords
     }
 
     async fn stop(self, departure: Departure) {

@@ -1,15 +1,19 @@
-//! The passwords of peers. Only the Secrets that peers name are read.
+//! The passwords of peers. Only the Secrets that peers name are read, and the allocator lets
+//! speakers read no others.
 
 use std::collections::BTreeMap;
 use std::future::pending;
+use std::time::Duration;
 
 use futures::future::select_all;
 use k8s_openapi::api::core::v1::Secret;
 use lodestone_bgp::Password;
 use lodestone_crds::Peer;
 use lodestone_crds::config::Credential;
+use lodestone_crds::names::{SECRETS_ROLE, is_grantable_secret};
 use lodestone_host::MAX_TCP_MD5_KEY;
 use lodestone_runtime::{Change, Daemon, Source, Watch};
+use tokio::time::{Instant, sleep_until};
 
 pub(super) struct Secrets {
     daemon: Daemon,
@@ -19,6 +23,7 @@ pub(super) struct Secrets {
 struct Watched {
     watch: Watch<Reading>,
     reading: Reading,
+    started: Instant,
 }
 
 type Reading = Result<Password, Flaw>;
@@ -35,6 +40,13 @@ pub(super) struct NoPassword {
 pub(super) enum Flaw {
     #[error("has not been read yet")]
     Unread,
+    #[error(
+        "cannot be read; the allocator grants that in the Role {SECRETS_ROLE}, so check \
+         that it runs, and see its log"
+    )]
+    Unreadable,
+    #[error("has a name that is not valid, or that is Helm's; correct the name")]
+    Misnamed,
     #[error("does not exist in the speakers' namespace; create it there")]
     Missing,
     #[error("is not of type {BASIC_AUTH}; create it again with that type")]
@@ -55,14 +67,24 @@ impl Secrets {
         let mut old = std::mem::take(&mut self.watched);
         for peer in peers {
             let Some(Credential::Secret(name)) = &peer.credential else { continue };
+            // It would be awaited for ever.
+            if !is_grantable_secret(name) {
+                continue;
+            }
             self.watched.entry(name.clone()).or_insert_with(|| {
                 old.remove(name).unwrap_or_else(|| {
                     let source = Source::namespaced::<Secret>(&self.daemon.namespace).named(name);
+                    let source = source.may_be_forbidden();
                     let watch = Watch::start(&self.daemon.client, source, |s| Some(read(s)));
-                    Watched { watch, reading: Err(Flaw::Unread) }
+                    Watched { watch, reading: Err(Flaw::Unread), started: Instant::now() }
                 })
             });
         }
+    }
+
+    /// Whether some Secret has never been listed.
+    pub(super) fn are_awaited(&self) -> bool {
+        self.watched.values().any(|watched| !watched.watch.has_synced())
     }
 
     /// Waits for news of a Secret. Cancel safe.
@@ -78,7 +100,7 @@ impl Secrets {
             None => return Ok(None),
             Some(Credential::Password(password)) => Password(password.expose().into()),
             Some(Credential::Secret(name)) => (self.watched.get(name))
-                .map_or(Err(Flaw::Unread), |watched| watched.reading.clone())
+                .map_or(Err(Flaw::Misnamed), |watched| watched.reading.clone())
                 .map_err(|flaw| NoPassword { name: name.clone(), flaw })?,
         };
         Ok((!password.0.is_empty()).then_some(password))
@@ -87,10 +109,17 @@ impl Secrets {
 
 impl Watched {
     async fn advance(&mut self) {
-        match self.watch.next().await {
+        let is_unread = self.reading == Err(Flaw::Unread);
+        let change = tokio::select! {
+            change = self.watch.next() => change,
+            () = sleep_until(self.started + LONGEST_WAIT), if is_unread => {
+                return self.reading = Err(Flaw::Unreadable);
+            }
+        };
+        match change {
             Change::Applied(_, reading) => self.reading = reading,
             Change::Deleted(_) => self.reading = Err(Flaw::Missing),
-            Change::Synced if self.reading == Err(Flaw::Unread) => {
+            Change::Synced if matches!(self.reading, Err(Flaw::Unread | Flaw::Unreadable)) => {
                 self.reading = Err(Flaw::Missing)
             }
             Change::Synced | Change::Listing => {}
@@ -112,6 +141,8 @@ fn read(secret: Secret) -> Reading {
 }
 
 const BASIC_AUTH: &str = "kubernetes.io/basic-auth";
+/// How long the allocator may take to grant a Secret before that is reported as a fault.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 #[cfg(test)]
 mod tests {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use lodestone_bgp::Family;
 use lodestone_crds::reports::bgp::{Announcement, Session};
-use lodestone_crds::reports::{label_value, service_labels};
+use lodestone_crds::reports::{bgp_status_name, label_value, service_labels};
 use lodestone_crds::{Key, ServiceBGPStatus, names};
 use lodestone_runtime::Publisher;
 
@@ -20,7 +20,6 @@ pub(super) type Reach = BTreeMap<String, Vec<Family>>;
 
 pub(super) struct Statuses {
     context: Context,
-    node_label: String,
     publisher: Publisher<Announcement>,
     /// None until the first sessions have had time to come up. Nothing is said before.
     reach: Option<Reach>,
@@ -33,8 +32,8 @@ pub(super) struct Statuses {
 
 impl Statuses {
     pub(super) fn start(context: &Context) -> Self {
-        let (daemon, node_label) = (&context.daemon, label_value(&context.node));
-        let scope = format!("{}={node_label}", names::label::NODE);
+        let daemon = &context.daemon;
+        let scope = format!("{}={}", names::label::NODE, label_value(&context.node));
         Self {
             took_over: None,
             context: context.clone(),
@@ -44,7 +43,6 @@ impl Statuses {
                 scope,
             )
             .owned_by_node(&context.node),
-            node_label,
             reach: None,
             published: HashSet::new(),
             assigned: HashSet::new(),
@@ -114,8 +112,7 @@ impl Statuses {
         self.publisher.flush(Duration::from_secs(1)).await;
     }
 
-    /// Only the node's name can hold a dot, so no two objects get the same name.
     fn object_name(&self, service: &Key) -> String {
-        format!("bgp-{}.{}.{}", service.name(), service.namespace(), self.node_label)
+        bgp_status_name(&self.context.node, service.namespace(), service.name())
     }
 }
