@@ -1559,6 +1559,12 @@ spec:
                   The gateways and subnets of the speaker's node. Only speakers of 0.1 leave it
                   out.
                 properties:
+                  addresses:
+                    description: The node's addresses in those subnets, sorted.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
                   gateways:
                     description: The next hops of the node's default routes, sorted.
                     items:

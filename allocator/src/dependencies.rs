@@ -70,6 +70,7 @@ pub(crate) fn of_node(addresses: &[IpAddr]) -> Dependencies {
 
 pub(crate) fn of_network(network: &Network) -> Dependencies {
     let mut all = Vec::from_iter(network.gateways.iter().map(|it| (*it, Dependency::Gateway)));
+    all.append(&mut of_node(&network.addresses));
     for subnet in &network.subnets {
         // Both addresses of a /31 or a /127 are for hosts (RFC 3021, RFC 6164).
         if subnet.prefix_len() + 1 < subnet.max_prefix_len() {

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{self as core, LoadBalancerIngress};
 use lodestone_crds::Condition;
 use lodestone_crds::config::Excerpt;
 use lodestone_crds::names::{annotation, condition};
-use lodestone_crds::service::assigned_addresses;
+use lodestone_crds::service as read;
 use lodestone_runtime::StatusChange;
 use serde_json::{Value, json};
 
@@ -50,17 +50,14 @@ impl Status {
         let status = service.status.as_ref();
         let ingress = status.and_then(|status| status.load_balancer.as_ref()?.ingress.as_deref());
         let ingress = ingress.unwrap_or_default().iter();
-        let find = |type_| {
-            let mut conditions = status?.conditions.iter().flatten();
-            conditions.find(|it| it.type_ == type_).cloned().map(Condition::from)
-        };
+        let find = |type_| read::condition(service, type_).cloned().map(Condition::from);
         let modes = ingress.clone().filter(|entry| entry.ip.is_some());
         let mut proxied = modes.map(|entry| entry.ip_mode.as_deref() == Some(PROXY));
         let first = proxied.next().unwrap_or(false);
         let managers = service.metadata.managed_fields.iter().flatten();
         let annotations = service.metadata.annotations.iter().flatten();
         Self {
-            addresses: assigned_addresses(service).into(),
+            addresses: read::assigned_addresses(service).into(),
             proxied: proxied.all(|other| other == first).then_some(first),
             notes: Notes::of(service),
             condition: find(condition::ALLOCATED),

@@ -156,8 +156,12 @@ pub fn assigned_addresses(service: &Service) -> Vec<IpAddr> {
 
 /// The condition that says why no node announces a Service, if it has that.
 pub fn announced(service: &Service) -> Option<&Condition> {
-    let mut conditions = service.status.as_ref()?.conditions.iter().flatten();
-    conditions.find(|found| found.type_ == names::condition::ANNOUNCED)
+    condition(service, names::condition::ANNOUNCED)
+}
+
+/// The Service's condition of a type.
+pub fn condition<'a>(service: &'a Service, type_: &str) -> Option<&'a Condition> {
+    service.status.as_ref()?.conditions.iter().flatten().find(|found| found.type_ == type_)
 }
 
 /// Parses one address, or one of each family with a comma between them.

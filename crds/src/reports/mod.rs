@@ -159,19 +159,29 @@ pub struct Network {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>", length(max = Network::MOST_SUBNETS))]
     pub subnets: Vec<IpNet>,
+    /// The node's addresses in those subnets, sorted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>", length(max = Network::MOST_ADDRESSES))]
+    pub addresses: Vec<IpAddr>,
 }
 
 impl Network {
     const MOST_GATEWAYS: usize = 16;
     const MOST_SUBNETS: usize = 64;
+    const MOST_ADDRESSES: usize = 64;
 
     /// Keeps as many of each as the CRD allows, from the first on.
-    pub fn new(gateways: &[IpAddr], subnets: &[IpNet]) -> Self {
-        let mut gateways = Vec::from_iter(gateways.iter().copied().take(Self::MOST_GATEWAYS));
-        let mut subnets = Vec::from_iter(subnets.iter().copied().take(Self::MOST_SUBNETS));
-        gateways.sort();
-        subnets.sort();
-        Self { gateways, subnets }
+    pub fn new(gateways: &[IpAddr], subnets: &[IpNet], addresses: &[IpAddr]) -> Self {
+        fn first<T: Copy + Ord>(all: &[T], most: usize) -> Vec<T> {
+            let mut kept = Vec::from_iter(all.iter().copied().take(most));
+            kept.sort();
+            kept
+        }
+        Self {
+            gateways: first(gateways, Self::MOST_GATEWAYS),
+            subnets: first(subnets, Self::MOST_SUBNETS),
+            addresses: first(addresses, Self::MOST_ADDRESSES),
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use lodestone_crds::Key;
+use lodestone_crds::config::Excerpt;
 use lodestone_crds::objects::NodeFacts;
 use lodestone_crds::{Config, Objects, Pool, names};
 
@@ -68,7 +69,7 @@ pub struct InPool<'a> {
     pub pool: &'a Pool,
     /// Take the advertisements from here. Once a pool is deleted or shrunk the allocator lets its
     /// Services keep their addresses for a while, and this is then the last configuration that
-    /// had them.
+    /// had them, or the allocator's excerpt of that.
     pub config: &'a Config,
 }
 
@@ -210,16 +211,21 @@ impl Cluster {
     pub fn commit(&mut self) -> Changes {
         let mut changes = std::mem::take(&mut self.changes);
         let recompiled = std::mem::take(&mut self.needs_compiling) && self.compile(&mut changes);
-        let place = |entry: &mut Entry| {
+        let mut excerpts = BTreeMap::new();
+        let mut place = |entry: &mut Entry| {
             if self.config.pool_of_all(&entry.service.addresses).is_some() {
                 entry.config = Some(self.config.clone());
+            } else if let (None, Some(text)) = (&entry.config, &entry.service.kept) {
+                let compile = || serde_json::from_str::<Excerpt>(text)?.compile().map(Arc::new);
+                entry.config =
+                    excerpts.entry(text.clone()).or_insert_with(|| compile().ok()).clone();
             }
         };
         if recompiled {
             self.services.values_mut().for_each(place);
         } else {
             for key in &changes.services {
-                self.services.get_mut(key).map(place);
+                self.services.get_mut(key).map(&mut place);
             }
         }
         changes.services.extend(self.sharing.commit(recompiled, |key| {

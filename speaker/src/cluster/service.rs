@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
+use lodestone_crds::names::condition;
 use lodestone_crds::service::{self, Classes, Handler};
 use lodestone_crds::{Condition, Key, Labels};
 use lodestone_runtime::Subject;
@@ -29,6 +30,8 @@ pub struct Service {
     pub mentions_sharing: bool,
     /// The speakers' condition, as its status has it.
     pub announced: Option<Box<Condition>>,
+    /// While it keeps addresses that no pool has: an [`Excerpt`](lodestone_crds::config::Excerpt).
+    pub kept: Option<Box<str>>,
 }
 
 impl Service {
@@ -40,6 +43,8 @@ impl Service {
         }
         let (key, mentions_sharing) = (Key::of(&object), service::mentions_sharing(&object));
         let announced = service::announced(&object).map(|found| Box::new(found.clone().into()));
+        let kept =
+            service::condition(&object, condition::KEPT).map(|it| it.message.as_str().into());
         Some(Self {
             key,
             uid: object.metadata.uid.unwrap_or_default().into(),
@@ -50,6 +55,7 @@ impl Service {
             local: object.spec?.external_traffic_policy.as_deref() == Some("Local"),
             mentions_sharing,
             announced,
+            kept,
         })
     }
 

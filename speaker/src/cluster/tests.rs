@@ -58,6 +58,19 @@ fn a_held_address_outlives_its_pool_but_a_new_one_needs_a_pool() {
 }
 
 #[test]
+fn a_speaker_that_never_saw_the_pool_goes_by_the_allocators_excerpt() {
+    let mut cluster = Cluster::default();
+    for (text, pool) in
+        [("{", None), (r#"{"pool": "old", "addresses": ["192.0.2.0/24"]}"#, Some("old"))]
+    {
+        let held = service(json!({"type": "LoadBalancer"}), "192.0.2.1");
+        let kept = held.map(|held| Service { kept: Some(text.into()), ..held });
+        cluster.set_service(Key::new("shop", "web"), kept);
+        assert_eq!(committed_pool(&mut cluster).as_deref(), pool);
+    }
+}
+
+#[test]
 fn repeats_and_invalid_objects_change_nothing() {
     let mut cluster = Cluster::default();
     let fill = |cluster: &mut Cluster, pools: &[_]| {

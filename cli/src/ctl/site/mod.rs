@@ -95,8 +95,7 @@ pub(super) fn is_on_subnet(link: &layer2::Link, address: IpAddr) -> bool {
 
 /// A condition of a Service.
 pub(super) fn condition(service: &Service, type_: &str) -> Option<Condition> {
-    let conditions = service.status.as_ref()?.conditions.as_ref()?;
-    conditions.iter().find(|condition| condition.type_ == type_).cloned().map(Condition::from)
+    lodestone_crds::service::condition(service, type_).cloned().map(Condition::from)
 }
 
 fn speakers_view(inventory: &Inventory, slices: &[EndpointSlice]) -> Result<Cluster> {

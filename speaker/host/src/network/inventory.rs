@@ -87,40 +87,37 @@ impl Inventory {
                 Some(Gateway { address, link: route.link })
             })
         });
+        let own = self.own_addresses(exclusions);
         let network = Network {
             links,
             gateways: gateways.collect(),
-            next_hops: self.next_hops(exclusions),
-            subnets: self.own_subnets(exclusions),
+            next_hops: pooled_first(self.next_hops(), exclusions),
+            subnets: pooled_first(own.iter().map(IpNet::trunc), exclusions),
+            addresses: pooled_first(own.iter().map(IpNet::addr), exclusions),
             local_addresses: self.local_addresses.clone(),
         };
         (network, left_out)
     }
 
-    fn next_hops(&self, exclusions: &Exclusions) -> Vec<IpAddr> {
+    fn next_hops(&self) -> impl Iterator<Item = IpAddr> {
         let hops = self.routes.iter().flat_map(|route| route.next_hops.iter().copied());
-        let hops = hops.filter(|&hop| !is_local_only(hop));
-        let ranked = hops.map(|hop| (!exclusions.has_pool_in(hop.into()), hop));
-        BTreeSet::from_iter(ranked).into_iter().map(|(_, hop)| hop).collect()
+        hops.filter(|&hop| !is_local_only(hop))
     }
 
     /// Those that come and go with Pods count only if a pool or a default route is on them.
-    fn own_subnets(&self, exclusions: &Exclusions) -> Vec<IpNet> {
-        let mut ranked = BTreeSet::new();
+    fn own_addresses(&self, exclusions: &Exclusions) -> Vec<IpNet> {
+        let mut own = Vec::new();
         for (index, addresses) in &self.subnets {
             let Some(interface) = self.interfaces.get(index).filter(|it| it.name != "lo") else {
                 continue;
             };
             let is_own = self.default_routes().any(|route| route.link == *index)
                 || !(leads_to_a_guest(interface) || self.serves_guests(interface));
-            for subnet in addresses.iter().map(|address| address.net.trunc()) {
-                let has_pool = exclusions.has_pool_in(subnet);
-                if (is_own || has_pool) && !is_local_only(subnet.addr()) {
-                    ranked.insert((!has_pool, subnet));
-                }
-            }
+            own.extend(addresses.iter().map(|address| address.net).filter(|net| {
+                (is_own || exclusions.has_pool_in(*net)) && !is_local_only(net.addr())
+            }));
         }
-        ranked.into_iter().map(|(_, subnet)| subnet).collect()
+        own
     }
 
     fn add(&mut self, address: Address) {
@@ -195,6 +192,15 @@ impl Inventory {
 fn leads_to_a_guest(interface: &Interface) -> bool {
     matches!(interface.kind.as_str(), "veth" | "netkit" | "tun")
         && !interface.name.starts_with("eth")
+}
+
+/// Without repeats. A report has room for only the first few.
+fn pooled_first<T: Copy + Ord + Into<IpNet>>(
+    all: impl Iterator<Item = T>,
+    exclusions: &Exclusions,
+) -> Vec<T> {
+    let ranked = BTreeSet::from_iter(all.map(|it| (!exclusions.has_pool_in(it.into()), it)));
+    ranked.into_iter().map(|(_, it)| it).collect()
 }
 
 fn is_local_only(address: IpAddr) -> bool {

@@ -27,6 +27,8 @@ pub struct Network {
     /// The subnets of the host's own interfaces, be they excluded or down. Those in which a pool
     /// has addresses come first.
     pub subnets: Vec<IpNet>,
+    /// The host's addresses in those subnets, in a like order.
+    pub addresses: Vec<IpAddr>,
     /// The addresses on all interfaces, be they excluded or down, and of any prefix length.
     pub local_addresses: Arc<BTreeSet<IpAddr>>,
 }

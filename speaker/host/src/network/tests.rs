@@ -184,7 +184,8 @@ fn the_subnets_are_those_of_the_node_and_of_its_pools_but_not_of_its_pods() {
     host.add("virbr0", "bridge", None, &["198.51.100.1/24"]);
     let exclusions = Exclusions::parse("announcedInterfacesToExclude: [eno1]").unwrap();
     let exclusions = exclusions.asking_for([], [ip("198.51.100.8")..=ip("198.51.100.9")]);
-    let subnets = host.inventory.network(&exclusions).0.subnets;
+    let Network { subnets, addresses, .. } = host.inventory.network(&exclusions).0;
+    assert_eq!(addresses, ["192.0.2.1", "192.0.2.2", "198.51.100.1", "2001:db8::1"].map(ip));
     let expected = ["198.51.100.0/24", "192.0.2.0/24", "2001:db8::/64"];
     assert_eq!(subnets, expected.map(|subnet| subnet.parse().unwrap()));
 }

@@ -173,7 +173,8 @@ impl World {
         };
         let local = links.iter().flat_map(|link| &link.addresses).map(|net| net.addr()).collect();
         let gateways = Vec::from_iter(self.lan.has_gateway.then_some(gateway));
-        let network = Network { links, gateways, local_addresses: Arc::new(local) };
+        let network =
+            Network { links, gateways, local_addresses: Arc::new(local), ..Network::default() };
         self.tell(index, |election, now| election.handle_network(network, now));
     }
 

@@ -100,7 +100,8 @@ async fn run(
     let mut node = Node::new(me, &options, traffic, exclusions, Instant::now());
     node.handle_commands(first, Instant::now());
     let take_network = |node: &mut Node, network: Network| {
-        let report = reports::Network::new(&network.next_hops, &network.subnets);
+        let report =
+            reports::Network::new(&network.next_hops, &network.subnets, &network.addresses);
         let _ = outbox.send(Ok(vec![Report::Network(report)]));
         node.handle_network(network, Instant::now());
     };
