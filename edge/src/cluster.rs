@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use lodestone_crds::Key;
 use lodestone_crds::objects::{NodeFacts, ServiceObject};
 use lodestone_crds::service::{assigned_addresses, is_load_balancer};
@@ -15,9 +15,7 @@ use lodestone_runtime::{ApiError, Client, Mirror, Source, Watch};
 use tokio::time::{Instant, timeout_at};
 
 use crate::nodes::Node;
-use crate::refusal::Refusal;
 use crate::request;
-use crate::service::Service;
 use crate::settings::Settings;
 use crate::status::Reported;
 
@@ -47,6 +45,15 @@ impl Cluster {
             nodes: Arc::new(nodes.into_iter().map(node).collect()),
         }
     }
+
+    /// What tells this cluster from any other.
+    pub(crate) fn id(&self) -> Option<&str> {
+        self.services.get(&api_server())?.cluster_id.as_deref()
+    }
+}
+
+fn api_server() -> Key {
+    Key::new("default", "kubernetes")
 }
 
 /// What matters of a Service that is ours, holds an address, or carries our condition.
@@ -55,8 +62,10 @@ pub(crate) struct Entry {
     pub(crate) created: Option<Time>,
     /// The addresses in its status, unless this edge is what writes them.
     pub(crate) granted: Vec<IpAddr>,
-    /// `None` for a Service that this edge does not manage.
-    pub(crate) request: Option<Result<Service, Refusal>>,
+    /// Its name, annotations and spec. `None` for a Service that this edge does not manage.
+    pub(crate) request: Option<Box<core::Service>>,
+    /// The UID, if this is the API server's own Service.
+    cluster_id: Option<String>,
     /// `None` for a Service whose status is not this edge's business.
     pub(crate) reported: Option<Reported>,
 }
@@ -74,10 +83,17 @@ impl Entry {
         let granted =
             if balanced && !writes_ingress { assigned_addresses(&object) } else { Vec::new() };
 
-        (managed || abandoned || !granted.is_empty()).then(|| Self {
-            request: managed.then(|| request::read(&object, &granted, settings)),
+        let is_api_server = Key::of(&object) == api_server();
+        let ObjectMeta { namespace, name, annotations, uid, creation_timestamp, .. } =
+            object.metadata;
+        let metadata = ObjectMeta { namespace, name, annotations, ..ObjectMeta::default() };
+
+        (managed || abandoned || is_api_server || !granted.is_empty()).then(|| Self {
+            request: managed
+                .then(|| Box::new(core::Service { metadata, spec: object.spec, status: None })),
+            cluster_id: uid.filter(|_| is_api_server),
             reported: (managed || abandoned).then_some(reported),
-            created: object.metadata.creation_timestamp,
+            created: creation_timestamp,
             granted,
         })
     }

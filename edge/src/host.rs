@@ -10,11 +10,11 @@ use std::path::PathBuf;
 use nix::net::if_::if_nametoindex;
 use socket2::{Domain, Type};
 
-use crate::plan::Snapshot;
 use crate::programs::Program;
 use crate::refusal::Refusal;
-use crate::service::{Protocol, Service, Socket};
+use crate::service::{Protocol, Socket};
 use crate::settings::{Mode, Settings};
+use crate::snapshot::Snapshot;
 
 /// Readies the host for the mode. The returned file keeps a second agent out while it is open.
 pub(crate) fn prepare(settings: &Settings) -> Result<File, HostError> {
@@ -37,10 +37,31 @@ pub(crate) fn prepare(settings: &Settings) -> Result<File, HostError> {
             })?;
             // Without this, a sticky client stays on a node that fails its health check.
             enable("net.ipv4.vs.expire_quiescent_template")?;
+            // Without this, a UDP flow goes on being sent to a node that has been removed.
+            enable("net.ipv4.vs.expire_nodest_conn")?;
         }
-        enable("net.ipv4.ip_forward")?;
     }
     Ok(lock)
+}
+
+/// Whether the host forwards only because the agent needs it to, and so is nobody's router. Once
+/// forwarding is on, only a note made since the host booted can tell.
+pub(crate) fn owns_forwarding(settings: &Settings) -> Result<bool, HostError> {
+    if settings.mode != Mode::Keepalived {
+        return Ok(false);
+    }
+    let note = settings.directory().join("forwarding");
+    let boot = fs::read(sysctl("kernel.random.boot_id")).unwrap_or_default();
+    if !is_enabled(FORWARDING) {
+        let path = settings.state_directory.clone();
+        fs::write(&note, &boot).map_err(|error| HostError::Directory { path, error })?;
+    }
+    Ok(fs::read(note).is_ok_and(|noted| noted == boot))
+}
+
+/// Turns on forwarding, if the mode needs it.
+pub(crate) fn forward(settings: &Settings) -> Result<(), HostError> {
+    if settings.mode == Mode::Keepalived { enable(FORWARDING) } else { Ok(()) }
 }
 
 /// The addresses now on this host's interfaces.
@@ -73,22 +94,24 @@ impl Obstacles {
         }
     }
 
-    pub(crate) fn find(&self, service: &Service) -> Option<Refusal> {
-        let mut new = service.sockets().filter(|socket| !self.served_sockets.contains(socket));
-        new.find_map(|socket| {
-            let address = socket.address.ip();
-            if self.own.contains(&address) && !self.served_addresses.contains(&address) {
-                Some(Refusal::HostAddress(address))
-            } else if self.mode == Mode::Keepalived {
-                // Left to the operator, because it also stops the host from taking a router's advertisements.
-                let forwards = address.is_ipv4() || is_enabled("net.ipv6.conf.all.forwarding");
-                (!forwards).then_some(Refusal::NoForwarding)
-            } else {
-                let taken = bind(socket).is_err_and(|it| it.kind() == io::ErrorKind::AddrInUse);
-                taken.then_some(Refusal::PortInUse(socket))
-            }
-        })
+    pub(crate) fn find(&self, socket: Socket) -> Option<Refusal> {
+        let address = socket.address.ip();
+        if self.served_sockets.contains(&socket) {
+            None
+        } else if self.own.contains(&address) && !self.served_addresses.contains(&address) {
+            Some(Refusal::HostAddress(address))
+        } else if self.mode == Mode::Keepalived {
+            // Left to the operator, because it also stops the host from taking a router's advertisements.
+            let forwards = address.is_ipv4() || is_enabled("net.ipv6.conf.all.forwarding");
+            (!forwards).then_some(Refusal::NoForwarding)
+        } else {
+            is_in_use(socket).then_some(Refusal::PortInUse(socket))
+        }
     }
+}
+
+pub(crate) fn is_in_use(socket: Socket) -> bool {
+    bind(socket).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
 }
 
 /// Binds as a proxy would, and lets go again.
@@ -116,6 +139,8 @@ fn enable(name: &'static str) -> Result<(), HostError> {
     }
     fs::write(sysctl(name), "1").map_err(|error| HostError::Sysctl { name, error })
 }
+
+const FORWARDING: &str = "net.ipv4.ip_forward";
 
 /// Why the agent cannot run on this host.
 #[derive(Debug, thiserror::Error)]

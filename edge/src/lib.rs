@@ -6,6 +6,7 @@
 mod agent;
 mod cluster;
 mod deployment;
+mod firewall;
 mod host;
 mod metrics;
 mod nodes;
@@ -15,6 +16,7 @@ mod refusal;
 mod request;
 mod service;
 mod settings;
+mod snapshot;
 mod status;
 mod templates;
 #[cfg(test)]
@@ -31,6 +33,7 @@ pub use crate::host::HostError;
 use crate::plan::Plan;
 pub use crate::programs::Failure;
 pub use crate::settings::{Settings, SettingsError};
+use crate::snapshot::Snapshot;
 use crate::templates::Templates;
 
 /// The flags of `lodestone edge`.
@@ -74,9 +77,14 @@ async fn render(settings: &Settings) -> Result<(), Error> {
     let client =
         Client::connect(Some(&settings.kubeconfig), None).await.map_err(StartError::from)?;
     let cluster = Cluster::list(&client, settings).await?;
-    let plan = Plan::new(&cluster);
-    for (service, refusal) in &plan.refused {
-        eprintln!("Service {service} is left out: {refusal}");
+    let plan = Plan::new(&cluster, settings, &Snapshot::load(settings));
+    for (service, refusal) in plan.refused() {
+        let is_served = plan.wanted.services.contains_key(service);
+        let state = if is_served { "not served as it asks" } else { "left out" };
+        eprintln!("Service {service} is {state}: {refusal}");
+    }
+    if let Some(warning) = plan.warning(settings) {
+        eprintln!("Warning: {warning}");
     }
     let files = templates.render(&plan.wanted)?;
     let mut output = io::stdout().lock();

@@ -1,4 +1,4 @@
-//! Why a Service is not served. Each message names the cause and the fix.
+//! Why a Service is not served as it asks. Each message names the cause and the fix.
 
 use std::net::IpAddr;
 
@@ -17,8 +17,11 @@ pub(crate) enum Refusal {
     Unroutable(IpAddr),
     #[error("{field} has {value:?}; {rule}")]
     Malformed { field: String, value: String, rule: &'static str },
-    #[error("{0} is outside the `addresses` of the edge's configuration; choose one inside them")]
-    AddressNotAllowed(IpAddr),
+    #[error(
+        "{address} is not granted by the allocator, and is outside the `addresses` of the edge's \
+         configuration; choose another, or set this on each edge host: {line}"
+    )]
+    AddressNotAllowed { address: IpAddr, line: String },
     #[error("{address} belongs to {holder}; choose another address")]
     AddressTaken { address: IpAddr, holder: String },
     #[error("{socket} is served for Service {holder}; choose another address or port")]
@@ -69,7 +72,7 @@ impl Refusal {
             | Self::NoNodePort(_)
             | Self::TooManyPorts(_)
             | Self::NoClients => "Invalid",
-            Self::AddressNotAllowed(_) => "AddressNotAllowed",
+            Self::AddressNotAllowed { .. } => "AddressNotAllowed",
             Self::AddressTaken { .. } | Self::Clash { .. } => "Conflict",
             Self::Unsupported { .. } | Self::NoHealthCheck => "Unsupported",
             Self::NoNodes(_) => "NoNodes",
@@ -79,13 +82,12 @@ impl Refusal {
         }
     }
 
-    /// Whether the cause lies in the nodes or in one edge host. The Service may then be served by
-    /// another host or in an earlier form, so its published address is left alone.
+    /// Whether the cause lies in one edge host. The Service may then be served by another host or
+    /// in an earlier form, so it keeps the ports and addresses that it has.
     pub(crate) fn is_circumstantial(&self) -> bool {
         matches!(
             self,
-            Self::NoNodes(_)
-                | Self::PortInUse(_)
+            Self::PortInUse(_)
                 | Self::HostAddress(_)
                 | Self::NoForwarding
                 | Self::Rejected

@@ -27,10 +27,7 @@ impl Service {
     }
 
     pub(crate) fn sockets(&self) -> impl Iterator<Item = Socket> {
-        self.listeners.iter().map(|listener| Socket {
-            address: SocketAddr::new(listener.address, listener.port),
-            protocol: listener.protocol,
-        })
+        self.listeners.iter().map(Listener::socket)
     }
 }
 
@@ -51,16 +48,31 @@ pub(crate) struct Listener {
     pub(crate) health_check: Option<HealthCheck>,
 }
 
+impl Listener {
+    pub(crate) fn socket(&self) -> Socket {
+        Socket { address: SocketAddr::new(self.address, self.port), protocol: self.protocol }
+    }
+
+    /// Whether both lead to the same port of the Service, whatever their own addresses and ports.
+    pub(crate) fn has_target_of(&self, other: &Self) -> bool {
+        let target = |it: &Self| (it.family, it.protocol, it.node_port);
+        target(self) == target(other)
+    }
+}
+
 /// How to ask a node whether it can take a listener's traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub(crate) struct HealthCheck {
     pub(crate) port: u16,
     /// `GET /healthz`, as opposed to a bare TCP connection.
     pub(crate) http: bool,
+    /// The node passes the check on to any Pod of the Service, so a failure may be another node's.
+    #[serde(default)]
+    pub(crate) indirect: bool,
 }
 
 /// What no two listeners can share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Socket {
     pub(crate) address: SocketAddr,
     pub(crate) protocol: Protocol,

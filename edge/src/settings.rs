@@ -120,9 +120,16 @@ impl Settings {
         self.class.as_deref()
     }
 
-    /// Whether Services may use `address`.
-    pub(crate) fn allows(&self, address: IpAddr) -> bool {
-        self.addresses.is_empty() || self.addresses.iter().any(|range| range.0.contains(address))
+    /// Whether Services may use `address` without a grant from the allocator.
+    pub(crate) fn lists(&self, address: IpAddr) -> bool {
+        self.addresses.iter().any(|range| range.0.contains(address))
+    }
+
+    /// The line of the configuration file that lists `more` as well.
+    pub(crate) fn line_listing(&self, more: impl IntoIterator<Item = IpAddr>) -> String {
+        let listed = self.addresses.iter().map(|range| range.0.to_string());
+        let entries: Vec<_> = listed.chain(more.into_iter().map(|it| it.to_string())).collect();
+        format!(r#"addresses: ["{}"]"#, entries.join(r#"", ""#))
     }
 
     /// Where this mode's files are. Each mode has its own, so that none starts from another's.
@@ -183,7 +190,7 @@ impl TryFrom<String> for Mode {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Vrrp {
-    id: i64,
+    pub(crate) id: i64,
     priority: i64,
     interval: f64,
     #[serde(default, deserialize_with = "section")]
@@ -287,6 +294,18 @@ mod tests {
                 (Mode::Haproxy, "eth0", Some("lodestone.io/edge"))
             );
         }
+    }
+
+    #[test]
+    fn the_suggested_line_keeps_what_is_listed() {
+        let parse = |line: &str| Settings::parse(&format!("mode: envoy\ninterface: eth0\n{line}"));
+        let [old, new, other] =
+            ["192.0.2.3", "2001:db8::", "192.0.2.9"].map(|it| it.parse().unwrap());
+        let line = parse("addresses: [192.0.2.1-192.0.2.5]").unwrap().line_listing([new]);
+        assert_eq!(
+            [old, new, other].map(|it| parse(&line).unwrap().lists(it)),
+            [true, true, false]
+        );
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What each Service's status says about the edge.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{self as core, LoadBalancerIngress};
@@ -10,6 +10,7 @@ use lodestone_crds::names::condition::{EDGE_PORTS, EDGE_READY};
 use lodestone_runtime::StatusChange;
 use serde_json::json;
 
+use crate::plan::Verdict;
 use crate::refusal::Refusal;
 use crate::service::{Protocol, Service, Socket};
 
@@ -47,27 +48,32 @@ impl Reported {
         self.ready.is_some() || self.ports.is_some()
     }
 
-    /// Those of the Service's addresses and ports that the status says it holds.
-    pub(crate) fn served_of(&self, service: &Service) -> Vec<Socket> {
+    /// The addresses and ports that the status says it holds.
+    pub(crate) fn held(&self) -> BTreeSet<Socket> {
         let Some(stored) = &self.ports else {
             // Version 0.1 stored the ports only in this message.
             let message = self.ready.as_ref().and_then(|it| it.message.strip_prefix(SERVING));
-            let listed: Vec<_> = message.unwrap_or_default().split(", ").collect();
-            return service.sockets().filter(|it| listed.contains(&&*it.to_string())).collect();
+            let parse = |text: &str| {
+                let (address, protocol) = text.split_once('/')?;
+                let protocol = serde_json::from_value(protocol.into()).ok()?;
+                Some(Socket { address: address.parse().ok()?, protocol })
+            };
+            return message.unwrap_or_default().split(", ").filter_map(parse).collect();
         };
-        let held: Ports = serde_json::from_str(&stored.message).unwrap_or_default();
-        let is_held = |Socket { address, protocol }: &Socket| {
-            let ports = held.get(&address.ip()).and_then(|ports| ports.get(protocol));
-            ports.is_some_and(|ports| ports.contains(&address.port()))
-        };
-        service.sockets().filter(is_held).collect()
+        let mut held = BTreeSet::new();
+        for (ip, ports) in serde_json::from_str::<Ports>(&stored.message).unwrap_or_default() {
+            for (protocol, ports) in ports {
+                held.extend(ports.iter().map(|&it| Socket { address: (ip, it).into(), protocol }));
+            }
+        }
+        held
     }
 
     /// The change that makes the status tell `outcome`, unless it does already. No outcome means
     /// that the Service is no longer managed.
     pub(crate) fn change(
         &self,
-        outcome: Option<Result<&Service, &Refusal>>,
+        outcome: Option<&Outcome<'_>>,
         now: Timestamp,
     ) -> Option<StatusChange> {
         let unchanged = StatusChange {
@@ -75,44 +81,61 @@ impl Reported {
             version: self.version.clone(),
             ..StatusChange::default()
         };
-        let ready = outcome.map(|outcome| match outcome {
-            Ok(service) => Condition::new(EDGE_READY, true, "Serving", serving(service), now),
-            Err(refusal) => {
-                Condition::new(EDGE_READY, false, refusal.reason(), refusal.to_string(), now)
+        let ready = outcome.map(|outcome| outcome.condition(now).since(self.ready.as_slice()));
+        let held = outcome.map(|outcome| match outcome.refusal {
+            // One host's trouble takes nothing from a Service that the other hosts serve.
+            Some(refusal) if refusal.is_circumstantial() => {
+                let served = outcome.served.into_iter().flat_map(Service::sockets);
+                self.held().into_iter().chain(served).collect()
             }
+            _ => outcome.verdict.held.clone(),
         });
-        // One host's trouble takes nothing from a Service that the other hosts serve.
-        let (ports, addresses) = match outcome {
-            Some(Ok(service)) => {
-                let ports = Condition::new(EDGE_PORTS, true, "Held", ports(service), now);
-                (Some(ports.since(self.ports.as_slice())), Some(service.addresses()))
-            }
-            Some(Err(refusal)) if refusal.is_circumstantial() => (self.ports.clone(), None),
-            Some(Err(_)) => (None, Some([].into())),
-            None => (None, None),
-        };
+        let ports = held.as_ref().filter(|held| !held.is_empty()).map(|held| {
+            Condition::new(EDGE_PORTS, true, "Held", ports(held), now).since(self.ports.as_slice())
+        });
         let entry = |address: IpAddr| LoadBalancerIngress {
             ip: Some(address.to_string()),
             ip_mode: Some("Proxy".to_owned()),
             ..LoadBalancerIngress::default()
         };
-        let ingress = addresses.map(|addresses| addresses.into_iter().map(entry).collect());
+        let ingress = held.map(|held| {
+            let addresses: BTreeSet<_> = held.iter().map(|socket| socket.address.ip()).collect();
+            addresses.into_iter().map(entry).collect()
+        });
         let mut change = unchanged.clone();
         change.ingress = ingress.filter(|new| self.ingress.as_ref().is_some_and(|old| old != new));
-        change.replace(self.ready.as_ref(), ready.map(|it| it.since(self.ready.as_slice())));
+        change.replace(self.ready.as_ref(), ready);
         change.replace(self.ports.as_ref(), ports);
         (change != unchanged).then_some(change)
     }
 }
 
-fn serving(service: &Service) -> String {
-    let sockets: Vec<_> = service.sockets().map(|socket| socket.to_string()).collect();
-    format!("{SERVING}{}", sockets.join(", "))
+/// What became of a managed Service on this host.
+pub(crate) struct Outcome<'a> {
+    pub(crate) verdict: &'a Verdict,
+    /// This host's refusal, or else the verdict's.
+    pub(crate) refusal: Option<&'a Refusal>,
+    pub(crate) served: Option<&'a Service>,
 }
 
-fn ports(service: &Service) -> String {
+impl Outcome<'_> {
+    fn condition(&self, now: Timestamp) -> Condition {
+        let sockets = self.served.into_iter().flat_map(Service::sockets);
+        let sockets = sockets.map(|socket| socket.to_string()).collect::<Vec<_>>().join(", ");
+        let message = match (self.refusal, &self.verdict.warning) {
+            (None, None) => format!("{SERVING}{sockets}"),
+            (None, Some(warning)) => format!("{SERVING}{sockets}, but {warning}"),
+            (Some(refusal), _) if sockets.is_empty() => refusal.to_string(),
+            (Some(refusal), _) => format!("{refusal}. Still {SERVING}{sockets}"),
+        };
+        let reason = self.refusal.map_or("Serving", Refusal::reason);
+        Condition::new(EDGE_READY, self.refusal.is_none(), reason, message, now)
+    }
+}
+
+fn ports(held: &BTreeSet<Socket>) -> String {
     let mut ports = Ports::new();
-    for Socket { address, protocol } in service.sockets() {
+    for &Socket { address, protocol } in held {
         ports.entry(address.ip()).or_default().entry(protocol).or_default().push(address.port());
     }
     json!(ports).to_string()
@@ -125,15 +148,22 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+    use crate::plan::Plan;
+    use crate::snapshot::Snapshot;
     use crate::testing::{cluster, service, settings};
 
     /// The status that is written to `object`, if any.
     fn written(extra: &str, object: &Value, refusal: Option<Refusal>) -> Option<Value> {
-        let cluster = cluster(&settings("haproxy", extra), std::slice::from_ref(object));
-        let (_, entry) = cluster.services.first_key_value()?;
-        let outcome = entry.request.as_ref().map(Result::as_ref);
-        let outcome = refusal.as_ref().map(Err).or(outcome);
-        let change = entry.reported.as_ref()?.change(outcome, Timestamp::UNIX_EPOCH)?;
+        let settings = settings("haproxy", extra);
+        let cluster = cluster(&settings, std::slice::from_ref(object));
+        let plan = Plan::new(&cluster, &settings, &Snapshot::default());
+        let outcome = plan.verdicts.values().next().map(|verdict| Outcome {
+            verdict,
+            refusal: refusal.as_ref().or(verdict.refusal.as_ref()),
+            served: plan.wanted.services.values().next().filter(|_| refusal.is_none()),
+        });
+        let reported = cluster.services.values().next()?.reported.as_ref()?;
+        let change = reported.change(outcome.as_ref(), Timestamp::UNIX_EPOCH)?;
         Some(change.to_patch()["status"].take())
     }
 
@@ -162,9 +192,21 @@ mod tests {
     #[test]
     fn one_host_in_trouble_does_not_withdraw_the_address() {
         let ingress =
-            |refusal| written(WRITER, &served(), Some(refusal)).unwrap()["loadBalancer"].take();
-        assert_eq!(ingress(Refusal::NotLoaded), Value::Null);
-        assert_eq!(ingress(Refusal::NoAddress), json!({"ingress": []}));
+            |object, refusal| written(WRITER, object, refusal).unwrap()["loadBalancer"].take();
+        let (served, mut bare) = (served(), served());
+        bare["spec"]["loadBalancerIP"] = Value::Null;
+        assert_eq!(ingress(&served, Some(Refusal::NotLoaded)), Value::Null);
+        assert_eq!(ingress(&bare, None), json!({"ingress": []}));
+    }
+
+    #[test]
+    fn a_typo_withdraws_neither_address_nor_port_even_on_a_host_that_never_served_them() {
+        let mut object = served();
+        object["metadata"]["annotations"] = json!({"lodestone.io/proxy-protocol": "v3"});
+        let status = written(WRITER, &object, None).unwrap();
+        assert_eq!(status["conditions"].as_array().unwrap().len(), 1);
+        assert_eq!(status["conditions"][0]["reason"], "Invalid");
+        assert_eq!(status.get("loadBalancer"), None);
     }
 
     #[test]
@@ -179,9 +221,7 @@ mod tests {
     fn a_port_stays_held_while_one_host_is_in_trouble_and_from_the_last_release() {
         let held = |object: Value| {
             let cluster = cluster(&settings("haproxy", ""), &[object]);
-            let entry = cluster.services.values().next().unwrap();
-            let service = entry.request.as_ref().unwrap().as_ref().unwrap();
-            entry.reported.as_ref().unwrap().served_of(service).len()
+            cluster.services.values().next().unwrap().reported.as_ref().unwrap().held().len()
         };
         let (mut troubled, mut older) = (served(), served());
         let written = written(WRITER, &troubled, Some(Refusal::NotLoaded)).unwrap();

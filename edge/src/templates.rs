@@ -13,10 +13,10 @@ use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
 use serde::Serialize;
 
 use crate::nodes::Backend;
-use crate::plan::Snapshot;
 use crate::programs::{Failure, Program};
 use crate::service::Service;
 use crate::settings::{Settings, Vrrp};
+use crate::snapshot::Snapshot;
 
 /// The text of each program's file, in the order of a reload.
 pub(crate) type Files = Vec<(Program, String)>;
@@ -107,8 +107,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::plan::Plan;
-    use crate::testing::{cluster, service, settings};
+    use crate::testing::{plan, service, settings};
 
     fn render_with(template: &str) -> Result<String, Failure> {
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -117,7 +116,7 @@ mod tests {
         let settings = settings("haproxy", &extra);
         let mut web = service("web", "192.0.2.1", 443);
         web["metadata"]["annotations"] = json!({"edge.lodestone.io/tls": "shop"});
-        let plan = Plan::new(&cluster(&settings, &[web]));
+        let plan = plan(&settings, &[web]);
         Ok(Templates::load(&settings)?.render(&plan.wanted)?.remove(0).1)
     }
 

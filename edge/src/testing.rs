@@ -3,10 +3,20 @@
 use serde_json::{Value, from_value, json};
 
 use crate::cluster::Cluster;
+use crate::plan::Plan;
 use crate::settings::Settings;
+use crate::snapshot::Snapshot;
 
+/// Settings that list the tests' addresses, unless `extra` has a list of its own.
 pub(crate) fn settings(mode: &str, extra: &str) -> Settings {
-    Settings::parse(&format!("mode: {mode}\ninterface: eth0\n{extra}")).unwrap()
+    let listed = "addresses: [192.0.2.0/24, 198.51.100.0/24, '2001:db8::/64']";
+    let listed = if extra.contains("addresses:") { "" } else { listed };
+    Settings::parse(&format!("mode: {mode}\ninterface: eth0\n{listed}\n{extra}")).unwrap()
+}
+
+/// The plan of a host that serves nothing yet.
+pub(crate) fn plan(settings: &Settings, services: &[Value]) -> Plan {
+    Plan::new(&cluster(settings, services), settings, &Snapshot::default())
 }
 
 /// An IPv4 LoadBalancer Service of the edge's class, with one TCP port.

@@ -1,5 +1,6 @@
 //! The programs that carry the traffic: how each is checked, started and reloaded.
 
+mod certificates;
 mod envoy;
 mod haproxy;
 mod health;
@@ -7,7 +8,9 @@ mod instance;
 mod keepalived;
 mod process;
 
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,6 +19,7 @@ use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
 pub(crate) use self::instance::Instance;
+use crate::service::Socket;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Program {
@@ -44,6 +48,15 @@ impl Program {
             Self::Keepalived => "keepalived.conf",
             Self::Nftables => "nftables.conf",
         })
+    }
+
+    /// The ports that a configuration listens on, with any that a template has added.
+    pub(crate) fn listeners(self, text: &str) -> Vec<Socket> {
+        match self {
+            Self::Haproxy => haproxy::listeners(text),
+            Self::Envoy => envoy::listeners(text),
+            Self::Keepalived | Self::Nftables => Vec::new(),
+        }
     }
 
     fn executable(self) -> &'static str {
@@ -126,11 +139,18 @@ impl Failure {
 }
 
 /// Replaces a file so that a reader, even after a power cut, finds all of the old or of the new.
-pub(crate) fn replace(path: &Path, text: &str) -> Result<(), Failure> {
+pub(crate) fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Failure> {
+    replace_with_mode(path, content.as_ref(), 0o600)
+}
+
+fn replace_with_mode(path: &Path, content: &[u8], mode: u32) -> Result<(), Failure> {
     let partial = path.with_added_extension("partial");
-    std::fs::File::create(&partial)
-        .and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_data()))
-        .and_then(|()| std::fs::rename(&partial, path))
+    File::create(&partial)
+        .and_then(|mut file| {
+            file.set_permissions(Permissions::from_mode(mode))?;
+            file.write_all(content).and_then(|()| file.sync_data())
+        })
+        .and_then(|()| fs::rename(&partial, path))
         .map_err(Failure::file(path))
 }
 

@@ -21,12 +21,24 @@ pub(super) struct Launcher {
     /// The user's executable and first arguments, if any.
     pub(super) command: Vec<String>,
     pub(super) directory: PathBuf,
+    /// The user and group to run it as, if not the agent's.
+    pub(super) account: Option<u32>,
 }
 
 impl Launcher {
     pub(super) fn command(&self) -> Command {
         let mut words = self.command.iter().map(String::as_str);
-        let mut command = Command::new(words.next().unwrap_or(self.program.executable()));
+        let executable = words.next().unwrap_or(self.program.executable());
+        let mut command = Command::new(self.account.map_or(executable, |_| "setpriv"));
+        if let Some(id) = self.account {
+            command.args([format!("--reuid={id}"), format!("--regid={id}")]).args([
+                "--clear-groups",
+                "--no-new-privs",
+                "--inh-caps=+net_bind_service",
+                "--ambient-caps=+net_bind_service",
+                executable,
+            ]);
+        }
         // In a group of its own, a terminal's Ctrl-C cannot upset the order of stopping.
         command.args(words).stdin(Stdio::null()).process_group(0).kill_on_drop(true);
         command

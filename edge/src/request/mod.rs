@@ -1,6 +1,6 @@
 //! What one Service asks of the edge, and whether the mode can carry it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -10,7 +10,9 @@ use lodestone_crds::names::annotation::EXTERNAL_ADDRESS;
 use lodestone_crds::service::{external_addresses, requested_addresses};
 
 use crate::refusal::Refusal;
-use crate::service::{HealthCheck, Listener, Protocol, ProxyProtocol, Service, is_plain_word};
+use crate::service::{
+    HealthCheck, Listener, Protocol, ProxyProtocol, Service, Socket, is_plain_word,
+};
 use crate::settings::{Mode, Settings};
 
 /// Whether this edge is to serve `object`.
@@ -27,29 +29,64 @@ pub(crate) fn is_annotated_node_port(object: &core::Service) -> bool {
         && annotation(object, EXTERNAL_ADDRESS).is_some()
 }
 
-/// Reads a managed Service. `granted` holds the addresses that an allocator gave it.
-pub(crate) fn read(
+/// The addresses that a managed Service asks for, unless an allocator has `granted` it some.
+pub(crate) fn addresses(
     object: &core::Service,
     granted: &[IpAddr],
-    settings: &Settings,
+) -> Result<Vec<IpAddr>, Refusal> {
+    let mut addresses = match granted {
+        [] if is_annotated_node_port(object) => external_addresses(object)?,
+        [] => requested_addresses(object)?,
+        granted => granted.to_vec(),
+    };
+    addresses.sort();
+    // A listener's name tells addresses apart by their family only.
+    addresses.dedup_by_key(|address| Family::of(*address));
+    Ok(addresses)
+}
+
+/// Whether the Service lists the port of `socket`, even if that cannot be carried.
+pub(crate) fn has_port(object: &core::Service, socket: Socket) -> bool {
+    let mut ports = object.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
+    ports.any(|it| it.port == i32::from(socket.address.port()) && protocol(it) == socket.protocol)
+}
+
+/// As much of a managed Service as `mode` can carry on `addresses`. A port that it cannot carry is
+/// left out, and an annotation that it cannot use keeps its value from `last`, the form that is
+/// being served. Both add to `refusals`.
+pub(crate) fn read(
+    object: &core::Service,
+    addresses: &[IpAddr],
+    last: Option<&Service>,
+    mode: Mode,
+    refusals: &mut Vec<Refusal>,
 ) -> Result<Service, Refusal> {
     let spec = object.spec.as_ref().ok_or(Refusal::NoAddress)?;
-    let namespace = word("metadata.namespace", object.metadata.namespace.as_deref())?;
-    let name = word("metadata.name", object.metadata.name.as_deref())?;
-    let addresses = addresses(object, granted, settings)?;
-    let ranges = source_ranges(object, spec)?;
-    let ports = ports(spec)?;
+    let mut service = Service {
+        namespace: word("metadata.namespace", object.metadata.namespace.as_deref())?,
+        name: word("metadata.name", object.metadata.name.as_deref())?,
+        options: or_last(options(object), last.map(|it| it.options.clone()), refusals)?,
+        sticky: spec.session_affinity.as_deref() == Some("ClientIP"),
+        proxy_protocol: or_last(
+            proxy_protocol(object, mode),
+            last.map(|it| it.proxy_protocol),
+            refusals,
+        )?,
+        listeners: Vec::new(),
+    };
+    let ranges = source_ranges(object, spec, refusals);
+    let ports = ports(spec, last, refusals);
 
-    let mut listeners = Vec::new();
-    for address in addresses {
+    for &address in addresses {
         let family = Family::of(address);
-        let source_ranges: Vec<IpNet> =
-            ranges.iter().copied().filter(|range| Family::of(range.addr()) == family).collect();
-        if source_ranges.is_empty() && !ranges.is_empty() {
+        let mut source_ranges = ranges.clone().unwrap_or_default();
+        source_ranges.retain(|range| Family::of(range.addr()) == family);
+        if source_ranges.is_empty() && ranges.is_some() {
             continue;
         }
         for &Port { name: ref port_name, protocol, port, node_port } in &ports {
-            listeners.push(Listener {
+            let Service { namespace, name, .. } = &service;
+            let listener = health_check(spec, &ports, protocol, node_port).map(|check| Listener {
                 // No Kubernetes name has an underscore, so these cannot collide.
                 name: format!("{namespace}_{name}_{family}_{protocol}_{port}").to_lowercase(),
                 address,
@@ -60,27 +97,30 @@ pub(crate) fn read(
                 source_ranges: source_ranges.clone(),
                 node_family: node_family(spec, family),
                 node_port,
-                health_check: health_check(spec, &ports, protocol, node_port)?,
+                health_check: check,
             });
+            match listener.map(|listener| (beyond(mode, &service, &listener), listener)) {
+                Ok((None, listener)) => service.listeners.push(listener),
+                Ok((Some((feature, instead)), _)) => {
+                    refusals.push(Refusal::Unsupported { mode: mode.name(), feature, instead });
+                }
+                Err(refusal) => refusals.push(refusal),
+            }
         }
     }
-    if listeners.is_empty() {
-        return Err(Refusal::NoClients);
-    }
-    let service = Service {
-        namespace,
-        name,
-        options: options(object)?,
-        sticky: spec.session_affinity.as_deref() == Some("ClientIP"),
-        proxy_protocol: proxy_protocol(object)?,
-        listeners,
-    };
-    match service.listeners.iter().find_map(|listener| beyond(settings.mode, &service, listener)) {
-        Some((feature, instead)) => {
-            Err(Refusal::Unsupported { mode: settings.mode.name(), feature, instead })
-        }
-        None => Ok(service),
-    }
+    if service.listeners.is_empty() { Err(Refusal::NoClients) } else { Ok(service) }
+}
+
+/// With no last value there is no safe guess: one could serve plain text in place of TLS.
+fn or_last<T>(
+    read: Result<T, Refusal>,
+    last: Option<T>,
+    refusals: &mut Vec<Refusal>,
+) -> Result<T, Refusal> {
+    read.or_else(|refusal| {
+        refusals.push(refusal.clone());
+        last.ok_or(refusal)
+    })
 }
 
 /// A feature of `listener` that `mode` cannot carry, and what can.
@@ -91,68 +131,39 @@ fn beyond(
 ) -> Option<(&'static str, &'static str)> {
     let proxied = service.proxy_protocol.is_some();
     let restricted = !listener.source_ranges.is_empty();
-    let proxies = "haproxy or envoy mode";
     Some(match (mode, listener.protocol) {
         (Mode::Haproxy, Protocol::Udp) => ("UDP", "envoy or keepalived mode"),
         (Mode::Haproxy | Mode::Envoy, Protocol::Sctp) => ("SCTP", "keepalived mode"),
         (Mode::Envoy, Protocol::Udp) if proxied => ("the PROXY protocol over UDP", "TCP"),
         (Mode::Envoy, Protocol::Udp) if restricted => ("source ranges over UDP", "TCP"),
-        (Mode::Keepalived, _) if proxied => ("the PROXY protocol", proxies),
-        (Mode::Keepalived, _) if restricted => ("source ranges", proxies),
+        (Mode::Keepalived, _) if restricted => ("source ranges", PROXIES),
         (Mode::Keepalived, _) if listener.family != listener.node_family => {
-            ("an address of a family that the Service has no ClusterIP of", proxies)
+            ("an address of a family that the Service has no ClusterIP of", PROXIES)
         }
         _ => return None,
     })
 }
 
-fn addresses(
+/// `None` admits all. An entry that cannot be read admits nobody. The rest are merged, because
+/// Envoy refuses a range that is listed twice.
+fn source_ranges(
     object: &core::Service,
-    granted: &[IpAddr],
-    settings: &Settings,
-) -> Result<Vec<IpAddr>, Refusal> {
-    let mut addresses = match granted {
-        [] if is_annotated_node_port(object) => external_addresses(object)?,
-        [] => requested_addresses(object)?,
-        granted => granted.to_vec(),
-    };
-    addresses.sort();
-    // A listener's name tells addresses apart by their family only.
-    addresses.dedup_by_key(|address| Family::of(*address));
-    if let Some(&address) = addresses.iter().find(|&&address| !is_routable(address)) {
-        return Err(Refusal::Unroutable(address));
-    }
-    if let Some(&address) = addresses.iter().find(|&&address| !settings.allows(address)) {
-        return Err(Refusal::AddressNotAllowed(address));
-    }
-    if let Some(&address) = addresses.iter().find(|address| settings.vrrp.peers.contains(address)) {
-        return Err(Refusal::HostAddress(address));
-    }
-    if addresses.is_empty() { Err(Refusal::NoAddress) } else { Ok(addresses) }
-}
-
-fn is_routable(address: IpAddr) -> bool {
-    let special = match address {
-        IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast(),
-        IpAddr::V6(v6) => v6.is_unicast_link_local() || v6.to_ipv4_mapped().is_some(),
-    };
-    !(special || address.is_unspecified() || address.is_loopback() || address.is_multicast())
-}
-
-/// Merged, because Envoy refuses a range that is listed twice.
-fn source_ranges(object: &core::Service, spec: &ServiceSpec) -> Result<Vec<IpNet>, Refusal> {
+    spec: &ServiceSpec,
+    refusals: &mut Vec<Refusal>,
+) -> Option<Vec<IpNet>> {
     let listed = spec.load_balancer_source_ranges.as_deref().unwrap_or_default();
     let (field, entries): (_, Vec<&str>) = match annotation(object, SOURCE_RANGES) {
         Some(text) if listed.is_empty() && !text.trim().is_empty() => {
             (SOURCE_RANGES, text.split(',').collect())
         }
+        _ if listed.is_empty() => return None,
         _ => ("spec.loadBalancerSourceRanges", listed.iter().map(String::as_str).collect()),
     };
     let parse = |entry: &str| {
-        (entry.trim().parse().as_ref().map(IpNet::trunc))
-            .map_err(|_| Refusal::malformed(field, entry, "use a CIDR such as 192.0.2.0/24"))
+        let refusal = || Refusal::malformed(field, entry, "use a CIDR such as 192.0.2.0/24");
+        entry.trim().parse().as_ref().map(IpNet::trunc).map_err(|_| refusals.push(refusal())).ok()
     };
-    Ok(IpNet::aggregate(&entries.into_iter().map(parse).collect::<Result<_, _>>()?))
+    Some(IpNet::aggregate(&entries.into_iter().filter_map(parse).collect()))
 }
 
 struct Port {
@@ -162,10 +173,13 @@ struct Port {
     node_port: u16,
 }
 
-fn ports(spec: &ServiceSpec) -> Result<Vec<Port>, Refusal> {
-    let listed = spec.ports.as_deref().unwrap_or_default();
+fn ports(spec: &ServiceSpec, last: Option<&Service>, refusals: &mut Vec<Refusal>) -> Vec<Port> {
+    let mut listed: Vec<_> = spec.ports.iter().flatten().collect();
     if listed.len() > MAX_PORTS {
-        return Err(Refusal::TooManyPorts(MAX_PORTS));
+        refusals.push(Refusal::TooManyPorts(MAX_PORTS));
+        let served = last.iter().flat_map(|last| &last.listeners);
+        let served: HashSet<_> = served.map(|it| (it.port.into(), it.protocol)).collect();
+        listed.retain(|entry| served.contains(&(entry.port, protocol(entry))));
     }
     let read = |entry: &ServicePort| {
         let port = port_number(Some(entry.port)).ok_or_else(|| {
@@ -176,16 +190,23 @@ fn ports(spec: &ServiceSpec) -> Result<Vec<Port>, Refusal> {
                 None | Some("") => String::new(),
                 name => word("spec.ports", name)?,
             },
-            protocol: match entry.protocol.as_deref() {
-                Some("UDP") => Protocol::Udp,
-                Some("SCTP") => Protocol::Sctp,
-                _ => Protocol::Tcp,
-            },
+            protocol: protocol(entry),
             port,
             node_port: port_number(entry.node_port).ok_or(Refusal::NoNodePort(port))?,
         })
     };
-    listed.iter().map(read).collect()
+    listed
+        .into_iter()
+        .filter_map(|entry| read(entry).map_err(|it| refusals.push(it)).ok())
+        .collect()
+}
+
+fn protocol(entry: &ServicePort) -> Protocol {
+    match entry.protocol.as_deref() {
+        Some("UDP") => Protocol::Udp,
+        Some("SCTP") => Protocol::Sctp,
+        _ => Protocol::Tcp,
+    }
 }
 
 fn port_number(number: Option<i32>) -> Option<u16> {
@@ -208,25 +229,29 @@ fn health_check(
     node_port: u16,
 ) -> Result<Option<HealthCheck>, Refusal> {
     if let Some(port) = port_number(spec.health_check_node_port) {
-        return Ok(Some(HealthCheck { port, http: true }));
+        return Ok(Some(HealthCheck { port, http: true, indirect: false }));
     }
     // Only TCP shows whether something listens, so another protocol borrows a TCP port.
     let tcp = match protocol {
         Protocol::Tcp => Some(node_port),
         _ => ports.iter().find(|port| port.protocol == Protocol::Tcp).map(|port| port.node_port),
     };
+    let is_local = spec.external_traffic_policy.as_deref() == Some("Local");
     match tcp {
-        None if spec.external_traffic_policy.as_deref() == Some("Local") => {
-            Err(Refusal::NoHealthCheck)
-        }
-        tcp => Ok(tcp.map(|port| HealthCheck { port, http: false })),
+        None if is_local => Err(Refusal::NoHealthCheck),
+        tcp => Ok(tcp.map(|port| HealthCheck { port, http: false, indirect: !is_local })),
     }
 }
 
-fn proxy_protocol(object: &core::Service) -> Result<Option<ProxyProtocol>, Refusal> {
+fn proxy_protocol(object: &core::Service, mode: Mode) -> Result<Option<ProxyProtocol>, Refusal> {
     let text = annotation(object, PROXY_PROTOCOL).unwrap_or_default();
     match text.trim().to_ascii_lowercase().as_str() {
         "" => Ok(None),
+        "v1" | "v2" if mode == Mode::Keepalived => Err(Refusal::Unsupported {
+            mode: mode.name(),
+            feature: "the PROXY protocol",
+            instead: PROXIES,
+        }),
         "v1" => Ok(Some(ProxyProtocol::V1)),
         "v2" => Ok(Some(ProxyProtocol::V2)),
         _ => Err(Refusal::malformed(PROXY_PROTOCOL, text, "use v1 or v2")),
@@ -254,6 +279,7 @@ fn annotation<'a>(object: &'a core::Service, key: &str) -> Option<&'a str> {
 }
 
 const PROXY_PROTOCOL: &str = "lodestone.io/proxy-protocol";
+const PROXIES: &str = "haproxy or envoy mode";
 const OPTION_PREFIX: &str = "edge.lodestone.io/";
 const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 /// Bounds what one Service adds to the programs' files and to its condition's message.

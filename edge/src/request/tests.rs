@@ -2,9 +2,8 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::plan::Plan;
 use crate::templates::Templates;
-use crate::testing::{cluster, service, settings};
+use crate::testing::{plan, service, settings};
 
 /// What becomes of a Service on 192.0.2.1:80 once its `metadata`, `spec` or `status` are amended.
 fn request(mode: &str, extra: &str, changes: &Value) -> Option<Result<Service, Refusal>> {
@@ -14,7 +13,9 @@ fn request(mode: &str, extra: &str, changes: &Value) -> Option<Result<Service, R
             object[part][field] = value.clone();
         }
     }
-    cluster(&settings(mode, extra), &[object]).services.values().next()?.request.clone()
+    let mut plan = plan(&settings(mode, extra), &[object]);
+    let (key, verdict) = plan.verdicts.pop_first()?;
+    Some(verdict.refusal.map_or_else(|| Ok(plan.wanted.services[&key].clone()), Err))
 }
 
 fn listeners(extra: &str, changes: &Value) -> Vec<Listener> {
@@ -148,7 +149,7 @@ proptest! {
         object["spec"]["ports"][0]["name"] = json!("http");
         *object.pointer_mut(field).unwrap() = json!(text);
         let settings = settings("haproxy", "");
-        let plan = Plan::new(&cluster(&settings, &[object]));
+        let plan = plan(&settings, &[object]);
         for service in plan.wanted.services.values() {
             let listener = &service.listeners[0];
             let words = [&service.name, &listener.name, &listener.port_name, &service.options["note"]];

@@ -22,6 +22,8 @@ fn the_last_good_configuration_serves_whatever_goes_wrong() {
         "class": "lodestone.io/edge",
         "writeStatus": false,
         "nodePorts": true,
+        // Not the second address of the pool, which is served because it is granted.
+        "addresses": ["198.18.20.1", "198.18.20.10-198.18.20.60", "198.18.0.121"],
         "haproxy": {"template": lab.write(TEMPLATE, GOOD)},
         "vrrp": {"id": 4, "family": "IPv6"},
     });
@@ -39,8 +41,7 @@ fn the_last_good_configuration_serves_whatever_goes_wrong() {
     bad_templates_change_nothing(&site, &agent, address);
     assert_eq!(held.finish(), 0, "held connections broke");
 
-    let chain = format!("type filter hook output priority 0; ip daddr {} reject", lab.ipv4("cp"));
-    lab.run(&host.name, &format!("nft 'table ip outage {{ chain out {{ {chain}; }}; }}'"));
+    site.cut_off_api(&host);
     site.apply("late", site.ipv4(60), json!({}));
     agent.stop();
     let _agent = site.start(&host);
@@ -59,6 +60,19 @@ fn allocated_and_node_port_services_are_served(site: &Site<'_>) -> IpAddr {
     site.await_reason("node-port", "Serving");
     site.await_page(site.ipv4(1));
     site.await_page(site.ipv4(2));
+
+    let gateway = site.lab.ipv4("router");
+    site.apply("gateway", gateway, json!({}));
+    site.apply("unlisted", site.ipv4(3), json!({"spec": {"type": "NodePort"}}));
+    site.apply(
+        "guest",
+        site.ipv4(2),
+        json!({"spec": {"type": "NodePort", "ports": [{"port": 81}]}}),
+    );
+    assert!(site.await_reason("gateway", "AddressNotAllowed").contains(&format!("\"{gateway}\"]")));
+    site.await_reason("unlisted", "AddressNotAllowed");
+    site.await_reason("guest", "Conflict");
+    ["gateway", "unlisted", "guest"].into_iter().for_each(|name| site.delete(name));
     site.ipv4(2)
 }
 

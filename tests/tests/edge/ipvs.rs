@@ -10,7 +10,7 @@ use crate::site::{CLUSTER, Site};
 #[ignore = "needs root and the lab"]
 fn keepalived_alone_shares_addresses_and_brings_replies_back() {
     let lab = CLUSTER.concurrent();
-    let peers = ["198.18.0.131", "198.18.0.132"];
+    let peers = ["198.18.0.116", "198.18.0.117"];
     // A virtual server that the checker must refuse, to show that it reads them.
     let template = lab.write(
         "ipvs.j2",

@@ -4,8 +4,13 @@
 
 #![cfg(target_os = "linux")]
 
+mod certificates;
+mod changes;
 mod faults;
 mod ipvs;
+mod isolation;
 mod proxies;
 mod site;
 mod start;
+mod token;
+mod upgrade;

@@ -2,21 +2,21 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::{IpAddr, TcpStream, UdpSocket};
+use std::net::{IpAddr, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lodestone_tests::speakers::Tweak;
-use lodestone_tests::{Lab, Signal, eventually, eventually_within};
+use lodestone_tests::{Lab, Signal, eventually};
 use serde_json::json;
 
-use crate::site::{Agent, CLUSTER, Site, on_port, shipped};
+use crate::site::{Agent, CLUSTER, Site, await_echo, flow, on_port};
 
 #[test]
 #[ignore = "needs root and the lab"]
 fn a_pair_of_haproxy_hosts_serves_reloads_and_fails_over() {
     let lab = CLUSTER.concurrent();
-    let site = site_with_tls(&lab, 1, "haproxy");
+    let site = Site::with_tls(&lab, 1, "haproxy");
     let [active, standby] = start_pair(&site);
     let refusal = site.await_reason("udp", "Unsupported");
     assert!(refusal.starts_with("haproxy mode cannot carry UDP"), "{refusal}");
@@ -25,18 +25,6 @@ fn a_pair_of_haproxy_hosts_serves_reloads_and_fails_over() {
     let state = lab.folder().join(&active.host.name).join("haproxy/haproxy.state");
     let state = fs::read_to_string(state).unwrap();
     assert!(state.contains("site1-local"), "health results are not carried over: {state}");
-
-    // A newcomer is not blamed when a certificate that is in use has gone.
-    let [certificate, away] = ["shop.pem", "away"].map(|name| lab.folder().join("tls1").join(name));
-    fs::rename(&certificate, &away).unwrap();
-    site.apply("innocent", site.ipv4(1), on_port(8443));
-    site.await_reason("innocent", "NotLoaded");
-    fs::rename(away, certificate).unwrap();
-    // Sooner than the minute to which the pause for `lost-certificate` has grown.
-    eventually_within(Duration::from_secs(40), "the newcomer is tried again", || {
-        ensure!(site.condition("innocent")?["reason"] == "Serving");
-        Ok(())
-    });
 
     active.child("haproxy").signal(Signal::SIGKILL);
     await_takeover(&site, &standby);
@@ -47,16 +35,9 @@ fn a_pair_of_haproxy_hosts_serves_reloads_and_fails_over() {
 #[ignore = "needs root and the lab"]
 fn a_pair_of_envoy_hosts_serves_reloads_and_fails_over() {
     let lab = CLUSTER.concurrent();
-    let site = site_with_tls(&lab, 2, "envoy");
+    let site = Site::with_tls(&lab, 2, "envoy");
     let [active, standby] = start_pair(&site);
-    eventually("UDP is echoed", || {
-        let socket = lab.on("client", || UdpSocket::bind("0.0.0.0:0"))?;
-        socket.set_read_timeout(Some(Duration::from_secs(1)))?;
-        socket.connect((site.ipv4(5), 7))?;
-        socket.send(b"ping")?;
-        ensure!(socket.recv(&mut [0; 8])? == 4);
-        Ok(())
-    });
+    await_echo(&flow(&lab, site.ipv4(5), 7));
     let _closed = check_features(&site);
     reload_under_load(&site, [&active, &standby], "envoy", 7);
 
@@ -65,25 +46,6 @@ fn a_pair_of_envoy_hosts_serves_reloads_and_fails_over() {
     await_takeover(&site, &standby);
     envoy.signal(Signal::SIGCONT);
     lose_the_host(&site, standby, active);
-}
-
-/// A site that uses the shipped TLS template, and has a certificate for `shop.example`.
-fn site_with_tls<'a>(lab: &'a Lab, number: u8, mode: &str) -> Site<'a> {
-    let folder = lab.folder().join(format!("tls{number}")).display().to_string();
-    lab.run(
-        "client",
-        &format!(
-            "mkdir -p {folder}; cd {folder}
-             openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key \
-               -subj /CN=shop.example -addext subjectAltName=DNS:shop.example -out ca
-             cat ca key >shop.pem"
-        ),
-    );
-    let template = shipped(&format!("{mode}-tls.j2")).replace("/etc/lodestone/tls", &folder);
-    let template = lab.write(&format!("{mode}-tls.j2"), &template);
-    let site = Site::new(lab, number, mode, &json!({mode: {"template": template}}));
-    lab.write(&site.name("ca"), &lab.run("client", &format!("cat {folder}/ca")));
-    site
 }
 
 /// Applies a Service for each feature, and starts two hosts. The active one comes first.
@@ -97,6 +59,7 @@ fn start_pair<'a>(site: &Site<'a>) -> [Agent<'a>; 2] {
     let ranges =
         json!({"spec": {"loadBalancerSourceRanges": ["198.19.255.0/24", "2001:db8:f::/64"]}});
     let both = json!([{"name": "udp", "port": 7, "protocol": "UDP"}, {"name": "tcp", "port": 7}]);
+    site.certificate("default/shop");
     site.apply("web", site.ipv4(1), json!({}));
     site.apply("six", site.ipv6(1), json!({}));
     site.apply("tls", site.ipv4(1), certificate("shop"));
@@ -122,13 +85,7 @@ fn check_features<'a>(site: &Site<'a>) -> Tweak<'a> {
     );
     site.await_page(site.ipv6(1));
 
-    let (authority, address) = (lab.folder().join(site.name("ca")), site.ipv4(1));
-    let curl = format!(
-        "curl -fsS --max-time 10 --cacert {} --resolve shop.example:443:{address} https://shop.example/",
-        authority.display()
-    );
-    let page = eventually("TLS works", || lab.try_run("client", &curl).result());
-    assert!(page.starts_with("n1 "), "{page}");
+    site.await_tls(site.ipv4(1), "default/shop");
     site.await_reason("lost-certificate", "Rejected");
 
     eventually("an admitted client is served", || lab.fetch("far", site.ipv4(4)));

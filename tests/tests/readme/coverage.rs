@@ -7,12 +7,13 @@ fn each_shell_block_is_run_by_a_test_or_marked_and_listed() {
     let tests = concat!(
         include_str!("command.rs"),
         include_str!("deploy.rs"),
+        include_str!("../edge/token.rs"),
         include_str!("../packaging/lifecycle.rs"),
         include_str!("../packaging/migration.rs"),
         include_str!("../tenants/returning.rs"),
     );
     let platforms = include_str!("../../../docs/platforms.md");
-    for page in ["../README.md", "install.md", "migration.md", "backup.md"] {
+    for page in ["../README.md", "install.md", "migration.md", "backup.md", "edge.md"] {
         for block in manual::blocks(page).iter().filter(|block| block.language == "sh") {
             let is_covered = match block.is_marked {
                 true => platforms.contains(

@@ -1,6 +1,6 @@
 //! What runs in the guest: two nodes with kube-proxy in IPVS mode, and speakers with default settings.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -50,7 +50,7 @@ fn serve(lab: &Lab, name: &str, address: &str, nodes: &[u8], mut spec: Value) ->
         "kind": "EndpointSlice",
         "metadata": {"name": name, "namespace": "default", "labels": {"kubernetes.io/service-name": name}},
         "addressType": "IPv4",
-        "ports": [{"name": "http", "port": 8080}, {"name": "echo", "port": 7}],
+        "ports": [{"name": "http", "port": 8080}, {"name": "echo", "port": 7}, {"name": "udp", "port": 7, "protocol": "UDP"}],
         "endpoints": Value::from_iter(nodes.iter().map(endpoint)),
     }))
     .expect("apply the endpoints");
@@ -169,6 +169,39 @@ fn edge(lab: &Lab) {
         }
         Ok(())
     });
+    let _sshd = lab.on("edge", || TcpListener::bind("0.0.0.0:22")).expect("listen");
+    let patience = Duration::from_secs(5);
+    let ssh = lab.on("client", || TcpStream::connect_timeout(&(address, 22).into(), patience));
+    assert!(ssh.is_err(), "the host answers on a Service's address");
+    a_udp_flow_leaves_a_removed_node(lab);
+}
+
+fn a_udp_flow_leaves_a_removed_node(lab: &Lab) {
+    let ports = json!([{"name": "udp", "port": 7, "protocol": "UDP"}]);
+    let spec = json!({"loadBalancerClass": "lodestone.io/edge", "ports": ports});
+    let address = serve(lab, "edge-udp", "198.18.17.2", &[1, 2], spec);
+    let echo = |flow: &UdpSocket| {
+        flow.set_read_timeout(Some(Duration::from_secs(2)))?;
+        flow.send_to(b".", (address, 7))?;
+        Ok(flow.recv(&mut [0])?)
+    };
+    let flow = slowly("UDP is echoed", || {
+        let flow = lab.on("client", || UdpSocket::bind("0.0.0.0:0"))?;
+        echo(&flow).map(|_| flow)
+    });
+    let port = flow.local_addr().expect("a port").port();
+    let entry =
+        lab.run("edge", &format!("ipvsadm --list --connection --numeric | grep ':{port} '"));
+    let is_used = |node: &&str| entry.contains(&format!(" {}:", lab.ipv4(node)));
+    let node = NODES.into_iter().find(is_used).expect("the flow's node");
+    let label = json!({"node.kubernetes.io/exclude-from-external-load-balancers": ""});
+    lab.patch("Node", "", node, json!({"metadata": {"labels": label}}));
+    slowly("the node is removed", || {
+        let servers = lab.run("edge", "ipvsadm --list --numeric");
+        ensure!(!servers.contains(&format!(" {}:", lab.ipv4(node))), "{servers}");
+        Ok(())
+    });
+    slowly("the flow goes on", || echo(&flow));
 }
 
 /// Gives `n1` another link to the LAN. The switch's port has the same name.
