@@ -50,7 +50,7 @@ pub(crate) fn owns_forwarding(settings: &Settings) -> Result<bool, HostError> {
     if settings.mode != Mode::Keepalived {
         return Ok(false);
     }
-    let note = settings.directory().join("forwarding");
+    let note = forwarding_note(settings);
     let boot = fs::read(sysctl("kernel.random.boot_id")).unwrap_or_default();
     if !is_enabled(FORWARDING) {
         let path = settings.state_directory.clone();
@@ -59,9 +59,21 @@ pub(crate) fn owns_forwarding(settings: &Settings) -> Result<bool, HostError> {
     Ok(fs::read(note).is_ok_and(|noted| noted == boot))
 }
 
+fn forwarding_note(settings: &Settings) -> PathBuf {
+    settings.directory().join("forwarding")
+}
+
 /// Turns on forwarding, if the mode needs it.
 pub(crate) fn forward(settings: &Settings) -> Result<(), HostError> {
     if settings.mode == Mode::Keepalived { enable(FORWARDING) } else { Ok(()) }
+}
+
+/// Leaves a host that was no router as it was found. Returns whether it could.
+pub(crate) fn stop_forwarding(settings: &Settings) -> bool {
+    let is_stopped = fs::write(sysctl(FORWARDING), "0").is_ok()
+        && fs::remove_file(forwarding_note(settings)).is_ok();
+    // IPv6 forwarding is the operator's to turn off, and only the firewall holds it back.
+    is_stopped && !is_enabled("net.ipv6.conf.all.forwarding")
 }
 
 /// The addresses now on this host's interfaces.

@@ -86,7 +86,7 @@ impl Reported {
             // One host's trouble takes nothing from a Service that the other hosts serve.
             Some(refusal) if refusal.is_circumstantial() => {
                 let served = outcome.served.into_iter().flat_map(Service::sockets);
-                self.held().into_iter().chain(served).collect()
+                (&self.held() & &outcome.verdict.held).into_iter().chain(served).collect()
             }
             _ => outcome.verdict.held.clone(),
         });
@@ -229,6 +229,14 @@ mod tests {
         troubled["status"]["conditions"][0] = written["conditions"][0].clone();
         older["status"]["conditions"].as_array_mut().unwrap().truncate(1);
         assert_eq!([held(troubled), held(older), held(service("web", "192.0.2.1", 80))], [1, 1, 0]);
+    }
+
+    #[test]
+    fn a_host_in_trouble_keeps_no_port_that_the_service_has_given_up() {
+        let mut object = served();
+        object["spec"]["ports"][0]["port"] = json!(81);
+        let written = written("", &object, Some(Refusal::NotLoaded)).unwrap();
+        assert_eq!(written["conditions"][1], json!({"type": EDGE_PORTS, "$patch": "delete"}));
     }
 
     const WRITER: &str = "writeStatus: true";

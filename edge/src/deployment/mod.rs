@@ -44,6 +44,12 @@ impl<'a> Deployment<'a> {
             Instance::new(second, settings, &metrics.proxy_up).await?,
         ];
         let firewall = Firewall::new(settings, host::owns_forwarding(settings)?);
+        if firewall.limits_forwarding() {
+            info!(
+                "this host forwards only the Services' connections; to have it route as well, turn \
+                 on net.ipv4.ip_forward before the agent starts"
+            );
+        }
         let mut this = Self {
             settings,
             metrics,
@@ -108,6 +114,7 @@ impl<'a> Deployment<'a> {
     ) -> Result<(), Failure> {
         let obstacles = Obstacles::new(self.settings.mode, &self.served);
         let (mut base, goal) = split(wanted, fallbacks, |it| obstacles.find(it), refused);
+        let certificates = self.instances[0].read_certificates();
         self.instances[0].inspect_certificates().await;
         let (files, rejected) = self.choose(&mut base, &goal, force).await.inspect_err(|_| {
             self.metrics.check_failures.inc();
@@ -133,7 +140,7 @@ impl<'a> Deployment<'a> {
                 base.save(self.settings)?;
             }
         }
-        self.instances[0].refresh_spares();
+        self.instances[0].refresh_spares(&certificates);
         self.firewall.set(&base, open);
         Ok(())
     }
@@ -142,6 +149,9 @@ impl<'a> Deployment<'a> {
     pub(crate) async fn stop(mut self) {
         for instance in self.instances.iter_mut().rev() {
             instance.stop().await;
+        }
+        if self.firewall.limits_forwarding() && host::stop_forwarding(self.settings) {
+            self.firewall.allow_forwarding();
         }
         self.firewall.set(&Snapshot::default(), BTreeSet::new());
     }

@@ -33,6 +33,15 @@ impl<'a> Firewall<'a> {
         Self { settings, policy, leaving: BTreeSet::new(), written: None, is_failing: false }
     }
 
+    pub(crate) fn limits_forwarding(&self) -> bool {
+        self.policy.limits_forwarding
+    }
+
+    /// Takes effect with the next change.
+    pub(crate) fn allow_forwarding(&mut self) {
+        self.policy.limits_forwarding = false;
+    }
+
     /// Covers `next` as well, before the programs load it.
     pub(crate) fn widen(&mut self, next: &Snapshot, open: &BTreeSet<Socket>) {
         self.policy.addresses.extend(next.addresses());

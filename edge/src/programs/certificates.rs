@@ -1,6 +1,6 @@
 //! The certificates that a proxy's configuration names, and spare copies of those that it loaded.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -15,6 +15,13 @@ pub(super) fn named(text: &str) -> BTreeSet<&str> {
             && !path.contains("/../")
     });
     pairs.map(|(_, path)| path).collect()
+}
+
+/// Files by their paths.
+pub(crate) type Contents = BTreeMap<String, Vec<u8>>;
+
+pub(super) fn read(text: &str) -> Contents {
+    named(text).into_iter().filter_map(|path| Some((path.into(), fs::read(path).ok()?))).collect()
 }
 
 /// Replaces each word for which `rename` has another.
@@ -62,11 +69,13 @@ impl Spares {
         })
     }
 
-    /// Copies the files that a loaded configuration names.
-    pub(super) fn refresh(&self, text: &str) -> Result<(), Failure> {
+    /// Copies the files that a loaded configuration names. One that has been written since it was
+    /// `checked` may be broken, so it is copied as it was then.
+    pub(super) fn refresh(&self, text: &str, checked: &Contents) -> Result<(), Failure> {
         for path in named(text).into_iter().filter(|path| !path.starts_with(&self.folder)) {
             let spare = self.spare(path);
-            let (Ok(content), spare) = (fs::read(path), Path::new(&spare)) else { continue };
+            let content = checked.get(path).cloned().or_else(|| fs::read(path).ok());
+            let (Some(content), spare) = (content, Path::new(&spare)) else { continue };
             if fs::read(spare).ok().as_ref() != Some(&content) {
                 spare.parent().map_or(Ok(()), fs::create_dir_all).map_err(Failure::file(spare))?;
                 replace(spare, content)?;
@@ -101,8 +110,11 @@ mod tests {
         let (spares, file) = (Spares::new(folder.path()), folder.path().join("a.pem"));
         let text = format!("bind :443 crt {0}\nkey: {{filename: \"{0}\"}}\n", file.display());
         fs::write(&file, "key").unwrap();
-        spares.refresh(&text).unwrap();
+        spares.refresh(&text, &Contents::new()).unwrap();
         assert!(spares.outdated(&text).is_empty());
+        let checked = read(&text);
+        fs::write(&file, "half a key").unwrap();
+        spares.refresh(&text, &checked).unwrap();
 
         fs::remove_file(&file).unwrap();
         let spared = spares.substitute(&text, &spares.outdated(&text));

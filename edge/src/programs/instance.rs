@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::timeout;
 use tracing::{error, warn};
 
-use super::certificates::Spares;
+use super::certificates::{self, Contents, Spares};
 use super::health::Health;
 use super::process::{Launcher, Process};
 use super::{Failure, Program, TIMEOUT, envoy, haproxy, keepalived, poll, replace};
@@ -71,6 +71,12 @@ impl Instance {
         self.run(["--version"]).await?;
         self.inspect_certificates().await;
         let Some(text) = self.last_good() else { return Ok(()) };
+        if let Some(field) = envoy::privileged_field(&text) {
+            return Err(Failure::refused(
+                Program::Envoy,
+                format!("{field} may need CAP_NET_ADMIN"),
+            ));
+        }
         let Err(failure) = self.check(&text).await else { return Ok(()) };
         let account = self.launcher.account.take();
         let needs_root = self.check(&text).await.is_ok();
@@ -105,10 +111,15 @@ impl Instance {
         self.spares.substitute(text, &self.unusable)
     }
 
-    /// Copies the certificates that are in use.
-    pub(crate) fn refresh_spares(&self) {
+    /// The certificates of the last good configuration, as they are now.
+    pub(crate) fn read_certificates(&self) -> Contents {
+        certificates::read(self.current.as_deref().unwrap_or_default())
+    }
+
+    /// Copies the certificates that are in use. `checked` is from before they were checked.
+    pub(crate) fn refresh_spares(&self, checked: &Contents) {
         let text = self.current.as_deref().unwrap_or_default();
-        self.spares.refresh(text).unwrap_or_else(|failure| error!("{failure}"));
+        self.spares.refresh(text, checked).unwrap_or_else(|failure| error!("{failure}"));
     }
 
     /// The last good configuration, [with spares](Self::with_spares).

@@ -139,7 +139,7 @@ fn old_envoy_listeners_are_bounded() {
 
 /// How many nodes Envoy has for UDP port 7.
 fn members(agent: &Agent<'_>) -> Result<u32> {
-    let socket = r#"$(ss -Hlx | grep -o '/[^ ]*admin.sock')"#;
+    let socket = r#"$(ss -Hlx | grep -o '/[^ ]*admin/sock')"#;
     let script =
         format!("curl -sS --unix-socket {socket} 'http://a/stats?filter=udp_7.membership_total'");
     let page = agent.daemon.run(&script).result()?;

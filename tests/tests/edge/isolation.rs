@@ -77,8 +77,8 @@ fn keepalived_mode_makes_no_router_of_a_host_and_leaves_one_alone() {
         lab.on(&sender, || TcpStream::connect_timeout(&(far, 1300).into(), PATIENCE)).is_ok()
     };
     lab.run(&router.name, "sysctl -w net.ipv4.ip_forward=1");
-    // The second time, the agent finds forwarding on.
-    for _ in 0..2 {
+    // The second agent finds the forwarding that the first has turned on.
+    for is_killed in [true, false] {
         let agents = [&plain, &router].map(|host| site.start(host));
         agents.iter().for_each(|agent| agent.await_valid(0));
         assert!(!routes(&plain));
@@ -86,9 +86,14 @@ fn keepalived_mode_makes_no_router_of_a_host_and_leaves_one_alone() {
             ensure!(routes(&router));
             Ok(())
         });
-        agents.into_iter().for_each(|agent| agent.stop());
+        agents.into_iter().for_each(|agent| if is_killed { drop(agent) } else { agent.stop() });
         assert!(!routes(&plain));
     }
+    lab.run(&plain.name, "sysctl -w net.ipv4.ip_forward=1");
+    eventually("the stopped agent has left nothing in the way", || {
+        ensure!(routes(&plain));
+        Ok(())
+    });
 }
 
 #[test]

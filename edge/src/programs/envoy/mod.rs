@@ -20,6 +20,7 @@ pub(super) use self::endpoints::serve as serve_endpoints;
 pub(super) use self::workspace::{ACCOUNT, Workspace};
 use super::process::Process;
 use super::{Failure, Program, ask, poll};
+use crate::host;
 use crate::service::{Protocol, Socket};
 
 /// Writes a configuration where Envoy's checker can read it.
@@ -53,23 +54,38 @@ pub(super) async fn reload(directory: &Path, process: &Process) -> Result<(), Fa
     LISTENERS.update(directory, &parts.listeners).await?;
     workspace.retain(&parts.files);
     // Each old listener stays in memory for all of the drain time, and only a restart frees it.
-    if let Some(Counts { draining, .. }) = LISTENERS.counts(directory).await
-        && draining > max_draining()
+    // A standby goes well before the host that serves, so that it is ready to take over.
+    if let Some(Counts { old_listeners, old_chains, .. }) = LISTENERS.counts(directory).await
+        && let percent = (100 * old_listeners / max_listeners())
+            .max(100 * (old_listeners + old_chains) / MAX_DRAINING)
+        && (percent >= 100 || percent >= STANDBY_PERCENT && !is_serving(directory))
     {
-        warn!(draining, "Envoy has too many old listeners; restarting it");
+        warn!(old_listeners, old_chains, "Envoy has too many old listeners; restarting it");
         process.signal(Signal::SIGTERM);
     }
     Ok(())
 }
 
+/// Whether this host has an address that Envoy listens on.
+fn is_serving(directory: &Path) -> bool {
+    let (own, text) = (host::addresses(), fs::read_to_string(Program::Envoy.file(directory)));
+    let sockets = listeners(&text.unwrap_or_default());
+    sockets.iter().map(|it| it.address.ip()).any(|ip| !ip.is_loopback() && own.contains(&ip))
+}
+
 /// An old listener also keeps a socket for each core, and Envoy aborts when it can open no more.
-fn max_draining() -> u64 {
+fn max_listeners() -> u64 {
     let limits = fs::read_to_string("/proc/self/limits").unwrap_or_default();
     let files = limits.lines().find_map(|line| {
         line.strip_prefix("Max open files")?.split_whitespace().nth(1)?.parse::<u64>().ok()
     });
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
-    files.map_or(MAX_DRAINING, |files| MAX_DRAINING.min(files / 2 / cores))
+    files.map_or(MAX_DRAINING, |files| (files / 2 / cores).max(1))
+}
+
+/// A field of the configuration that may need CAP_NET_ADMIN, which the checker does not notice.
+pub(super) fn privileged_field(text: &str) -> Option<&'static str> {
+    ["transparent:", ".original_src", "socket_options:"].into_iter().find(|it| text.contains(it))
 }
 
 /// The ports that a configuration listens on.
@@ -146,13 +162,12 @@ impl Kind {
             page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": ")?.parse().ok())
         };
         let updates = |outcome: &str| stat(&format!("{}.update_{outcome}", self.scope));
+        let draining = |kind| stat(&format!("listener_manager.total_{kind}_draining"));
         (stat("cluster_manager.warming_clusters")? == 0_u64).then_some(Counts {
             taken: updates("success")?,
             refused: updates("rejected")? + updates("failure")?,
-            draining: ["listeners", "filter_chains"]
-                .into_iter()
-                .filter_map(|kind| stat(&format!("listener_manager.total_{kind}_draining")))
-                .sum(),
+            old_listeners: draining("listeners").unwrap_or(0),
+            old_chains: draining("filter_chains").unwrap_or(0),
         })
     }
 }
@@ -160,7 +175,9 @@ impl Kind {
 struct Counts {
     taken: u64,
     refused: u64,
-    draining: u64,
+    old_listeners: u64,
+    /// Filter chains, which have no socket.
+    old_chains: u64,
 }
 
 /// The texts of the three files that Envoy reads.
@@ -215,6 +232,7 @@ async fn get(directory: &Path, path: &str) -> Option<String> {
 }
 
 const MAX_DRAINING: u64 = 20_000;
+const STANDBY_PERCENT: u64 = 40;
 const BOOTSTRAP: &str = "bootstrap.json";
 const CLUSTERS: Kind = Kind {
     field: "clusters",
