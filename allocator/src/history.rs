@@ -1,6 +1,6 @@
-//! What a Service has held, and since when.
+//! What a Service has lost, and is to get back.
 //!
-//! It is stored in conditions, because the Service's owner can write any annotation and no status.
+//! It is stored in a condition, because the Service's owner can write any annotation and no status.
 
 use std::net::IpAddr;
 
@@ -9,21 +9,6 @@ use lodestone_crds::Condition;
 use lodestone_crds::names::condition;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-
-/// The condition `Granted`. Without it, each address dates from the condition `Allocated`.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Grants {
-    pub grants: Vec<Grant>,
-    /// Whether the Service was found to keep every rule of sharing with other namespaces. One that
-    /// was inherited in breach of some may go on so.
-    pub is_agreed: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Grant {
-    pub address: IpAddr,
-    pub since: Timestamp,
-}
 
 /// The condition `Displaced`: addresses that the Service is to get back.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,19 +35,6 @@ pub(crate) enum Cause {
     Waiting,
     /// Only its annotations say that it had them, and no pool allows them yet.
     Restored,
-}
-
-impl Grants {
-    pub(crate) fn read(stored: &Condition) -> Option<Self> {
-        let grants = serde_json::from_str(&stored.message).ok()?;
-        Some(Self { grants, is_agreed: stored.reason == AGREED })
-    }
-
-    pub(crate) fn to_condition(&self) -> Condition {
-        let reason = if self.is_agreed { AGREED } else { "Granted" };
-        let latest = self.grants.iter().map(|grant| grant.since).max().unwrap_or_default();
-        Condition::new(condition::GRANTED, true, reason, json!(self.grants).to_string(), latest)
-    }
 }
 
 impl Displacement {
@@ -97,4 +69,3 @@ pub(crate) fn whole_second(time: Timestamp) -> Timestamp {
 /// Two pairs: what a Service had before a typo, and before a second one.
 pub(crate) const MOST_REMEMBERED: usize = 4;
 const RETURN_PERIOD: SignedDuration = SignedDuration::from_hours(1);
-const AGREED: &str = "Agreed";

@@ -49,7 +49,7 @@ pub(crate) struct Needs {
     pub handler: Handler,
     pub labels: Labels,
     /// The families in which an address would work.
-    pub usable: Vec<Family>,
+    pub usable: &'static [Family],
     pub request: Result<Request, Obstacle>,
     pub legacy_annotations: Box<[String]>,
 }
@@ -57,7 +57,7 @@ pub(crate) struct Needs {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Request {
     /// One or two, the primary first.
-    pub families: Vec<Family>,
+    pub families: &'static [Family],
     /// Whether one of two families is better than none.
     pub one_will_do: bool,
     pub pool: Option<String>,
@@ -119,10 +119,9 @@ impl Service {
 
     /// When it got an address that it holds, as far as the object shows.
     pub(crate) fn granted(&self, address: IpAddr) -> Timestamp {
-        let mut recorded = self.status.grants.iter().flat_map(|all| &all.grants);
+        let recorded = self.status.grants.as_ref().and_then(|grants| grants.since(address));
         let allocated = self.status.condition.as_ref().map(|it| it.last_transition_time);
-        let recorded = recorded.find(|grant| grant.address == address);
-        recorded.map(|grant| grant.since).or(allocated).unwrap_or(self.created)
+        recorded.or(allocated).unwrap_or(self.created)
     }
 
     /// What it is to get back, unless the time for that has passed.
@@ -163,7 +162,7 @@ impl Needs {
             handler,
             labels: service.metadata.labels.clone().unwrap_or_default(),
             request: Request::of(service, handler, &cluster),
-            usable: if handler == Handler::Edge { Family::ALL.to_vec() } else { cluster },
+            usable: if handler == Handler::Edge { &Family::ALL } else { interned(&cluster) },
             legacy_annotations: read::legacy_annotations(service).map(excerpt).collect(),
         }
     }
@@ -200,7 +199,18 @@ impl Request {
         }
         // A pool's name has at most 253 characters, so cutting this one cannot make it match.
         let pool = read::requested_pool(service).map(excerpt);
-        Ok(Self { families, one_will_do, pool, addresses })
+        Ok(Self { families: interned(&families), one_will_do, pool, addresses })
+    }
+}
+
+/// There are few such lists, so no Service needs a copy.
+fn interned(families: &[Family]) -> &'static [Family] {
+    match families {
+        [] => &[],
+        [Family::V4, Family::V6, ..] => &[Family::V4, Family::V6],
+        [Family::V6, Family::V4, ..] => &[Family::V6, Family::V4],
+        [Family::V4, ..] => &[Family::V4],
+        [Family::V6, ..] => &[Family::V6],
     }
 }
 

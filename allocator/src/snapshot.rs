@@ -115,7 +115,7 @@ impl Snapshot {
             planner.observe_namespace(key.name(), Some(labels.clone()));
         }
         planner.observe_dependencies(Key::new("", "all"), self.dependencies.clone());
-        planner.observe_all(self.services.iter().cloned());
+        self.services.iter().for_each(|service| planner.observe(service.clone()));
         self.usages.iter().for_each(|usage| planner.recall(usage));
         planner
     }

@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{self as core, LoadBalancerIngress};
-use lodestone_crds::Condition;
 use lodestone_crds::config::Excerpt;
 use lodestone_crds::names::{annotation, condition};
 use lodestone_crds::service as read;
+use lodestone_crds::{Condition, Grants};
 use lodestone_runtime::StatusChange;
 use serde_json::{Value, json};
 
-use crate::history::{Displacement, Grants, MOST_REMEMBERED};
+use crate::history::{Displacement, MOST_REMEMBERED};
 use crate::service::{FIELD_MANAGER, Service, annotated, excerpt};
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -10,6 +10,7 @@
 pub mod address;
 mod condition;
 pub mod config;
+mod grants;
 pub mod kinds;
 pub mod names;
 pub mod objects;
@@ -23,6 +24,7 @@ pub use condition::{Condition, ConditionStatus};
 pub use config::{
     Bfd, BgpAdvert, CommunityValue, Config, Fault, InEffect, L2Advert, Objects, Peer, Pool, Verdict,
 };
+pub use grants::{Grant, Grants};
 pub use kinds::{
     BFDProfile, BGPAdvertisement, BGPPeer, Community, IPAddressPool, Kind, L2Advertisement,
 };

@@ -57,6 +57,7 @@ pub(crate) fn add(
         addresses: addresses.iter().map(|text| text.parse().unwrap()).collect(),
         local: true,
         mentions_sharing: true,
+        grants: None,
         kept: None,
         announced: None,
     };

@@ -10,16 +10,20 @@ use crate::status::Status;
 pub(super) struct Contention {
     /// The fingerprint of the last status that the API server took from us.
     written: Option<u64>,
-    /// Whether someone else has changed the addresses since.
+    /// Most Services never have one.
+    conflict: Option<Box<Conflict>>,
+}
+
+#[derive(Debug, Default)]
+struct Conflict {
+    /// Whether someone else has changed the addresses since our last write.
     is_overwritten: bool,
     /// How many of our writes were undone, and when the last was.
     undone: Option<(u32, Instant)>,
     /// When the next repair may be written, if it has to wait.
     repair_at: Option<Instant>,
-    /// Whether anyone has ever changed the addresses. If not, only annotations are at stake, which
-    /// the Service's owner can wipe to stall a move.
-    pub is_about_addresses: bool,
-    pub rival: Option<Box<str>>,
+    is_about_addresses: bool,
+    rival: Option<Box<str>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -38,13 +42,33 @@ impl Contention {
     }
 
     pub(super) fn overwritten(&mut self, rival: Option<&str>) {
-        (self.is_overwritten, self.is_about_addresses) = (true, true);
-        self.rival = rival.map(Box::from).or(self.rival.take());
+        let conflict = self.conflict.get_or_insert_default();
+        (conflict.is_overwritten, conflict.is_about_addresses) = (true, true);
+        conflict.rival = rival.map(Box::from).or(conflict.rival.take());
+    }
+
+    /// Whether anyone has ever changed the addresses. If not, only annotations are at stake, which
+    /// the Service's owner can wipe to stall a move.
+    pub(super) fn is_about_addresses(&self) -> bool {
+        self.conflict.as_ref().is_some_and(|conflict| conflict.is_about_addresses)
+    }
+
+    pub(super) fn rival(&self) -> Option<&str> {
+        self.conflict.as_ref()?.rival.as_deref()
     }
 
     pub(super) fn advise(&mut self, wanted: &Status, now: Instant) -> Advice {
-        let is_repair = self.is_overwritten || self.written == Some(fingerprint(wanted));
-        (self.is_overwritten, self.written) = (false, None);
+        let is_repeat = self.written.take() == Some(fingerprint(wanted));
+        if !is_repeat && self.conflict.is_none() {
+            return Advice::Write;
+        }
+        self.conflict.get_or_insert_default().advise(is_repeat, now)
+    }
+}
+
+impl Conflict {
+    fn advise(&mut self, is_repeat: bool, now: Instant) -> Advice {
+        let is_repair = std::mem::take(&mut self.is_overwritten) || is_repeat;
         match self.repair_at {
             Some(until) if now < until => Advice::Wait { until, is_first: false },
             Some(_) => {

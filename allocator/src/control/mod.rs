@@ -9,7 +9,7 @@ mod flight;
 mod notice;
 pub(crate) mod report;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -69,7 +69,7 @@ pub(crate) struct Write {
 #[derive(Debug)]
 enum Phase {
     /// Gathering the first list.
-    Learning(Handover, BTreeMap<Key, Service>),
+    Learning(Handover),
     Learnt(Handover),
     /// Moving the versions of these Services, which the previous leader may have been writing to.
     Fencing(BTreeSet<Key>),
@@ -80,7 +80,7 @@ impl Controller {
     pub(crate) fn new(release_delay: Duration, handover: Handover) -> Self {
         Self {
             planner: Planner::new(release_delay),
-            phase: Phase::Learning(handover, BTreeMap::new()),
+            phase: Phase::Learning(handover),
             listing: true,
             queue: BTreeSet::new(),
             flights: HashMap::new(),
@@ -115,21 +115,16 @@ impl Controller {
     }
 
     pub(crate) fn observe(&mut self, change: Change<Service>) {
-        match (&mut self.phase, change) {
-            (_, Change::Listing) => self.listing = true,
-            (Phase::Learning(_, seen), Change::Applied(key, service)) => {
-                seen.insert(key, service);
+        match change {
+            Change::Listing => self.listing = true,
+            Change::Synced => {
+                self.listing = false;
+                if let Phase::Learning(handover) = self.phase {
+                    self.phase = Phase::Learnt(handover);
+                }
             }
-            (Phase::Learning(_, seen), Change::Deleted(key)) => {
-                seen.remove(&key);
-            }
-            (Phase::Learning(handover, seen), Change::Synced) => {
-                self.planner.observe_all(std::mem::take(seen).into_values());
-                (self.phase, self.listing) = (Phase::Learnt(*handover), false);
-            }
-            (_, Change::Synced) => self.listing = false,
-            (_, Change::Applied(_, service)) => self.observe_service(service),
-            (_, Change::Deleted(key)) => {
+            Change::Applied(_, service) => self.observe_service(service),
+            Change::Deleted(key) => {
                 self.end_flight(&key);
                 self.contentions.remove(&key);
                 self.warned.remove(&key);
@@ -141,13 +136,13 @@ impl Controller {
 
     /// Whether every Service has been seen.
     pub(crate) fn has_learnt(&self) -> bool {
-        !matches!(self.phase, Phase::Learning(..))
+        !matches!(self.phase, Phase::Learning(_))
     }
 
     /// How the term would end if it ended now.
     pub(crate) fn handover(&self) -> Handover {
         match self.phase {
-            Phase::Learning(inherited, _) | Phase::Learnt(inherited) => inherited,
+            Phase::Learning(inherited) | Phase::Learnt(inherited) => inherited,
             Phase::Serving if self.flights.values().all(Flight::is_settled) => Handover::Clean,
             Phase::Serving | Phase::Fencing(_) => Handover::Unclean,
         }
@@ -275,11 +270,11 @@ impl Controller {
                 // A retry is no repair.
                 if flight.is_none()
                     && let Some(contention) = self.contentions.get_mut(&key)
-                    && (contention.is_about_addresses || !is_moving(entry))
+                    && (contention.is_about_addresses() || !is_moving(entry))
                     && let Advice::Wait { until, is_first } = contention.advise(&status, now)
                 {
                     if is_first {
-                        let notice = notice::of_contention(contention.rival.as_deref());
+                        let notice = notice::of_contention(contention.rival());
                         self.notices.push((key.clone(), entry.service.uid.clone(), notice));
                     }
                     self.timers.insert((until, key));

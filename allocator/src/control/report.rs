@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
-use lodestone_crds::Condition;
 use lodestone_crds::names::condition;
 use lodestone_crds::service::Handler;
+use lodestone_crds::{Condition, Grant, Grants};
 use serde_json::json;
 
-use crate::history::{Grant, Grants, MOST_REMEMBERED, whole_second};
+use crate::history::{MOST_REMEMBERED, whole_second};
 use crate::plan::{Decision, Entry, Planner, Warning};
 use crate::service::{Role, Service};
 use crate::status::{Notes, Status};

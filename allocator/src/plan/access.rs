@@ -47,8 +47,15 @@ impl Case<'_> {
         obstacle.map(Bar::Obstacle).or(has_strangers.then_some(Bar::Promised))
     }
 
+    /// The requested addresses, if its condition says that it waits for them and nothing is in its way.
+    pub(super) fn windfall(&self) -> Vec<IpAddr> {
+        let request = self.service.request().filter(|_| self.has_waited());
+        let addresses = request.map(|request| request.addresses.clone()).unwrap_or_default();
+        if addresses.iter().all(|address| self.may_have(*address)) { addresses } else { Vec::new() }
+    }
+
     /// Whether its stored condition says that it waits for a requested address.
-    pub(super) fn has_waited(&self) -> bool {
+    fn has_waited(&self) -> bool {
         self.service.status.condition.as_ref().is_some_and(|it| it.reason == IN_USE)
     }
 

@@ -8,6 +8,7 @@ mod kept;
 mod ledger;
 mod occupants;
 mod policy;
+mod precedence;
 mod queue;
 mod reserving;
 mod sharing;
@@ -40,6 +41,7 @@ use crate::service::Service;
 ///
 /// An address is closed to others while it is in a Service's status, in its decision, or in a write
 /// to it that may still land. Call [`Self::settle`] only once every Service has been observed.
+/// Until then the order of edits is unknown, so of two on one address the earlier grant is rightful.
 #[derive(Debug, Default)]
 pub(crate) struct Planner {
     release_delay: Duration,
@@ -73,8 +75,6 @@ pub(crate) struct Planner {
     /// The time of the last [`Self::settle`], by both clocks.
     now: Option<Instant>,
     clock: Timestamp,
-    /// Whether the Services that are being observed have no history.
-    is_listing: bool,
 }
 
 #[derive(Debug)]
@@ -203,13 +203,6 @@ impl Planner {
             self.dependencies.insert(source, new);
         }
         differs
-    }
-
-    /// Observes Services with no history. Of two on one address, the earlier grant is the rightful.
-    pub(crate) fn observe_all(&mut self, services: impl IntoIterator<Item = Service>) {
-        self.is_listing = true;
-        services.into_iter().for_each(|service| self.observe(service));
-        self.is_listing = false;
     }
 
     /// Observes a new version of a Service, on which no earlier write can land any more.

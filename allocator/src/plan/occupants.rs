@@ -24,7 +24,7 @@ pub(super) struct Reservation {
     /// When it got the address.
     pub since: Timestamp,
     pub created: Timestamp,
-    /// See [`Grants`](crate::history::Grants).
+    /// See [`Grants`](lodestone_crds::Grants).
     pub is_agreed: bool,
 }
 

@@ -7,7 +7,7 @@ use lodestone_crds::{Family, Pool};
 
 use super::access::Bar;
 use super::occupants::Hold;
-use super::queue::{Precedence, Room, Turn, Want};
+use super::queue::{Room, Want};
 use super::sharing::Sharing;
 use super::{Clash, Decision, Entry, Loss, Obstacle, Other, Planner, Refusal, Standing, swap};
 use crate::history::{Cause, Displacement};
@@ -21,7 +21,7 @@ pub(super) struct Case<'a> {
     needs: &'a Needs,
     pub displacement: Option<&'a Displacement>,
     /// The addresses in its status that work for it and that no other Service has a right to.
-    held: Vec<IpAddr>,
+    pub held: Vec<IpAddr>,
     /// The changes that could alter the decision.
     pub wants: Vec<Want>,
 }
@@ -77,46 +77,6 @@ impl<'a> Case<'a> {
             self.wants.extend(self.is_admitted_to(address).then_some(Want::Sharer(address, None)));
         }
         Some(decision)
-    }
-
-    /// Only what the allocator itself recorded can move a Service up the line.
-    pub(super) fn turn(&self) -> Turn {
-        let Service { key, created, status, .. } = self.service;
-        let request = self.service.request();
-        let pinned = request.is_some_and(|request| !request.addresses.is_empty());
-        let named = request.is_some_and(|request| request.pool.is_some());
-        let record = self.displacement.filter(|it| it.cause != Cause::Restored);
-        let moving = !status.addresses.is_empty() || record.is_some();
-        let returning = record.iter().flat_map(|it| &it.lost).find(|lost| {
-            request.is_some_and(|request| request.allows(lost.address, &self.planner.config))
-                && self.is_admitted_to(lost.address)
-        });
-        let was_displaced = record.is_some_and(|it| it.cause == Cause::PoolLost);
-        let (precedence, since) = match returning {
-            Some(lost) if was_displaced => (Precedence::Returning, lost.since),
-            _ if pinned && self.is_in_the_way() => (Precedence::MakingRoom, *created),
-            Some(_) => (Precedence::MovingToAddress, *created),
-            None if pinned && moving => (Precedence::MovingToAddress, *created),
-            None if named && moving => (Precedence::MovingToPool, *created),
-            None if pinned => (Precedence::Requesting, *created),
-            None => (Precedence::Any, *created),
-        };
-        Turn { precedence, since, service: key.clone() }
-    }
-
-    /// Whether it holds an address that another Service of its namespace waits for.
-    fn is_in_the_way(&self) -> bool {
-        let key = &self.service.key;
-        let line = |address: &IpAddr| self.planner.waiters.line(&Want::Address(*address));
-        let mut waiters = self.held.iter().flat_map(line).map(|turn| &turn.service);
-        waiters.any(|waiter| waiter != key && waiter.namespace() == key.namespace())
-    }
-
-    /// The requested addresses, if its condition says that it waits for them and nothing is in its way.
-    pub(super) fn windfall(&self) -> Vec<IpAddr> {
-        let request = self.service.request().filter(|_| self.has_waited());
-        let addresses = request.map(|request| request.addresses.clone()).unwrap_or_default();
-        if addresses.iter().all(|address| self.may_have(*address)) { addresses } else { Vec::new() }
     }
 
     /// The pool that the request leads to, if nothing but other Services could keep it out.

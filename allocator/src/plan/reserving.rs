@@ -104,7 +104,8 @@ impl Planner {
     pub(super) fn put(&mut self, address: IpAddr, service: &Key, reservation: Option<Reservation>) {
         let holder = |it: &Self| Some(it.ledger.occupants(address).holder()?.service().clone());
         let old_holder = holder(self);
-        let (effect, concerned) = self.ledger.put(address, service, reservation, self.is_listing);
+        let (effect, concerned) =
+            self.ledger.put(address, service, reservation, self.now.is_none());
         if effect == Effect::Nothing {
             return;
         }

@@ -45,7 +45,7 @@ impl<'a> Search<'a> {
         let mut parts = Vec::new();
         if request.addresses.is_empty() {
             let (offered, _) = case.offer(pool, request);
-            for &family in &request.families {
+            for &family in request.families {
                 if !offered.iter().any(|address| Family::of(*address) == family) {
                     parts.push(self.room(entry, pool, family));
                 }

@@ -26,7 +26,7 @@ fn a_service_costs_one_write_and_a_freed_address_one_decision() {
 
     let (mut planner, now) = (Planner::new(RELEASE_DELAY), Instant::now());
     planner.configure(world.config.clone());
-    planner.observe_all(world.controller.planner().entries().map(|entry| entry.service.clone()));
+    world.controller.planner().entries().for_each(|entry| planner.observe(entry.service.clone()));
     planner.settle(now, world.clock());
     planner.forget(&key("s0"));
     assert_eq!(planner.settle(now, world.clock()), [key("s1")]);

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use lodestone_crds::names::condition;
 use lodestone_crds::service::{self, Classes, Handler};
-use lodestone_crds::{Condition, Key, Labels};
+use lodestone_crds::{Condition, Grants, Key, Labels};
 use lodestone_runtime::Subject;
 
 /// A LoadBalancer Service of the speakers' class that has been given an address.
@@ -28,6 +28,8 @@ pub struct Service {
     pub local: bool,
     /// It has the `allow-shared-ip` annotation, with any value.
     pub mentions_sharing: bool,
+    /// When it got its addresses, if it may share them.
+    pub grants: Option<Box<Grants>>,
     /// The speakers' condition, as its status has it.
     pub announced: Option<Box<Condition>>,
     /// While it keeps addresses that no pool has: an [`Excerpt`](lodestone_crds::config::Excerpt).
@@ -45,6 +47,8 @@ impl Service {
         let announced = service::announced(&object).map(|found| Box::new(found.clone().into()));
         let kept =
             service::condition(&object, condition::KEPT).map(|it| it.message.as_str().into());
+        let grants = service::condition(&object, condition::GRANTED).filter(|_| mentions_sharing);
+        let grants = grants.and_then(|found| Grants::read(&found.clone().into())).map(Box::new);
         Some(Self {
             key,
             uid: object.metadata.uid.unwrap_or_default().into(),
@@ -54,6 +58,7 @@ impl Service {
             addresses: addresses.into(),
             local: object.spec?.external_traffic_policy.as_deref() == Some("Local"),
             mentions_sharing,
+            grants,
             announced,
             kept,
         })

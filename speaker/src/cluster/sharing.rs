@@ -11,7 +11,7 @@ use super::Service;
 /// How the Services on one address differ.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Sharers {
-    /// At least two. However many Services there are, few of these are distinct.
+    /// Of those that have a say in the route. However many Services there are, few of these are distinct.
     pub selections: BTreeSet<Selection>,
     pub span_namespaces: bool,
 }
@@ -19,6 +19,27 @@ pub(crate) struct Sharers {
 /// The names of the BGPAdvertisements that have `serviceSelectors` which match a Service.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Selection(BTreeSet<String>);
+
+impl Sharers {
+    /// `None` if the selectors treat all alike.
+    fn of(address: IpAddr, holders: &[(&Service, &Config)]) -> Option<Self> {
+        let select = |(service, config): &(&Service, &Config)| Selection::of(service, config);
+        if BTreeSet::from_iter(holders.iter().map(select)).len() < 2 {
+            return None;
+        }
+        let services = || holders.iter().map(|(service, _)| *service);
+        let since = |service: &Service| service.grants.as_ref()?.since(address);
+        let oldest = services().min_by_key(|it| (since(it), it.created, &it.key))?;
+        let is_guest = |service: &Service| service.key.namespace() != oldest.key.namespace();
+        // The allocator puts out a guest that has stopped agreeing. Until then, it must not cost
+        // the oldest holder its route.
+        let has_a_say = |(service, _): &&(&Service, &Config)| {
+            !is_guest(service) || !service.grants.as_ref().is_some_and(|grants| grants.is_agreed)
+        };
+        let selections = holders.iter().filter(has_a_say).map(select).collect();
+        Some(Self { selections, span_namespaces: services().any(is_guest) })
+    }
+}
 
 impl Selection {
     fn of(service: &Service, config: &Config) -> Self {
@@ -71,13 +92,7 @@ impl SharingIndex {
         for address in mem::take(&mut self.touched) {
             let from = self.holders.range((address, least.clone())..);
             let keys = from.take_while(|holder| holder.0 == address).map(|(_, key)| key);
-            let found = keys.clone().filter_map(&find);
-            let selections =
-                BTreeSet::from_iter(found.map(|(it, config)| Selection::of(it, config)));
-            let new = (selections.len() > 1).then(|| {
-                let namespaces = BTreeSet::from_iter(keys.clone().map(Key::namespace));
-                Sharers { selections, span_namespaces: namespaces.len() > 1 }
-            });
+            let new = Sharers::of(address, &Vec::from_iter(keys.clone().filter_map(&find)));
             if self.differing.remove(&address) != new {
                 affected.extend(keys.cloned());
             }

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
-use lodestone_crds::Key;
 use lodestone_crds::objects::NodeFacts;
+use lodestone_crds::{Grant, Grants, Key};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -208,6 +208,34 @@ fn a_sharer_from_another_namespace_adds_nothing_to_a_route() {
 
     let wide = advert("wide", json!({"peers": ["inside"], "aggregationLength": 24}));
     assert_eq!(shared(&[wide, advert("drop", drop)], theirs), ["inside 192.0.2.0/24"; 2]);
+}
+
+#[test]
+fn a_guest_that_stops_agreeing_neither_withdraws_a_route_nor_adds_one() {
+    let sent_with = |holder: &str, guest: &str, is_agreed: bool| {
+        let public = advert("public", json!({"serviceSelectors": matching("public")}));
+        let mut cluster = cluster(&[peer("tor", "198.51.100.1"), public]);
+        let web = add(&mut cluster, "web", holder, &["192.0.2.9"], "a");
+        let granted = |second| {
+            let since = jiff::Timestamp::from_second(second).unwrap();
+            let grants = vec![Grant { address: web.addresses[0], since }];
+            Some(Box::new(Grants { grants, is_agreed }))
+        };
+        let (key, labels) = (Key::new("guest", "web"), [(guest.into(), "yes".into())].into());
+        let guest = Service { key: key.clone(), labels, grants: granted(2), ..web.clone() };
+        cluster.set_service(key.clone(), Some(guest.clone()));
+        let labels = json!({"kubernetes.io/service-name": "web"});
+        let metadata = json!({"namespace": "guest", "labels": labels});
+        let slice = json!({"metadata": metadata, "endpoints": [{"nodeName": "a"}]});
+        cluster.set_slice(key, SliceReader::default().read(serde_json::from_value(slice).unwrap()));
+        cluster.set_service(web.key.clone(), Some(Service { grants: granted(1), ..web.clone() }));
+        cluster.commit();
+        [&web, &guest].map(|it| assess(&cluster, it).is_ok() && sent(&cluster, it).is_ok())
+    };
+    assert_eq!(sent_with("public", "public", true), [true, true]);
+    assert_eq!(sent_with("public", "private", true), [true, false]);
+    assert_eq!(sent_with("private", "public", true), [false, false]);
+    assert_eq!(sent_with("public", "private", false), [false, false], "an inherited guest stays");
 }
 
 #[test]
