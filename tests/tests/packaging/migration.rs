@@ -110,6 +110,11 @@ fn there_and_back(user: &User, there: &str, back: &str) {
 
     user.shell(&pasted);
     assert_eq!(user.names("Pod", ""), user.names("Pod", OURS), "MetalLB still runs");
+    for account in ["speaker", "metallb-speaker"] {
+        let account = format!("system:serviceaccount:{NAMESPACE}:{account}");
+        let question = format!("kubectl -n {NAMESPACE} auth can-i list secrets --as {account}");
+        assert_eq!(user.try_shell(&question).stdout.trim(), "no");
+    }
 
     // Once a newcomer has its address, the allocator has been through the others.
     user.apply_web_service("newcomer", json!({}));

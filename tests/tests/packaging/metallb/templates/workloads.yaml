@@ -30,3 +30,15 @@ kind: ConfigMap
 metadata: {name: metallb-excludel2, namespace: metallb-system}
 data:
   excludel2.yaml: 'announcedInterfacesToExclude: ["^lo$"]'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: pod-lister, namespace: metallb-system}
+rules: [{apiGroups: [""], resources: [secrets], verbs: [list]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: pod-lister, namespace: metallb-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: pod-lister}
+subjects:
+  - {kind: ServiceAccount, name: {{ if not .Values.manifest }}metallb-{{ end }}speaker, namespace: metallb-system}
