@@ -25,6 +25,9 @@ pub(crate) struct Lost {
     pub address: IpAddr,
     pub since: Timestamp,
     pub until: Timestamp,
+    /// Its own address of the other family, which it is not to give up for this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub beside: Option<IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -67,7 +67,7 @@ impl Case<'_> {
         // Sharers that are put out together leave one after the other.
         let has_just_left = self.displaced_from(address).is_some_and(|lost| {
             self.planner.clock.duration_since(lost.until).unsigned_abs()
-                <= self.planner.release_delay
+                < self.planner.release_delay
         });
         (!is_for_it && !has_just_left).then_some(Obstacle::Freed(address))
     }

@@ -28,17 +28,18 @@ impl Case<'_> {
                 .and_then(|displacement| self.without_the_hopeless(displacement));
         }
         let at = whole_second(self.planner.clock);
-        let lose = |address| Lost { address, since: self.service.granted(address), until: at };
+        let beside = old.iter().copied().find(|address| new.contains(address));
+        let lose =
+            |address| Lost { address, since: self.service.granted(address), until: at, beside };
         let losing = old.iter().copied().filter(|address| !new.contains(address)).map(lose);
         let earlier =
             |cause| self.displacement.filter(|it| it.cause == cause).map(|it| it.lost.clone());
-        let (cause, lost) = if is_forced {
+        let (cause, lost) = if is_forced || earlier(Cause::PoolLost).is_some() {
+            let rightful = losing.filter(|lost| self.holds(lost.address));
             (
                 Cause::PoolLost,
-                earlier(Cause::PoolLost).into_iter().flatten().chain(losing).collect(),
+                earlier(Cause::PoolLost).into_iter().flatten().chain(rightful).collect(),
             )
-        } else if let Some(lost) = earlier(Cause::PoolLost) {
-            (Cause::PoolLost, lost)
         } else if new.is_empty() {
             (Cause::Waiting, losing.collect())
         } else {
@@ -75,10 +76,13 @@ impl Case<'_> {
 
 /// Getting an address back ends the wish for it, and for the later ones of its family.
 fn still_missed(mut lost: Vec<Lost>, held: &[IpAddr]) -> Vec<Lost> {
-    let mut regained = Vec::new();
-    lost.retain(|Lost { address, .. }| {
-        regained.extend(held.contains(address).then(|| Family::of(*address)));
-        !regained.contains(&Family::of(*address))
-    });
+    while let Some(position) = lost.iter().position(|it| held.contains(&it.address)) {
+        let regained = lost[position].address;
+        let is_rival = |it: &mut Lost| Family::of(it.address) == Family::of(regained);
+        lost.extract_if(position.., is_rival).for_each(drop);
+        for other in lost.iter_mut().filter(|it| Family::of(it.address) != Family::of(regained)) {
+            other.beside = Some(regained);
+        }
+    }
     lost
 }

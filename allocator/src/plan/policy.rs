@@ -10,7 +10,7 @@ use super::occupants::Hold;
 use super::queue::{Room, Want};
 use super::sharing::Sharing;
 use super::{Clash, Decision, Entry, Loss, Obstacle, Other, Planner, Refusal, Standing, swap};
-use crate::history::{Cause, Displacement};
+use crate::history::{Cause, Displacement, Lost};
 use crate::service::{Needs, Request, Service};
 
 /// One Service's view of the pools and the ledger.
@@ -323,8 +323,14 @@ impl<'a> Case<'a> {
         Some(Loss::Contested(address, Other::new(holder, &self.service.key), clash))
     }
 
+    /// What it is to get back, less what would cost it another address of its own.
     fn lost(&self) -> impl Iterator<Item = IpAddr> {
-        self.displacement.into_iter().flat_map(Displacement::addresses)
+        let is_worth_it = |lost: &&Lost| {
+            let kept = lost.beside.filter(|it| self.holds(*it)).and_then(|it| self.home(it));
+            kept.is_none_or(|pool| pool.contains(lost.address))
+        };
+        let lost = self.displacement.into_iter().flat_map(|displacement| &displacement.lost);
+        lost.filter(is_worth_it).map(|lost| lost.address)
     }
 
     /// The addresses that it would rather have than any other, the dearest first, each with

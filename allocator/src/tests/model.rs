@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use super::auditor::Auditor;
-use super::oracle::{Oracle, V4, V6, namespace};
+use super::oracle::{Oracle, V4, V6, annotation, namespace};
 use super::world::{World, addresses, condition, key};
 use crate::Dependency;
 use crate::control::{Handover, Write, WriteResult};
@@ -24,6 +24,7 @@ fn no_duplicate_no_theft_no_needless_move_and_no_needless_wait() {
         for _ in 0..3 {
             (0..150).for_each(|_| run.step());
             run.check_at_rest();
+            run.check_a_typo();
             run.check_a_restore();
         }
     }
@@ -43,6 +44,7 @@ struct Run {
     unruly: bool,
     /// Whether Services of another namespace write whatever they like.
     hostile: bool,
+    pools: Value,
 }
 
 impl Run {
@@ -51,7 +53,17 @@ impl Run {
         let (calls, strays) = (Vec::new(), Vec::new());
         let (auditor, unruly, hostile) =
             (Auditor::default(), seed.is_multiple_of(3), seed % 4 != 1);
-        let mut run = Self { seed, random, world, auditor, calls, strays, unruly, hostile };
+        let mut run = Self {
+            seed,
+            random,
+            world,
+            auditor,
+            calls,
+            strays,
+            unruly,
+            hostile,
+            pools: Value::Null,
+        };
         run.change_pools();
         run
     }
@@ -210,7 +222,8 @@ impl Run {
                 first.map_or(address.to_string(), |first| format!("{first}-{address}"))
             ));
         }
-        self.world.configure(pools);
+        self.world.configure(pools.clone());
+        self.pools = pools;
     }
 
     /// Returns whether there was a write to send.
@@ -228,8 +241,12 @@ impl Run {
         true
     }
 
-    /// As [`World::run_out`], with each write audited.
     fn run_out(&mut self) {
+        self.run_until_quiet_for(Duration::MAX);
+    }
+
+    /// As [`World::run_out`], with each write audited.
+    fn run_until_quiet_for(&mut self, time: Duration) {
         for _ in 0..10_000 {
             if self.world.deliver() {
                 self.observe();
@@ -237,7 +254,7 @@ impl Run {
                 let (write, _) = self.calls.remove(0);
                 let answer = self.land(&write);
                 self.world.answer(&write, answer);
-            } else if !self.world.jump() {
+            } else if !self.world.jump(time) {
                 return;
             }
         }
@@ -324,6 +341,38 @@ impl Run {
         let rewrite =
             self.world.next_write().map(|write| (write.patch, &self.world.stored[&write.service]));
         assert_eq!(rewrite, None, "seed {seed}: a restart rewrites a Service");
+    }
+
+    /// At rest, the pools are wrong for some minutes. Each Service gets back what is still free.
+    fn check_a_typo(&mut self) {
+        let (pools, mut before) = (self.pools.clone(), self.world.stored.clone());
+        before.retain(|_, service| {
+            !addresses(service).is_empty() && self.world.oracle().is_content(service)
+        });
+        self.change_pools();
+        self.observe();
+        // One that names a pool and keeps an address of another is taken to ask for the move.
+        before.retain(|_, service| {
+            let pool = self.world.config.pool_of(addresses(service)[0].parse().unwrap());
+            annotation(service, "address-pool").zip(pool).is_none_or(|(name, it)| name == it.name)
+        });
+        self.run_until_quiet_for(Duration::from_secs(60));
+        if self.random.random() {
+            self.restart(Handover::Unclean);
+        }
+        self.world.configure(pools.clone());
+        self.pools = pools;
+        self.observe();
+        self.run_out();
+        for (key, old) in &before {
+            let (oracle, new) = (self.world.oracle(), &self.world.stored[key]);
+            let mut missing = addresses(old);
+            missing.retain(|address| !addresses(new).contains(address));
+            let is_owed =
+                !missing.is_empty() && addresses(old).iter().all(|it| oracle.is_free(new, it));
+            assert!(!is_owed, "seed {}: {old} came back as {new}", self.seed);
+            self.auditor.excuse(new);
+        }
     }
 
     /// At rest, a Service that is created again from a backup gets its address back.

@@ -259,14 +259,15 @@ impl World {
     /// Settles, and jumps from deadline to deadline until there is none.
     pub(super) fn run_out(&mut self) {
         self.settle();
-        while self.jump() {
+        while self.jump(Duration::MAX) {
             self.settle();
         }
     }
 
-    /// Goes to the next deadline, if there is one.
-    pub(super) fn jump(&mut self) -> bool {
-        let Some(deadline) = self.controller.deadline() else { return false };
+    /// Goes to the next deadline, if there is one within this time.
+    pub(super) fn jump(&mut self, within: Duration) -> bool {
+        let is_near = |deadline: &Instant| *deadline - (self.start + self.elapsed) <= within;
+        let Some(deadline) = self.controller.deadline().filter(is_near) else { return false };
         assert!(deadline > self.start + self.elapsed, "the driver would spin");
         self.elapsed = deadline - self.start;
         true
