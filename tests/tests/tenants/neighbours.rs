@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use lodestone_tests::speakers::Tweak;
-use lodestone_tests::{NAMESPACE, binary, eventually};
+use lodestone_tests::{Lab, NAMESPACE, binary, eventually};
 use serde_json::json;
 
 use crate::{CLUSTER, apply, await_holds, await_words, holds};
@@ -83,6 +83,7 @@ fn a_closed_pool_is_closed_to_annotations_and_external_ips() {
     );
     await_words(&lab, "guests/forger", "Allocated", "has autoAssign false");
     await_words(&lab, "guests/squatter", "AddressAtRisk", "does not admit the Service");
+    assert!(explain(&lab, "squatter").contains("does not reserve 198.18.16.1"));
 
     apply(&lab, "owner", json!({}), json!({}));
     await_holds(&lab, "owner", "198.18.16.1");
@@ -112,9 +113,7 @@ fn the_first_holder_stays_and_its_address_waits_for_it() {
     apply(&lab, "owner", key("private"), pinned(80));
     await_holds(&lab, "guests/guest", "");
     holds(&lab, "owner", "198.18.17.1").unwrap();
-    let explain = ["explain", "--namespace=guests", "guest"];
-    let output = lab.command("cp", binary()).args(explain).output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("default/owner"), "{output:?}");
+    assert!(explain(&lab, "guest").contains("default/owner"));
 
     lab.delete("Service", "default", "owner");
     await_words(&lab, "guests/guest", "Allocated", "was freed a moment ago");
@@ -129,4 +128,11 @@ fn the_first_holder_stays_and_its_address_waits_for_it() {
     apply(&lab, "owner", key("private"), pinned(80));
     await_holds(&lab, "owner", "198.18.17.1");
     await_freed(json!(null));
+}
+
+/// What the command tells an administrator of a guest's Service.
+fn explain(lab: &Lab, name: &str) -> String {
+    let mut command = lab.command("cp", binary());
+    let output = command.args(["explain", "--namespace=guests", name]).output().unwrap();
+    String::from_utf8(output.stdout).unwrap()
 }

@@ -7,7 +7,7 @@ use lodestone_crds::{Key, Kind, names};
 
 use super::{Chain, not_in_effect};
 use crate::ctl::output::{Level, some_of};
-use crate::ctl::site::Site;
+use crate::ctl::site::{Site, condition};
 
 pub(super) fn class(site: &Site, service: &Service, chain: &mut Chain) -> Option<Handler> {
     if service::external_addresses(service) != Ok(Vec::new()) {
@@ -50,6 +50,11 @@ pub(super) fn allocation(
     handler: Handler,
     chain: &mut Chain,
 ) -> Option<()> {
+    if !service::is_load_balancer(service)
+        && let Some(warning) = condition(service, names::condition::ADDRESS_AT_RISK)
+    {
+        chain.warn("address", warning.message.trim_end_matches('.'));
+    }
     // An edge agent can work with no allocator.
     if handler == Handler::Edge
         && (!site.inventory.installed || !service::is_load_balancer(service))
