@@ -217,7 +217,12 @@ impl Display for Decision {
             Standing::Blocked(obstacle) if self.addresses.is_empty() => write!(f, "{obstacle}."),
             Standing::Blocked(obstacle) => write!(f, "{obstacle}. Keeping {addresses} meanwhile."),
             Standing::Releasing(loss) => {
-                write!(f, "{loss}. Keeping {addresses} until the release delay ends.")
+                let room = if matches!(**loss, Loss::LeftPool(_)) {
+                    " and that pool has room"
+                } else {
+                    ""
+                };
+                write!(f, "{loss}. Keeping {addresses} until the release delay ends{room}.")
             }
             Standing::Suspended => {
                 write!(f, "Pool {pool:?} {}. Keeping {addresses} meanwhile.", Refusal::Invalid)

@@ -359,7 +359,7 @@ impl Planner {
         let Some(entry) = self.entries.get_mut(key) else { return };
         if decision.as_ref().is_some_and(|it| matches!(it.standing, Standing::Releasing(_))) {
             entry.release_at = Some(release_at);
-            self.releases.insert((release_at, key.clone()));
+            self.releases.extend((now < release_at).then(|| (release_at, key.clone())));
         } else if decision.as_ref().is_some_and(|decision| decision.loss.is_none()) {
             entry.release_at = None;
         }

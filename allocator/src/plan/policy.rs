@@ -61,7 +61,10 @@ impl<'a> Case<'a> {
             (Some(loss), _) if self.awaits_mend(loss, pool.as_deref()) => {
                 Decision::new(self.held.clone(), pool.as_deref(), Standing::Suspended)
             }
-            (Some(loss), _) if is_delayed => {
+            // Were it taken for one of the other pool's, its move would look like its own wish.
+            (Some(loss), served)
+                if is_delayed || served.is_err() && matches!(loss, Loss::LeftPool(_)) =>
+            {
                 let standing = Standing::Releasing(loss.clone().into());
                 Decision::new(self.held.clone(), pool.as_deref(), standing)
             }

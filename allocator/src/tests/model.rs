@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use super::auditor::Auditor;
-use super::oracle::{Oracle, V4, V6, annotation, namespace};
+use super::oracle::{Oracle, V4, V6, namespace};
 use super::world::{World, addresses, condition, key};
 use crate::Dependency;
 use crate::control::{Handover, Write, WriteResult};
@@ -351,11 +351,6 @@ impl Run {
         });
         self.change_pools();
         self.observe();
-        // One that names a pool and keeps an address of another is taken to ask for the move.
-        before.retain(|_, service| {
-            let pool = self.world.config.pool_of(addresses(service)[0].parse().unwrap());
-            annotation(service, "address-pool").zip(pool).is_none_or(|(name, it)| name == it.name)
-        });
         self.run_until_quiet_for(Duration::from_secs(60));
         if self.random.random() {
             self.restart(Handover::Unclean);
