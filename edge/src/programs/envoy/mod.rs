@@ -55,12 +55,11 @@ pub(super) async fn reload(directory: &Path, process: &Process) -> Result<(), Fa
     workspace.retain(&parts.files);
     // Each old listener stays in memory for all of the drain time, and only a restart frees it.
     // A standby goes well before the host that serves, so that it is ready to take over.
-    if let Some(Counts { old_listeners, old_chains, .. }) = LISTENERS.counts(directory).await
-        && let percent = (100 * old_listeners / max_listeners())
-            .max(100 * (old_listeners + old_chains) / MAX_DRAINING)
+    if let Some(Counts { draining, .. }) = LISTENERS.counts(directory).await
+        && let percent = 100 * draining / max_draining()
         && (percent >= 100 || percent >= STANDBY_PERCENT && !is_serving(directory))
     {
-        warn!(old_listeners, old_chains, "Envoy has too many old listeners; restarting it");
+        warn!(draining, "Envoy has too many old listeners; restarting it");
         process.signal(Signal::SIGTERM);
     }
     Ok(())
@@ -74,13 +73,13 @@ fn is_serving(directory: &Path) -> bool {
 }
 
 /// An old listener also keeps a socket for each core, and Envoy aborts when it can open no more.
-fn max_listeners() -> u64 {
+fn max_draining() -> u64 {
     let limits = fs::read_to_string("/proc/self/limits").unwrap_or_default();
     let files = limits.lines().find_map(|line| {
         line.strip_prefix("Max open files")?.split_whitespace().nth(1)?.parse::<u64>().ok()
     });
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
-    files.map_or(MAX_DRAINING, |files| (files / 2 / cores).max(1))
+    files.map_or(MAX_DRAINING, |files| (files / 2 / cores).clamp(1, MAX_DRAINING))
 }
 
 /// A field of the configuration that may need CAP_NET_ADMIN, which the checker does not notice.
@@ -166,8 +165,8 @@ impl Kind {
         (stat("cluster_manager.warming_clusters")? == 0_u64).then_some(Counts {
             taken: updates("success")?,
             refused: updates("rejected")? + updates("failure")?,
-            old_listeners: draining("listeners").unwrap_or(0),
-            old_chains: draining("filter_chains").unwrap_or(0),
+            // A listener whose filter chains drain keeps its old sockets too.
+            draining: ["listeners", "filter_chains"].into_iter().filter_map(draining).sum(),
         })
     }
 }
@@ -175,9 +174,7 @@ impl Kind {
 struct Counts {
     taken: u64,
     refused: u64,
-    old_listeners: u64,
-    /// Filter chains, which have no socket.
-    old_chains: u64,
+    draining: u64,
 }
 
 /// The texts of the three files that Envoy reads.
