@@ -154,10 +154,13 @@ fn dead_pods_do_not_take_a_healthy_node_out() {
         let site = Site::new(&lab, 11, mode, &json!({}));
         let (address, name) = (site.ipv4(index), site.name(mode));
         site.apply(mode, address, json!({"spec": {"selector": null}}));
-        let pods = lab.list("Pod", "default", "app=web").unwrap();
+        let alive = eventually("a Pod has its address", || {
+            let mut pods = lab.list("Pod", "default", "app=web")?.into_iter();
+            pods.find_map(|pod| pod["status"].get("podIP").cloned()).context("none has")
+        });
         // Nothing listens on the lab's other hosts.
         let dead = ["router", "cp", "client"].map(|host| json!(lab.ipv4(host)));
-        let all = dead.iter().chain([&pods[0]["status"]["podIP"]]);
+        let all = dead.iter().chain([&alive]);
         lab.apply_json(json!({
             "apiVersion": "discovery.k8s.io/v1",
             "kind": "EndpointSlice",
