@@ -1,13 +1,12 @@
 //! Keeps the host's own daemons off the Services' addresses, and other groups out of its election.
 
-mod netlink;
 mod rules;
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::net::IpAddr;
-use std::{io, mem};
 
-use lodestone_crds::Family;
+use lodestone_host::nftables::{Family, Writer};
 use tracing::error;
 
 use self::rules::{Group, Policy};
@@ -22,15 +21,17 @@ pub(crate) struct Firewall<'a> {
     policy: Policy,
     /// Addresses that are no longer served, but that keepalived may not have removed yet.
     leaving: BTreeSet<IpAddr>,
-    /// What the kernel was last given, and the generation of its rules that resulted.
-    written: Option<(Policy, u32)>,
+    writer: Writer,
     is_failing: bool,
 }
 
 impl<'a> Firewall<'a> {
     pub(crate) fn new(settings: &'a Settings, limits_forwarding: bool) -> Self {
         let policy = Policy { limits_forwarding, ..Policy::default() };
-        Self { settings, policy, leaving: BTreeSet::new(), written: None, is_failing: false }
+        // Each agent on a host has a state directory of its own.
+        let directory = settings.state_directory.to_string_lossy().replace('/', "_");
+        let writer = Writer::new(format!("lodestone{directory}"));
+        Self { settings, policy, leaving: BTreeSet::new(), writer, is_failing: false }
     }
 
     pub(crate) fn limits_forwarding(&self) -> bool {
@@ -64,7 +65,8 @@ impl<'a> Firewall<'a> {
         self.leaving.retain(|address| own.contains(address));
         let mut policy = self.policy.clone();
         policy.addresses.extend(&self.leaving);
-        let outcome = self.write(policy);
+        self.writer.check();
+        let outcome = self.writer.write(Family::ALL.map(|family| policy.table(family)).into());
         if let Err(error) = &outcome
             && !self.is_failing
         {
@@ -74,18 +76,6 @@ impl<'a> Firewall<'a> {
             );
         }
         self.is_failing = outcome.is_err();
-    }
-
-    fn write(&mut self, policy: Policy) -> io::Result<()> {
-        let generation = netlink::generation()?;
-        if self.written.as_ref().is_none_or(|it| (&it.0, it.1) != (&policy, generation)) {
-            // Each agent on a host has a state directory of its own.
-            let directory = self.settings.state_directory.to_string_lossy().replace('/', "_");
-            let tables = Family::ALL.map(|family| policy.table(family));
-            netlink::replace(&format!("lodestone{directory}"), &tables)?;
-            self.written = Some((policy, generation.wrapping_add(1)));
-        }
-        Ok(())
     }
 
     /// With `vrrp.peers`, the administrator has said who the group is.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use lodestone_crds::Family;
+use lodestone_host::nftables::{Chain, Content, Family, Field, Hook, Set, Step, Table, octets};
 
 use crate::service::{Protocol, Socket};
 
@@ -51,8 +51,8 @@ impl Group {
         };
         [
             advertisement(&[
-                Step::Write { offset: 0, bytes: tagged, checksum },
-                Step::Write { offset, bytes: self.tag, checksum },
+                Step::Write { offset: 0, bytes: tagged.into(), checksum },
+                Step::Write { offset, bytes: self.tag.into(), checksum },
             ]),
             advertisement(&[
                 Step::Is(Field::Network { offset: 0, length: 2 }, tagged.into()),
@@ -65,18 +65,16 @@ impl Group {
 
 impl Policy {
     pub(super) fn table(&self, family: Family) -> Table {
-        let (destination, icmp) = match family {
-            Family::V4 => (Field::Network { offset: 16, length: 4 }, ICMP),
-            Family::V6 => (Field::Network { offset: 24, length: 16 }, ICMPV6),
-        };
-        let socket = vec![destination, Field::Protocol, Field::Transport { offset: 2, length: 2 }];
+        let destination = Field::Destination;
+        let socket = vec![destination, Field::Protocol, Field::DESTINATION_PORT];
+        let chain = |name, hook, rules| Chain { name, hook: Some((hook, PRIORITY)), rules };
         // These need no connection tracking, whose table a busy proxy would fill. Only a SYN can
         // open a TCP connection, so those of a port that was removed may finish.
         let mut input = vec![
-            vec![Step::Is(Field::Protocol, vec![icmp]), Step::Accept],
+            vec![Step::Is(Field::Protocol, vec![family.icmp()]), Step::Accept],
             vec![
                 Step::Is(Field::Protocol, vec![TCP]),
-                Step::BitsAreNot { field: TCP_FLAGS, mask: SYN | ACK, bits: SYN },
+                Step::BitsAreNot { field: Field::TCP_FLAGS, mask: SYN | ACK, bits: SYN },
                 Step::Accept,
             ],
             vec![
@@ -87,14 +85,14 @@ impl Policy {
         ];
         let mut chains = Vec::new();
         if let Some([outgoing, incoming]) = self.group.map(|group| group.rules(family)) {
-            chains.push(Chain { name: "output", hook: 3, rules: vec![outgoing] });
+            chains.push(chain("output", Hook::Output, vec![outgoing]));
             input.push(incoming);
         }
-        chains.push(Chain { name: "input", hook: 1, rules: input });
+        chains.push(chain("input", Hook::Input, input));
         if self.limits_forwarding {
-            let ours = Step::In(ADDRESSES, vec![Field::FirstDestination(family)]);
+            let ours = Step::In(ADDRESSES, vec![Field::FirstDestination]);
             let rules = vec![vec![ours, Step::Accept], vec![Step::Drop]];
-            chains.push(Chain { name: "forward", hook: 2, rules });
+            chains.push(chain("forward", Hook::Forward, rules));
         }
 
         let addresses = || self.addresses.iter().copied().filter(|&it| Family::of(it) == family);
@@ -109,79 +107,15 @@ impl Policy {
                 open.insert(element(ip));
             }
         }
-        let sets = [
+        let sets = vec![
             Set {
                 name: ADDRESSES,
                 key: vec![destination],
-                elements: addresses().map(octets).collect(),
+                content: Content::Fixed(addresses().map(octets).collect()),
             },
-            Set { name: OPEN, key: socket, elements: open.into_iter().collect() },
+            Set { name: OPEN, key: socket, content: Content::Fixed(open) },
         ];
         Table { family, sets, chains }
-    }
-}
-
-pub(super) struct Table {
-    pub(super) family: Family,
-    pub(super) sets: [Set; 2],
-    pub(super) chains: Vec<Chain>,
-}
-
-pub(super) struct Set {
-    pub(super) name: &'static str,
-    pub(super) key: Vec<Field>,
-    /// Each field is padded to a multiple of four bytes.
-    pub(super) elements: Vec<Vec<u8>>,
-}
-
-pub(super) struct Chain {
-    pub(super) name: &'static str,
-    /// Its number in `enum nf_inet_hooks`.
-    pub(super) hook: u32,
-    pub(super) rules: Vec<Vec<Step>>,
-}
-
-/// A part of a rule. The rule ends at a test that fails.
-#[derive(Clone)]
-pub(super) enum Step {
-    Is(Field, Vec<u8>),
-    IsNot(Field, Vec<u8>),
-    BitsAreNot {
-        field: Field,
-        mask: u8,
-        bits: u8,
-    },
-    In(&'static str, Vec<Field>),
-    NotIn(&'static str, Vec<Field>),
-    /// Into the IP header, whose checksum is at `checksum`.
-    Write {
-        offset: u32,
-        bytes: [u8; 2],
-        checksum: Option<u32>,
-    },
-    Accept,
-    Drop,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Field {
-    Protocol,
-    Network {
-        offset: u32,
-        length: u32,
-    },
-    Transport {
-        offset: u32,
-        length: u32,
-    },
-    /// Where the packet's connection was going before any NAT.
-    FirstDestination(Family),
-}
-
-fn octets(address: IpAddr) -> Vec<u8> {
-    match address {
-        IpAddr::V4(address) => address.octets().into(),
-        IpAddr::V6(address) => address.octets().into(),
     }
 }
 
@@ -193,13 +127,12 @@ fn protocol_number(protocol: Protocol) -> u8 {
     }
 }
 
+/// After IPVS, at 98, has taken the packets of its virtual servers.
+const PRIORITY: i32 = 200;
 const ADDRESSES: &str = "addresses";
 const OPEN: &str = "ports";
-const ICMP: u8 = 1;
 const TCP: u8 = 6;
-const ICMPV6: u8 = 58;
 const VRRP: u8 = 112;
-const TCP_FLAGS: Field = Field::Transport { offset: 13, length: 1 };
 const SYN: u8 = 0x02;
 const ACK: u8 = 0x10;
 

@@ -1,7 +1,8 @@
 //! This host's links, addresses and routes, and the sockets that reach them.
 //!
 //! [`Link`], [`Network`] and [`Exclusions`] are plain data on any platform. On Linux,
-//! `Network::watch` follows the kernel through rtnetlink, and `bpf` builds socket filters.
+//! `Network::watch` follows the kernel through rtnetlink, `bpf` builds socket filters, and
+//! [`nftables`] writes packet filters.
 
 #[cfg(target_os = "linux")]
 pub mod bpf;
@@ -12,6 +13,7 @@ mod link;
 #[cfg(target_os = "linux")]
 mod netlink;
 mod network;
+pub mod nftables;
 #[cfg(target_os = "linux")]
 mod outlet;
 #[cfg(target_os = "linux")]
