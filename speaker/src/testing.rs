@@ -56,6 +56,8 @@ pub(crate) fn add(
         labels: Default::default(),
         addresses: addresses.iter().map(|text| text.parse().unwrap()).collect(),
         local: true,
+        tcp_port: Some(80),
+        tcp_only: true,
         mentions_sharing: true,
         grants: None,
         kept: None,

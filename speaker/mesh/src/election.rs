@@ -64,6 +64,9 @@ pub enum Input {
     HadGateway,
     /// Whether stored claims are still being read. A speaker that no peer informs waits for them (C4).
     ReadingStore(bool),
+    /// Whether connections survive a move between this node and that one, either way. They do not
+    /// until this says so, and a snapshot leaves it out.
+    HandOver(NodeId, bool),
 }
 
 /// This speaker's place among the others.
@@ -109,6 +112,7 @@ impl Election {
                 ownership.learn((address, claim), Origin::Past, detector.me(), outbox, now);
             }
             Input::Rebalance(key) => ownership.rebalance(key),
+            Input::HandOver(node, works) => ownership.set_hand_over(node, works),
             Input::Fit(fit) => detector.edit_profile(|profile| profile.fit = fit, outbox, now),
             Input::HadGateway => detector.recall_gateway(),
             Input::ReadingStore(is_reading) => {

@@ -26,6 +26,10 @@ pub struct Service {
     pub addresses: Box<[IpAddr]>,
     /// `externalTrafficPolicy` is `Local`.
     pub local: bool,
+    /// Its first TCP port.
+    pub tcp_port: Option<u16>,
+    /// It has no UDP or SCTP port.
+    pub tcp_only: bool,
     /// It has the `allow-shared-ip` annotation, with any value.
     pub mentions_sharing: bool,
     /// When it got its addresses, if it may share them.
@@ -49,6 +53,10 @@ impl Service {
             service::condition(&object, condition::KEPT).map(|it| it.message.as_str().into());
         let grants = service::condition(&object, condition::GRANTED).filter(|_| mentions_sharing);
         let grants = grants.and_then(|found| Grants::read(&found.clone().into())).map(Box::new);
+        let spec = object.spec?;
+        let ports = spec.ports.unwrap_or_default();
+        let is_tcp =
+            |port: &core::ServicePort| port.protocol.as_deref().is_none_or(|it| it == "TCP");
         Some(Self {
             key,
             uid: object.metadata.uid.unwrap_or_default().into(),
@@ -56,7 +64,9 @@ impl Service {
             created: object.metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             labels: object.metadata.labels.unwrap_or_default(),
             addresses: addresses.into(),
-            local: object.spec?.external_traffic_policy.as_deref() == Some("Local"),
+            local: spec.external_traffic_policy.as_deref() == Some("Local"),
+            tcp_port: ports.iter().find(|it| is_tcp(it)).and_then(|it| it.port.try_into().ok()),
+            tcp_only: ports.iter().all(is_tcp),
             mentions_sharing,
             grants,
             announced,

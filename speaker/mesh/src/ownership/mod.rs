@@ -39,6 +39,8 @@ pub(crate) struct Ownership {
     /// The latest comparison of two placements, which takes a look at every node.
     last_shift: Option<([Arc<Placement>; 2], Shift)>,
     next_expiry: Option<Instant>,
+    /// The nodes to and from which a move keeps its connections.
+    hand_over: BTreeSet<NodeId>,
 }
 
 /// How far a turn of decisions got.
@@ -63,6 +65,7 @@ impl Ownership {
             waiting: BTreeSet::new(),
             last_shift: None,
             next_expiry: None,
+            hand_over: BTreeSet::new(),
         }
     }
 
@@ -132,6 +135,13 @@ impl Ownership {
             contest.review(Review::Rebalance);
             self.dirty.insert(key);
         }
+    }
+
+    pub(crate) fn set_hand_over(&mut self, node: NodeId, works: bool) {
+        match works {
+            true => self.hand_over.insert(node),
+            false => self.hand_over.remove(&node),
+        };
     }
 
     pub(crate) fn end_hold(&mut self, address: IpAddr) {

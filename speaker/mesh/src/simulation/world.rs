@@ -108,9 +108,10 @@ impl World {
     pub(super) fn set_group(&mut self, numbers: &[usize]) {
         let addresses = Box::from_iter(numbers.iter().copied().map(address));
         numbers.iter().for_each(|&number| self.remove_address(number));
-        self.api
-            .groups
-            .insert(addresses[0], Group { addresses, placement: PlacementId(0), hosts: None });
+        self.api.groups.insert(
+            addresses[0],
+            Group { addresses, placement: PlacementId(0), hosts: None, tcp_only: true },
+        );
     }
 
     pub(super) fn remove_address(&mut self, number: usize) {

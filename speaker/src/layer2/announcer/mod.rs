@@ -113,6 +113,13 @@ impl Layer2 {
         self.reporter.take_stranded_changes()
     }
 
+    /// Says whether connections survive a move between this node and `node`, either way.
+    #[allow(dead_code)]
+    pub(crate) fn set_hand_over(&mut self, cluster: &Cluster, node: &str, works: bool) {
+        self.tell([Input::HandOver(NodeId::of(node), works)]);
+        self.flush(cluster);
+    }
+
     fn tell(&mut self, inputs: impl IntoIterator<Item = Input>) {
         self.commands.extend(inputs.into_iter().map(Command::Input));
     }

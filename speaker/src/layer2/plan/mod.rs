@@ -174,6 +174,7 @@ impl Plan {
             placement: self.entries.get(&services.first()?.key)?.placement,
             addresses: addresses.copied().collect(),
             hosts: hosts.map(Box::from_iter),
+            tcp_only: services.iter().all(|service| service.tcp_only),
         })
     }
 }
