@@ -4,7 +4,7 @@ kind: Namespace
 metadata:
   name: metallb-system
   labels:
-    # The speakers use the host's network and NET_RAW.
+    # The speakers use the host's network, NET_RAW and NET_ADMIN.
     pod-security.kubernetes.io/audit: privileged
     pod-security.kubernetes.io/enforce: privileged
     pod-security.kubernetes.io/warn: privileged
@@ -1482,6 +1482,37 @@ spec:
               errorSummary:
                 description: The faults, or nothing.
                 type: string
+              hostRules:
+                description: What the speaker's host rules cannot do.
+                properties:
+                  noHandOver:
+                    description: >-
+                      Nodes from which an address cannot move here without breaking its connections.
+                      At most four are listed for each obstacle.
+                    items:
+                      description: A node with which hand-over does not work.
+                      properties:
+                        node:
+                          description: The name of the node.
+                          type: string
+                        obstacle:
+                          description: What is in the way.
+                          enum:
+                          - NoSharedLink
+                          - TooManyNodes
+                          - EarlyProxy
+                          - NoAnswer
+                          type: string
+                      required:
+                      - node
+                      - obstacle
+                      type: object
+                    maxItems: 16
+                    type: array
+                  "off":
+                    description: Why the node has no host rules.
+                    type: string
+                type: object
               ignoreExcludeLabel:
                 description: >-
                   Whether the speaker announces in spite of the
@@ -3011,7 +3042,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [NET_RAW]
+              add: [NET_ADMIN, NET_RAW]
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -85,7 +85,10 @@ speaker:
   ignoreExcludeLB: false
   # How long a node may be silent before its addresses move. 300ms when empty.
   failureTimeout: ""
-  # Let a returning node take its addresses back, which breaks their connections once more.
+  # Give the speaker NET_ADMIN for its nftables rules, which keep connections open through a move
+  # and answer ping. Without them it has NET_RAW alone.
+  hostRules: true
+  # Let a returning node take its addresses back at once, whether or not that breaks connections.
   l2Failback: false
   # Run on control-plane nodes too.
   tolerateMaster: true
@@ -140,7 +143,7 @@ speaker:
     type: RollingUpdate
     rollingUpdate:
       maxUnavailable: 1
-  # Kubernetes grants no ambient capabilities, so only root can use NET_RAW.
+  # Kubernetes grants no ambient capabilities, so only root can use those of the speaker.
   securityContext:
     runAsUser: 0
     seccompProfile:

@@ -41,7 +41,7 @@ provider "helm" {
 resource "kubernetes_namespace_v1" "lodestone" {
   metadata {
     name = "metallb-system"
-    # The speakers use the host's network and NET_RAW.
+    # The speakers use the host's network, NET_RAW and NET_ADMIN.
     labels = { for mode in ["audit", "enforce", "warn"] : "pod-security.kubernetes.io/${mode}" => "privileged" }
   }
 }

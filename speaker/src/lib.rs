@@ -15,6 +15,8 @@ mod debounce;
 pub mod eligibility;
 pub mod layer2;
 pub mod routing;
+#[cfg(target_os = "linux")]
+mod rules;
 #[cfg(test)]
 mod testing;
 

@@ -3,6 +3,7 @@
 
 pub mod announced;
 pub mod bgp;
+pub mod host_rules;
 pub mod layer2;
 
 use std::net::IpAddr;
@@ -141,6 +142,9 @@ pub struct ComponentState {
     /// The speaker's BGP and BFD sessions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bgp: Option<bgp::NodeReport>,
+    /// What the speaker's host rules cannot do.
+    #[serde(skip_serializing_if = "host_rules::NodeReport::is_empty")]
+    pub host_rules: host_rules::NodeReport,
     /// Changes to the condition lodestone.io/Announced that the allocator has yet to make.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = announced::MOST_REQUESTS))]

@@ -136,6 +136,37 @@ spec:
               errorSummary:
                 description: The faults, or nothing.
                 type: string
+              hostRules:
+                description: What the speaker's host rules cannot do.
+                properties:
+                  noHandOver:
+                    description: >-
+                      Nodes from which an address cannot move here without breaking its connections.
+                      At most four are listed for each obstacle.
+                    items:
+                      description: A node with which hand-over does not work.
+                      properties:
+                        node:
+                          description: The name of the node.
+                          type: string
+                        obstacle:
+                          description: What is in the way.
+                          enum:
+                          - NoSharedLink
+                          - TooManyNodes
+                          - EarlyProxy
+                          - NoAnswer
+                          type: string
+                      required:
+                      - node
+                      - obstacle
+                      type: object
+                    maxItems: 16
+                    type: array
+                  "off":
+                    description: Why the node has no host rules.
+                    type: string
+                type: object
               ignoreExcludeLabel:
                 description: >-
                   Whether the speaker announces in spite of the

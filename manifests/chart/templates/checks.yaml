@@ -41,7 +41,7 @@
 
 {{- $context := $values.securityContext | default dict }}
 {{- if and (eq $component "speaker") (or $context.runAsUser $context.runAsNonRoot) }}
-{{- fail "speaker.securityContext runs the speaker as a user other than root, to whom Kubernetes gives no NET_RAW: remove runAsUser and runAsNonRoot. It has no other privilege" }}
+{{- fail "speaker.securityContext runs the speaker as a user other than root, to whom Kubernetes gives no NET_RAW: remove runAsUser and runAsNonRoot" }}
 {{- else if and $context.runAsNonRoot (not $context.runAsUser) }}
 {{- fail "controller.securityContext has runAsNonRoot, and the image names no user: set runAsUser to a number other than 0" }}
 {{- end }}

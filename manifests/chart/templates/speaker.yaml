@@ -68,5 +68,5 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [NET_RAW]
+              add: [{{ if .Values.speaker.hostRules }}NET_ADMIN, {{ end }}NET_RAW]
 {{- end }}

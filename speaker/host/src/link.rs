@@ -71,7 +71,7 @@ impl Link {
         self.addresses.iter().filter(telling).map(IpNet::trunc)
     }
 
-    fn shares_subnet_with(&self, other: &Self) -> bool {
+    pub fn shares_subnet_with(&self, other: &Self) -> bool {
         self.subnets().any(|subnet| other.subnets().any(|theirs| theirs == subnet))
     }
 

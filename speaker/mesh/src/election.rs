@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lodestone_host::{Mac, Network};
+use lodestone_host::{Link, Mac, Network};
 use serde::{Deserialize, Serialize};
 
 use crate::ceiling::Ceiling;
@@ -15,7 +15,7 @@ use crate::ownership::{Origin, Ownership};
 use crate::packet::{Features, Message, Packet, Phase, Profile};
 use crate::sync::Sync;
 use crate::timer::{Timer, Timing};
-use crate::{Answer, Cause, Claim, Event, Group, Member, NodeId, Placement, PlacementId};
+use crate::{Answer, Cause, Claim, Event, Group, Health, Member, NodeId, Placement, PlacementId};
 
 /// Decides which addresses this node holds. Pure: events and the time go in, actions come out.
 ///
@@ -299,6 +299,12 @@ impl Election {
     /// The addresses of all groups.
     pub fn addresses(&self) -> impl ExactSizeIterator<Item = IpAddr> {
         self.ownership.addresses()
+    }
+
+    /// The other members whose speakers have been heard, each with its links.
+    pub fn heard(&self) -> impl Iterator<Item = (&Member, &[Link], Health)> {
+        let heard = self.detector.peers().values().filter(|peer| peer.phase().is_some());
+        heard.map(|peer| (peer.member(), peer.links(), peer.health()))
     }
 
     pub fn member(&self, node: NodeId) -> Option<&Member> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use lodestone_crds::reports::{
-    ComponentState, Network, announced, bgp, layer2, speaker_state_name,
+    ComponentState, Network, announced, bgp, host_rules, layer2, speaker_state_name,
 };
 use lodestone_crds::{Config, ConfigurationState, Labels, names};
 use lodestone_runtime::{Backoff, ConfigMetrics, Daemon, Publisher, Source};
@@ -81,6 +81,10 @@ impl State {
 
     pub(crate) fn set_layer2(&self, report: Option<layer2::NodeReport>) {
         self.edit(|parts| parts.status.layer2 = report);
+    }
+
+    pub(crate) fn set_host_rules(&self, report: host_rules::NodeReport) {
+        self.edit(|parts| parts.status.host_rules = report);
     }
 
     /// Until it is first set, this is the previous speaker's report.

@@ -12,14 +12,17 @@ use futures::FutureExt;
 use futures::future::{Fuse, FusedFuture, LocalBoxFuture};
 use lodestone_crds::Verdict;
 use lodestone_runtime::{Component, Daemon, DaemonOptions, StartError};
+use tokio::sync::watch;
 use tracing::{error, info, warn};
 
+use self::departure::Decision;
 use self::feed::Feed;
-use crate::announcer::{Announcer, Assignments, Context, Departure, State};
+use crate::announcer::{Announcer, Assignments, Context, State};
 use crate::cluster::{Cluster, NodeName};
 use crate::condition::Conditions;
 use crate::layer2::{self, Layer2};
 use crate::routing::Bgp;
+use crate::rules::{self, HostRules};
 
 /// The flags of `lodestone speaker`.
 #[derive(Args, Clone, Debug)]
@@ -35,6 +38,9 @@ pub struct Options {
 
     #[command(flatten)]
     layer2: layer2::Options,
+
+    #[command(flatten)]
+    rules: rules::Options,
 
     #[command(flatten)]
     daemon: DaemonOptions,
@@ -68,8 +74,11 @@ pub async fn run(options: Options) -> Result<(), Error> {
         assignments: Assignments::register(&daemon, &node),
         state: State::start(&daemon, &node, options.ignore_exclude_lb),
     };
+    let port = options.layer2.ml_bindport;
+    let (teller, surroundings) = watch::channel(None);
     let mut speaker = Speaker {
-        announcers: (Layer2::start(&context, options.layer2)?, Bgp::start(&context)?),
+        announcers: (Layer2::start(&context, options.layer2, teller)?, Bgp::start(&context)?),
+        rules: HostRules::start(&context, options.rules, port, surroundings)?,
         conditions: Conditions::new(&context),
         feed: Feed::start(&daemon),
         resuming: context.state.clone().resume(daemon.clone()).boxed_local().fuse(),
@@ -78,8 +87,8 @@ pub async fn run(options: Options) -> Result<(), Error> {
         context,
     };
     speaker.serve_until(daemon.shutdown.requested()).await?;
-    let departure = speaker.serve_until(departure::decide(&daemon, &node)).await?;
-    speaker.stop(departure).await;
+    let decision = speaker.serve_until(departure::decide(&daemon, &node)).await?;
+    speaker.stop(decision).await;
     Ok(())
 }
 
@@ -95,6 +104,7 @@ struct Speaker {
     feed: Feed,
     cluster: Cluster,
     announcers: (Layer2, Bgp),
+    rules: HostRules,
     conditions: Conditions,
     /// The reading of the previous speaker's ConfigurationState.
     resuming: Fuse<LocalBoxFuture<'static, ()>>,
@@ -111,9 +121,11 @@ impl Speaker {
                 () = &mut self.resuming => self.update(),
                 event = self.announcers.next() => self.announcers.handle(&self.cluster, event?),
                 () = self.conditions.due() => {}
+                () = self.rules.due() => {}
                 outcome = &mut end => return Ok(outcome),
             }
             self.conditions.advance(&self.cluster, &mut self.announcers.0);
+            self.rules.advance(&self.cluster, &mut self.announcers.0);
             let Context { daemon, node, .. } = &self.context;
             let is_known = self.verdicts.is_some() && self.cluster.nodes().contains_key(node);
             daemon.health.set_ready(is_known && self.announcers.is_ready());
@@ -138,6 +150,7 @@ impl Speaker {
         self.report_config();
         if !changes.is_empty() {
             self.announcers.update(&self.cluster, &changes);
+            self.rules.update();
             self.conditions.update(&self.cluster, &changes);
         }
     }
@@ -154,10 +167,11 @@ impl Speaker {
         self.context.state.set_config(config);
     }
 
-    async fn stop(self, departure: Departure) {
+    async fn stop(self, Decision { departure, keeps_rules }: Decision) {
         let Context { daemon, state, .. } = &self.context;
         daemon.health.set_ready(false);
         self.announcers.stop(departure).await;
+        self.rules.stop(keeps_rules).await;
         tokio::join!(state.flush(LONGEST_FLUSH), daemon.events.flush(LONGEST_FLUSH));
         info!("stopped");
     }

@@ -19,7 +19,7 @@ pub(crate) struct Options {
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = duration(1000..=HOUR))]
     pub(super) l2_hold_time: Duration,
 
-    /// Let a returning node take its layer-2 addresses back, which breaks their connections
+    /// Let a returning node take its layer-2 addresses back at once
     #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", value_name = "BOOL", action = ArgAction::Set)]
     pub(super) l2_failback: bool,
 
@@ -40,8 +40,8 @@ pub(crate) struct Options {
     pub(super) ml_bindaddr: Option<IpAddr>,
 
     /// The UDP port of the speakers' heartbeats, the same on every node
-    #[arg(long, env = "METALLB_ML_BIND_PORT", default_value_t = 7946, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
-    pub(super) ml_bindport: u16,
+    #[arg(long, env = "METALLB_ML_BIND_PORT", default_value_t = USUAL_PORT, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
+    pub(crate) ml_bindport: u16,
 
     /// The Secret whose `secretkey` seals the heartbeats
     #[arg(long, env = "METALLB_ML_SECRET_NAME", default_value = "memberlist", value_name = "NAME")]
@@ -71,6 +71,7 @@ fn duration(
     move |text| duration_within(text, least..=most)
 }
 
+pub(crate) const USUAL_PORT: u16 = 7946;
 const HOUR: u64 = 3_600_000;
 
 #[cfg(test)]

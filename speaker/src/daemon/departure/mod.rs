@@ -14,13 +14,26 @@ use tracing::info;
 use self::scheduling::Scheduling;
 use crate::announcer::Departure;
 
-/// Reads the facts afresh. Any doubt means leaving, which costs connections but never black-holes.
-pub(crate) async fn decide(daemon: &Daemon, node: &str) -> Departure {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Decision {
+    pub departure: Departure,
+    /// A later speaker can be expected to take up the host rules.
+    pub keeps_rules: bool,
+}
+
+/// Reads the facts afresh. Any doubt means leaving, which never black-holes.
+pub(super) async fn decide(daemon: &Daemon, node: &str) -> Decision {
     let timed_out = |_| Err(Leaving::Unknown(ApiError::Timeout));
     let facts = tokio::time::timeout(READ_TIMEOUT, Facts::read(daemon, node))
         .await
         .unwrap_or_else(timed_out);
-    match facts.and_then(|facts| facts.successor_is_coming(node)) {
+    let keeps_rules = match &facts {
+        Ok(facts) => facts.rules_have_an_heir(node),
+        Err(Leaving::Unknown(error)) if error.is_outage() => true,
+        // An uninstall may take the speaker's rights first.
+        Err(_) => false,
+    };
+    let departure = match facts.and_then(|facts| facts.successor_is_coming(node)) {
         Ok(()) => {
             info!("restarting: this node keeps its addresses and routes for the next speaker");
             Departure::Restart
@@ -29,7 +42,8 @@ pub(crate) async fn decide(daemon: &Daemon, node: &str) -> Departure {
             info!("leaving, because {reason}");
             Departure::Leave
         }
-    }
+    };
+    Decision { departure, keeps_rules }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -84,26 +98,70 @@ impl Facts {
     }
 
     fn successor_is_coming(&self, node_name: &str) -> Result<(), Leaving> {
-        let Self { pod, namespace, daemon_set, node } = self;
+        let Self { pod, node, .. } = self;
         if !pod.metadata.is_deleted() {
             Err(Leaving::PodNotDeleted)
-        } else if namespace.metadata.is_deleted() || daemon_set.metadata.is_deleted() {
+        } else if self.is_uninstalled() {
             Err(Leaving::Uninstalled)
         } else if !node.ready || node.deleted {
             Err(Leaving::NodeNotReady)
         } else if node.cordoned {
             Err(Leaving::Cordoned)
-        } else if !daemon_set.spec.template.spec.admits(node_name, &node.labels, &node.taints) {
+        } else if !self.is_wanted(node_name) {
             Err(Leaving::NotWanted)
         } else {
             Ok(())
         }
     }
+
+    fn rules_have_an_heir(&self, node_name: &str) -> bool {
+        let containers = &self.daemon_set.spec.template.spec.containers;
+        let may_write = |Container { security_context: context }: &Container| {
+            context.privileged || context.capabilities.add.iter().any(|it| it == "NET_ADMIN")
+        };
+        !self.is_uninstalled() && self.is_wanted(node_name) && containers.iter().any(may_write)
+    }
+
+    fn is_uninstalled(&self) -> bool {
+        self.namespace.metadata.is_deleted() || self.daemon_set.metadata.is_deleted()
+    }
+
+    fn is_wanted(&self, node_name: &str) -> bool {
+        let scheduling = &self.daemon_set.spec.template.spec.scheduling;
+        scheduling.admits(node_name, &self.node.labels, &self.node.taints)
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
 struct DaemonSetSpec {
-    template: Slim<Scheduling>,
+    template: Slim<PodSpec>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct PodSpec {
+    #[serde(flatten)]
+    scheduling: Scheduling,
+    containers: Vec<Container>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    security_context: SecurityContext,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct SecurityContext {
+    privileged: bool,
+    capabilities: Capabilities,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Capabilities {
+    add: Vec<String>,
 }
 
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
@@ -114,12 +172,13 @@ mod tests {
 
     use super::*;
 
-    /// The verdict on a rollout with one fact replaced.
-    fn verdict(pointer: &str, value: Value) -> String {
+    /// The facts of a rollout, with one of them replaced.
+    fn facts(pointer: &str, value: Value) -> Facts {
         let template = json!({
             "nodeSelector": {"kubernetes.io/os": "linux"},
             "tolerations": [{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists", "effect": "NoSchedule"}],
             "affinity": {},
+            "containers": [{"securityContext": {"capabilities": {"add": ["NET_ADMIN", "NET_RAW"]}}}],
         });
         let mut facts = json!({
             "pod": {"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}},
@@ -132,7 +191,11 @@ mod tests {
             },
         });
         *facts.pointer_mut(pointer).unwrap() = value;
-        match serde_json::from_value::<Facts>(facts).unwrap().successor_is_coming("node-a") {
+        serde_json::from_value(facts).unwrap()
+    }
+
+    fn verdict(pointer: &str, value: Value) -> String {
+        match facts(pointer, value).successor_is_coming("node-a") {
             Ok(()) => "Restart".to_owned(),
             Err(reason) => format!("{reason:?}"),
         }
@@ -148,6 +211,18 @@ mod tests {
         assert_eq!(verdict("/node/status/conditions/0/status", json!("False")), "NodeNotReady");
         assert_eq!(verdict("/node/spec", json!({"unschedulable": true})), "Cordoned");
         assert_eq!(verdict("/node/metadata/labels", json!({})), "NotWanted");
+    }
+
+    #[test]
+    fn the_rules_are_kept_only_for_a_speaker_that_can_remove_them() {
+        let are_kept = |pointer, value| facts(pointer, value).rules_have_an_heir("node-a");
+        let deleted = json!({"deletionTimestamp": "2026-01-01T00:00:00Z"});
+        assert!(are_kept("/node/spec", json!({"unschedulable": true})));
+        assert!(are_kept("/pod/metadata", json!({})));
+        assert!(!are_kept("/daemon_set/metadata", deleted));
+        assert!(!are_kept("/node/metadata/labels", json!({})));
+        let added = "/daemon_set/spec/template/spec/containers/0/securityContext/capabilities/add";
+        assert!(!are_kept(added, json!(["NET_RAW"])));
     }
 
     #[test]

@@ -17,6 +17,7 @@ use lodestone_crds::reports::layer2::Announcement;
 use lodestone_host::Exclusions;
 use lodestone_mesh::{Input, NodeId, Stranded, Summary};
 use lodestone_runtime::{Change, Severity};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::error;
@@ -33,6 +34,7 @@ use super::roster::Roster;
 use super::{Options, metrics};
 use crate::announcer::{Announcer, Context, Departure, sleep_until};
 use crate::cluster::{Changes, Cluster};
+use crate::rules::Surroundings;
 
 pub(crate) struct Layer2 {
     context: Context,
@@ -75,7 +77,11 @@ enum Start {
 }
 
 impl Layer2 {
-    pub(crate) fn start(context: &Context, options: Options) -> io::Result<Self> {
+    pub(crate) fn start(
+        context: &Context,
+        options: Options,
+        surroundings: watch::Sender<Option<Surroundings>>,
+    ) -> io::Result<Self> {
         let (traffic, totals) = metrics::register(&context.daemon.metrics);
         Ok(Self {
             context: context.clone(),
@@ -94,7 +100,7 @@ impl Layer2 {
             reporter: Reporter::new(context.node.clone()),
             statuses: Statuses::start(context, totals.failovers),
             findings: Findings::new(context.state.clone(), totals.unheard, &options),
-            driver: driver::spawn(NodeId::of(&context.node), options, traffic)?,
+            driver: driver::spawn(NodeId::of(&context.node), options, traffic, surroundings)?,
         })
     }
 
@@ -114,7 +120,6 @@ impl Layer2 {
     }
 
     /// Says whether connections survive a move between this node and `node`, either way.
-    #[allow(dead_code)]
     pub(crate) fn set_hand_over(&mut self, cluster: &Cluster, node: &str, works: bool) {
         self.tell([Input::HandOver(NodeId::of(node), works)]);
         self.flush(cluster);

@@ -22,6 +22,7 @@ pub(super) use self::store::Interfaces;
 use self::store::{Setup, Store};
 use super::Options;
 use crate::announcer::Departure;
+use crate::rules::Surroundings;
 
 /// What the thread is told.
 pub(super) enum Command {
@@ -56,12 +57,18 @@ pub(super) struct Handle {
     pub reports: mpsc::UnboundedReceiver<io::Result<Vec<Report>>>,
 }
 
-pub(super) fn spawn(me: NodeId, options: Options, traffic: Traffic) -> io::Result<Handle> {
+/// `surroundings` follows the links and the peers, once the peers have had time to be heard.
+pub(super) fn spawn(
+    me: NodeId,
+    options: Options,
+    traffic: Traffic,
+    surroundings: watch::Sender<Option<Surroundings>>,
+) -> io::Result<Handle> {
     let (commands, inbox) = mpsc::unbounded_channel();
     let (outbox, reports) = mpsc::unbounded_channel();
     std::thread::Builder::new().name("layer2".into()).spawn(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let run = run(me, options, traffic, inbox, &outbox);
+        let run = run(me, options, traffic, surroundings, inbox, &outbox);
         let result = runtime.map(|runtime| (runtime.block_on(run), runtime.shutdown_background()));
         if let Err(error) | Ok((Err(error), ())) = result {
             // Nobody listens only when the daemon is ending.
@@ -75,6 +82,7 @@ async fn run(
     me: NodeId,
     options: Options,
     traffic: Traffic,
+    surroundings: watch::Sender<Option<Surroundings>>,
     mut inbox: mpsc::UnboundedReceiver<Vec<Command>>,
     outbox: &mpsc::UnboundedSender<io::Result<Vec<Report>>>,
 ) -> io::Result<()> {
@@ -97,7 +105,7 @@ async fn run(
     });
     let (exclusions, excluded) = watch::channel(interfaces.unwrap_or_default());
     let mut network = Network::watch(excluded)?;
-    let mut node = Node::new(me, &options, traffic, exclusions, Instant::now());
+    let mut node = Node::new(me, &options, traffic, exclusions, surroundings, Instant::now());
     node.handle_commands(first, Instant::now());
     let take_network = |node: &mut Node, network: Network| {
         let report =

@@ -17,6 +17,7 @@ use super::store::{Setup, Store};
 use super::{Command, Report};
 use crate::announcer::Departure;
 use crate::layer2::Options;
+use crate::rules::{Peer, Surroundings};
 
 pub(super) struct Node {
     election: Election,
@@ -25,6 +26,9 @@ pub(super) struct Node {
     neighbor: neighbor::Driver,
     echo: Echo,
     exclusions: watch::Sender<Exclusions>,
+    surroundings: watch::Sender<Option<Surroundings>>,
+    /// All of them but the peers.
+    own: Surroundings,
     setup: Setup,
     store: Option<Store>,
     port: u16,
@@ -45,6 +49,7 @@ impl Node {
         options: &Options,
         traffic: Traffic,
         exclusions: watch::Sender<Exclusions>,
+        surroundings: watch::Sender<Option<Surroundings>>,
         now: Instant,
     ) -> Self {
         // Nodes whose clocks agree then send their heartbeats together.
@@ -60,6 +65,8 @@ impl Node {
             neighbor: neighbor::Driver::default(),
             echo: Echo::open(),
             exclusions,
+            surroundings,
+            own: Surroundings::default(),
             setup: Setup::default(),
             store: options.state_dir.clone().map(Store::start),
             port: options.ml_bindport,
@@ -126,6 +133,8 @@ impl Node {
         self.neighbor.set_links(&mut network.links);
         self.responder.handle_network(&network);
         self.reports.push(Report::Links(network.links.clone()));
+        self.own.links.clone_from(&network.links);
+        self.own.uplinks = network.gateways.iter().map(|gateway| gateway.link).collect();
         self.election.handle_network(network, now);
     }
 
@@ -187,6 +196,9 @@ impl Node {
         if has_news && mem::replace(&mut self.summary, self.election.summary(now)) != self.summary {
             self.reports.push(Report::Summary(self.summary.clone()));
         }
+        if has_news && self.summary.has_joined {
+            self.tell_surroundings();
+        }
         if let Some(store) = &mut self.store {
             store.update(&self.setup, &self.election, mem::take(&mut self.was_told), now);
         }
@@ -207,6 +219,17 @@ impl Node {
 
     pub(super) fn take_reports(&mut self) -> Vec<Report> {
         mem::take(&mut self.reports)
+    }
+
+    fn tell_surroundings(&self) {
+        let peers = self.election.heard().map(|(member, links, health)| Peer {
+            name: member.name.clone(),
+            address: member.address,
+            links: links.into(),
+            is_down: matches!(health, Health::Down { .. }),
+        });
+        let new = Some(Surroundings { peers: peers.collect(), ..self.own.clone() });
+        self.surroundings.send_if_modified(|known| mem::replace(known, new) != *known);
     }
 
     fn listen(&mut self) {

@@ -1,0 +1,263 @@
+//! The thread that writes the tables, reads their log, and sends probes and keep-alives.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::time::{Duration, Instant};
+
+use lodestone_crds::reports::host_rules::{Fault, NodeReport};
+use lodestone_host::link_address;
+use lodestone_host::nftables::{Edit, Family, Log, Writer};
+use socket2::{Domain, Socket, Type};
+use tokio::sync::{mpsc, watch};
+use tracing::{debug, info, warn};
+
+use super::Options;
+use super::inquiries::{Action, Inquiries};
+use super::neighbors::{Hop, Neighbors, RETRY, Surroundings};
+use super::segment::{LONGEST_HEADERS, Segment, probe_source};
+use super::table::{self, Neighbor, table};
+use super::wanted::Wanted;
+use crate::announcer::sleep_until;
+use crate::cluster::NodeName;
+use crate::layer2::USUAL_PORT;
+
+pub(super) enum Command {
+    Want(Wanted),
+    Stop { keeps_rules: bool },
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Findings {
+    /// The nodes with which hand-over works.
+    pub partners: BTreeSet<NodeName>,
+    pub report: NodeReport,
+}
+
+/// The daemon's ends of the channels to the thread.
+pub(super) struct Handle {
+    pub commands: mpsc::UnboundedSender<Command>,
+    /// It closes when the thread ends.
+    pub findings: watch::Receiver<Findings>,
+}
+
+/// Two installations on one node differ in the speakers' `port`, so it names the tables and the log.
+pub(super) fn spawn(
+    options: Options,
+    port: u16,
+    surroundings: watch::Receiver<Option<Surroundings>>,
+) -> io::Result<Handle> {
+    let (commands, inbox) = mpsc::unbounded_channel();
+    let (outbox, findings) = watch::channel(Findings::default());
+    let frames = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), None)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let name = if port == USUAL_PORT { "lodestone".into() } else { format!("lodestone-{port}") };
+    let driver = Driver {
+        writer: Writer::new(name),
+        log_group: port,
+        log: None,
+        frames,
+        surroundings,
+        wanted: None,
+        neighbors: Neighbors::default(),
+        inquiries: Inquiries::new(options.hand_over_wait),
+        written: None,
+        fault: None,
+        next_renewal: Instant::now(),
+    };
+    let run = move || runtime.block_on(driver.run(inbox, outbox));
+    std::thread::Builder::new().name("rules".into()).spawn(run)?;
+    Ok(Handle { commands, findings })
+}
+
+struct Driver {
+    writer: Writer,
+    log_group: u16,
+    log: Option<Log>,
+    /// What is sent here passes netfilter by, which would track it as a connection of its own.
+    frames: Socket,
+    /// `None` until the other speakers have had time to be heard.
+    surroundings: watch::Receiver<Option<Surroundings>>,
+    wanted: Option<Wanted>,
+    neighbors: Neighbors,
+    inquiries: Inquiries,
+    /// The neighbours that the tables have, if the tables are otherwise up to date.
+    written: Option<[Vec<Neighbor>; 2]>,
+    fault: Option<Fault>,
+    next_renewal: Instant,
+}
+
+impl Driver {
+    async fn run(
+        mut self,
+        mut inbox: mpsc::UnboundedReceiver<Command>,
+        outbox: watch::Sender<Findings>,
+    ) {
+        let (mut next_review, mut next_actions) = (Instant::now(), Instant::now());
+        let keeps_rules = loop {
+            let now = Instant::now();
+            if now >= next_review {
+                next_review = now + RETRY;
+                let findings = self.review(now);
+                outbox.send_if_modified(|known| std::mem::replace(known, findings) != *known);
+            }
+            if now >= next_actions && self.inquiries.poll_timeout().is_some_and(|due| due <= now) {
+                next_actions = now + ACTION_INTERVAL;
+                self.act(now);
+            }
+            let actions = self.inquiries.poll_timeout().map(|due| due.max(next_actions));
+            let has_news = tokio::select! {
+                biased;
+                command = inbox.recv() => match command {
+                    Some(Command::Want(wanted)) if self.wanted.as_ref() == Some(&wanted) => false,
+                    Some(Command::Want(wanted)) => {
+                        self.wanted = Some(wanted);
+                        self.take_inputs();
+                        true
+                    }
+                    Some(Command::Stop { keeps_rules }) => break keeps_rules,
+                    None => break true,
+                },
+                Ok(()) = self.surroundings.changed() => {
+                    self.take_inputs();
+                    true
+                }
+                Some(has_news) = read(self.log.as_mut(), &mut self.neighbors, &mut self.inquiries) => has_news,
+                () = sleep_until(actions.into_iter().chain([next_review]).min()) => false,
+            };
+            if has_news {
+                next_review = next_review.min(now + SHORTEST_REVIEW);
+            }
+        };
+        if !keeps_rules && self.writer.delete().is_ok() {
+            info!("removed the host rules");
+        }
+    }
+
+    fn take_inputs(&mut self) {
+        if let (Some(wanted), Some(surroundings)) = (&self.wanted, &*self.surroundings.borrow()) {
+            self.neighbors.set(surroundings, wanted, Instant::now());
+            self.written = None;
+        }
+    }
+
+    /// Puts the tables right, and probes.
+    fn review(&mut self, now: Instant) -> Findings {
+        let fault = self.keep_tables(now).err().map(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => Fault::NoCapability,
+            _ => Fault::Kernel(error.to_string()),
+        });
+        match &fault {
+            _ if fault == self.fault => {}
+            Some(fault @ Fault::NoCapability) => info!("this speaker {fault}"),
+            Some(fault) => warn!("this speaker {fault}"),
+            None => info!("the host rules are in place"),
+        }
+        self.fault.clone_from(&fault);
+        if fault.is_some() {
+            return Findings { report: NodeReport::off(fault), ..Findings::default() };
+        }
+        for (hop, probe) in self.neighbors.poll_probes(now) {
+            self.send(hop, probe.flow.family(), &probe.encode(&[]));
+        }
+        let verdicts = self.neighbors.verdicts(now);
+        let partners = verdicts.iter().filter(|(_, it)| it.is_ok()).map(|(name, _)| name.clone());
+        let obstacles = verdicts.iter().filter_map(|(name, it)| Some((&**name, it.err()?)));
+        Findings { partners: partners.collect(), report: NodeReport::on(obstacles) }
+    }
+
+    fn keep_tables(&mut self, now: Instant) -> io::Result<()> {
+        if self.log.is_none() {
+            self.log = Some(Log::open(self.log_group, LONGEST_HEADERS)?);
+        }
+        // Until all is known, the last speaker's rules are better than any that this one can write.
+        let Some(wanted) = self.wanted.as_ref().filter(|_| self.surroundings.borrow().is_some())
+        else {
+            return Ok(());
+        };
+        let neighbors = Family::ALL.map(|family| self.neighbors.neighbors(family, now));
+        let is_intact = self.writer.check();
+        if !is_intact || self.written.as_ref() != Some(&neighbors) {
+            let surroundings = self.surroundings.borrow().clone().unwrap_or_default();
+            let own = surroundings.links.iter().flat_map(|link| &link.addresses);
+            let own = BTreeSet::from_iter(own.map(|address| address.addr()));
+            let tables = Family::ALL.into_iter().zip(&neighbors).map(|(family, neighbors)| {
+                let addresses = wanted.addresses.difference(&own).copied();
+                table(family, addresses, neighbors, self.neighbors.exits(), self.log_group)
+            });
+            self.writer.write(tables.collect())?;
+            self.written = Some(neighbors);
+        }
+        if !is_intact || now >= self.next_renewal {
+            for family in Family::ALL {
+                self.writer.edit(family, table::LEASE, Edit::Replace, &[vec![family.number()]])?;
+            }
+            self.next_renewal = now + table::LEASE_TIME / 10;
+        }
+        Ok(())
+    }
+
+    /// The sets change first, since a client answers a keep-alive at once.
+    fn act(&mut self, now: Instant) {
+        // The proxy might send a connection to a dead Pod, which resets nobody.
+        let resets = self.neighbors.has_recent_failure(now);
+        let (mut edits, mut packets) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        while let Some((action, hop, segment)) = self.inquiries.poll_action(now) {
+            let (family, is_reset) = (segment.flow.family(), action == Action::GiveUp && resets);
+            let edit = match action {
+                Action::AskAll => Some((table::MOVED, Edit::Remove)),
+                Action::GiveUp if !is_reset => Some((table::UNKNOWN, Edit::Add)),
+                Action::GiveUp | Action::Prompt => None,
+            };
+            if let Some((set, edit)) = edit {
+                edits.entry((family, set, edit)).or_default().push(segment.flow.key());
+            }
+            let packet = if is_reset { segment.reset() } else { segment.keep_alive() };
+            packets.push((hop, family, packet));
+        }
+        for ((family, set, edit), keys) in edits {
+            if let Err(error) = self.writer.edit(family, set, edit, &keys) {
+                debug!("cannot change the set {set}: {error}");
+            }
+        }
+        packets.into_iter().for_each(|(hop, family, packet)| self.send(hop, family, &packet));
+    }
+
+    /// A packet that cannot be sent is lost, as it might be on the wire.
+    fn send(&self, Hop { link, mac }: Hop, family: Family, packet: &[u8]) {
+        let ether_type = if family == Family::V4 { 0x0800 } else { 0x86dd };
+        if let Err(error) = self.frames.send_to(packet, &link_address(link, ether_type, mac.0)) {
+            debug!("cannot send to {mac}: {error}");
+        }
+    }
+}
+
+/// Takes in what the rules have logged, and returns whether that may call for a probe. Cancel safe.
+async fn read(
+    log: Option<&mut Log>,
+    neighbors: &mut Neighbors,
+    inquiries: &mut Inquiries,
+) -> Option<bool> {
+    let Ok(packets) = log?.next().await else {
+        inquiries.handle_loss();
+        return Some(false);
+    };
+    let (now, mut has_probe) = (Instant::now(), false);
+    for packet in packets {
+        let Some(segment) = Segment::parse(packet.bytes) else { continue };
+        let (hop, family) = (Hop { link: packet.link, mac: packet.sender }, segment.flow.family());
+        if segment.flow.source.ip() == probe_source(family) {
+            neighbors.handle_probe(hop, segment, now);
+            has_probe = true;
+        } else if segment.ttl != table::ANSWER {
+            inquiries.handle_question(hop, segment, now);
+        } else if neighbors.is_neighbor(family, hop) {
+            inquiries.handle_answer(segment.flow);
+        }
+    }
+    Some(has_probe)
+}
+
+const SHORTEST_REVIEW: Duration = Duration::from_millis(100);
+/// Each change to a set makes kube-proxy begin its own write again, so they are gathered.
+const ACTION_INTERVAL: Duration = Duration::from_millis(200);

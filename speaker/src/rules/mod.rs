@@ -1,0 +1,114 @@
+//! The host rules: the speaker's own nftables tables. `docs/host-rules.md` says what they do.
+//!
+//! `wanted` takes from the cluster what they are about, and `table` makes them. The kernel then
+//! hands connections over by itself. `neighbors` finds out with which nodes that works, and
+//! `inquiries` gives up on the connections that no node knows. All four are pure. `driver` has the
+//! sockets on a thread of its own, since a write to nftables can wait long for the kernel's lock.
+#![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
+
+mod driver;
+mod inquiries;
+mod neighbors;
+mod segment;
+mod table;
+mod wanted;
+
+use std::collections::BTreeSet;
+use std::future::pending;
+use std::io;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use lodestone_runtime::duration_within;
+use tokio::sync::watch;
+
+use self::driver::{Command, Findings};
+pub(crate) use self::neighbors::{Peer, Surroundings};
+use self::wanted::Wanted;
+use crate::announcer::{Context, State, sleep_until};
+use crate::cluster::{Cluster, NodeName};
+use crate::layer2::Layer2;
+
+#[derive(Args, Clone, Debug)]
+#[group(id = "rules")]
+pub(crate) struct Options {
+    /// How long the node that knows a moved connection may be silent, before its client is reset
+    #[arg(long, default_value = "3s", value_name = "DURATION", value_parser = parse_wait)]
+    hand_over_wait: Duration,
+}
+
+/// The daemon's side of the host rules.
+pub(crate) struct HostRules {
+    state: State,
+    driver: driver::Handle,
+    /// The nodes with which layer 2 was told that hand-over works.
+    partners: BTreeSet<NodeName>,
+    has_findings: bool,
+    /// When the driver may next be told of the cluster, and whether it has to be.
+    next_update: (Instant, bool),
+}
+
+impl HostRules {
+    pub(crate) fn start(
+        context: &Context,
+        options: Options,
+        port: u16,
+        surroundings: watch::Receiver<Option<Surroundings>>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            state: context.state.clone(),
+            driver: driver::spawn(options, port, surroundings)?,
+            partners: BTreeSet::new(),
+            has_findings: false,
+            next_update: (Instant::now(), false),
+        })
+    }
+
+    /// The cluster has changed. The first call comes once all of it has been listed.
+    pub(crate) fn update(&mut self) {
+        self.next_update.1 = true;
+    }
+
+    /// Waits until [`advance`](Self::advance) has something to do. Cancel safe.
+    pub(crate) async fn due(&mut self) {
+        let findings = async {
+            if self.driver.findings.changed().await.is_err() {
+                pending().await
+            }
+        };
+        tokio::select! {
+            () = findings => self.has_findings = true,
+            () = sleep_until(self.next_update.1.then_some(self.next_update.0)) => {}
+        }
+    }
+
+    pub(crate) fn advance(&mut self, cluster: &Cluster, layer2: &mut Layer2) {
+        let now = Instant::now();
+        if self.next_update.1 && now >= self.next_update.0 {
+            // The work is in proportion to the Services, so its pace is too.
+            self.next_update = (now + PAUSE_PER_SERVICE * cluster.services().len() as u32, false);
+            // The thread ends only when it is told to.
+            let _ = self.driver.commands.send(Command::Want(Wanted::of(cluster)));
+        }
+        if std::mem::take(&mut self.has_findings) {
+            let Findings { partners, report } = self.driver.findings.borrow().clone();
+            for node in partners.symmetric_difference(&self.partners) {
+                layer2.set_hand_over(cluster, node, partners.contains(node));
+            }
+            self.partners = partners;
+            self.state.set_host_rules(report);
+        }
+    }
+
+    /// Rules that are kept go on handing over, for the next speaker to take up.
+    pub(crate) async fn stop(mut self, keeps_rules: bool) {
+        let _ = self.driver.commands.send(Command::Stop { keeps_rules });
+        while self.driver.findings.changed().await.is_ok() {}
+    }
+}
+
+fn parse_wait(text: &str) -> Result<Duration, String> {
+    duration_within(text, Duration::from_secs(1)..=Duration::from_secs(60))
+}
+
+const PAUSE_PER_SERVICE: Duration = Duration::from_micros(200);

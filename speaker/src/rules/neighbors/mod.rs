@@ -1,0 +1,251 @@
+//! With which nodes hand-over works.
+//!
+//! A probe looks like a packet that was passed on, from a source that no client has. A neighbour's
+//! rules answer it, unless a switch, a firewall or its proxy would stop a real one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use lodestone_crds::reports::host_rules::Obstacle;
+use lodestone_host::nftables::Family;
+use lodestone_host::{Link, Mac};
+use pnet::packet::tcp::TcpFlags;
+
+use super::segment::{Flow, Segment, probe_source};
+use super::table::{Neighbor, PASSED};
+use super::wanted::Wanted;
+use crate::cluster::NodeName;
+
+/// What layer 2 knows of this node's links and of the other nodes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Surroundings {
+    pub links: Vec<Link>,
+    /// The links of the default routes.
+    pub uplinks: Vec<u32>,
+    /// Those whose speaker has been heard.
+    pub peers: Vec<Peer>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Peer {
+    pub name: NodeName,
+    pub address: Option<IpAddr>,
+    pub links: Vec<Link>,
+    pub is_down: bool,
+}
+
+/// Where a packet is sent, or came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Hop {
+    pub link: u32,
+    pub mac: Mac,
+}
+
+#[derive(Default)]
+pub(super) struct Neighbors {
+    paths: BTreeMap<(Family, Hop), Path>,
+    targets: BTreeMap<Family, SocketAddr>,
+    /// Each peer, with since when it is down.
+    peers: BTreeMap<NodeName, Option<Instant>>,
+    crowded: BTreeSet<NodeName>,
+    exits: BTreeSet<u32>,
+}
+
+/// The way to one peer, on one link and in one family.
+struct Path {
+    peer: NodeName,
+    address: IpAddr,
+    /// Clients may well arrive on this link. The others are only named alike.
+    matters: bool,
+    probes: Probes,
+}
+
+#[derive(Clone, Copy)]
+struct Probes {
+    /// When probing began.
+    began: Instant,
+    sent: Option<Instant>,
+    due: Instant,
+    answered: Option<Instant>,
+    /// The same for a port that no Service has.
+    control_answered: Option<Instant>,
+    /// The peer's latest probe said that this node answers it.
+    is_mutual: bool,
+}
+
+impl Neighbors {
+    pub(super) fn set(&mut self, surroundings: &Surroundings, wanted: &Wanted, now: Instant) {
+        let Surroundings { links, uplinks, peers } = surroundings;
+        let down_since = |it: &Peer| self.peers.get(&it.name).copied().flatten().unwrap_or(now);
+        let downs = peers.iter().map(|it| (it.name.clone(), it.is_down.then(|| down_since(it))));
+        let (downs, old) = (downs.collect(), std::mem::take(&mut self.paths));
+        *self = Self { peers: downs, targets: wanted.targets.clone(), ..Self::default() };
+        self.exits.extend(uplinks);
+        for own in links {
+            let beside = Vec::from_iter(peers.iter().filter_map(|it| Some((it, it.beside(own)?))));
+            self.exits.extend(beside.first().map(|_| own.index));
+            if beside.len() > MOST_NEIGHBORS {
+                self.crowded.extend(beside.iter().map(|(peer, _)| peer.name.clone()));
+                continue;
+            }
+            for (&family, (peer, theirs)) in
+                self.targets.keys().flat_map(|family| beside.iter().map(move |it| (family, *it)))
+            {
+                let Some(address) = peer.next_hop(family, own, theirs) else { continue };
+                let key = (family, Hop { link: own.index, mac: theirs.mac });
+                let probes = old.get(&key).map_or(Probes::new(now), |path| path.probes);
+                let matters = own.shares_subnet_with(theirs) || wanted.listed.contains(&own.name);
+                self.paths.insert(key, Path { peer: peer.name.clone(), address, matters, probes });
+            }
+        }
+    }
+
+    /// Takes a peer's probe, or the answer to one of this node's.
+    pub(super) fn handle_probe(&mut self, from: Hop, segment: Segment, now: Instant) {
+        let Some(Path { probes, .. }) = self.paths.get_mut(&(segment.flow.family(), from)) else {
+            return;
+        };
+        let Flow { source, destination } = segment.flow;
+        match (segment.ttl, destination.port()) {
+            (PASSED, CONTROL_PORT) => {}
+            (PASSED, _) => {
+                probes.is_mutual = source.port() == ANSWERED_PORT;
+                // The peer has just started, and wants to know the same.
+                if !probes.is_mutual || !probes.is_answered(now) {
+                    probes.due = probes.due.min(probes.sent.map_or(now, |sent| sent + RETRY));
+                }
+            }
+            (_, CONTROL_PORT) => probes.control_answered = Some(now),
+            (_, _) => {
+                probes.due = if probes.is_answered(now) { now + INTERVAL } else { now };
+                probes.answered = Some(now);
+            }
+        }
+    }
+
+    pub(super) fn is_neighbor(&self, family: Family, hop: Hop) -> bool {
+        self.paths.contains_key(&(family, hop))
+    }
+
+    /// The probes that are due. Call it after every other method, and every [`RETRY`].
+    pub(super) fn poll_probes(&mut self, now: Instant) -> Vec<(Hop, Segment)> {
+        let mut all = Vec::new();
+        for (&(family, hop), Path { probes, .. }) in &mut self.paths {
+            if probes.due > now {
+                continue;
+            }
+            let is_hopeful = now < probes.answered.unwrap_or(probes.began) + LONGEST_SILENCE;
+            probes.due = now + if is_hopeful { RETRY } else { INTERVAL };
+            probes.sent = Some(now);
+            let (target, is_answered) = (self.targets[&family], probes.is_answered(now));
+            let port = if is_answered { ANSWERED_PORT } else { UNANSWERED_PORT };
+            let source = SocketAddr::new(probe_source(family), port);
+            let control = (!is_answered).then_some(SocketAddr::new(target.ip(), CONTROL_PORT));
+            all.extend(control.into_iter().chain([target]).map(|destination| {
+                let (flow, flags) = (Flow { source, destination }, TcpFlags::ACK);
+                (hop, Segment { flow, ttl: PASSED, sequence: 0, acknowledged: 0, flags })
+            }));
+        }
+        all
+    }
+
+    pub(super) fn neighbors(&self, family: Family, now: Instant) -> Vec<Neighbor> {
+        let paths = self.paths.iter().filter(|((of, _), _)| *of == family);
+        let neighbors = paths.map(|(&(_, Hop { link, mac }), Path { address, probes, .. })| {
+            // A speaker that starts must not undo the last one's rules before it knows better. A
+            // neighbour that falls silent may only be paused.
+            let until = probes.answered.map_or(probes.began + BENEFIT, |it| it + LONGEST_PAUSE);
+            Neighbor { link, mac, address: *address, is_asked: now < until }
+        });
+        neighbors.collect()
+    }
+
+    /// The links by which a packet that nothing translated would go back to the network.
+    pub(super) fn exits(&self) -> &BTreeSet<u32> {
+        &self.exits
+    }
+
+    /// Whether a node has failed so lately that the proxies may still choose its Pods.
+    pub(super) fn has_recent_failure(&self, now: Instant) -> bool {
+        self.peers.values().flatten().any(|&since| now < since + ENDPOINTS_LAG)
+    }
+
+    /// Each peer that is not down, unless it is too soon to tell.
+    pub(super) fn verdicts(&self, now: Instant) -> BTreeMap<NodeName, Result<(), Obstacle>> {
+        let mut probes = BTreeMap::<_, Vec<_>>::new();
+        for path in self.paths.values().filter(|path| path.matters) {
+            probes.entry(&path.peer).or_default().push(path.probes);
+        }
+        let up = self.peers.iter().filter(|(_, down)| down.is_none() && !self.targets.is_empty());
+        let verdicts = up.filter_map(|(name, _)| {
+            let verdict = match probes.get(name) {
+                _ if self.crowded.contains(name) => Err(Obstacle::TooManyNodes),
+                None => Err(Obstacle::NoSharedLink),
+                Some(all) if all.iter().all(|it| it.is_answered(now) && it.is_mutual) => Ok(()),
+                Some(all) => Err(all.iter().find_map(|it| it.obstacle(now))?),
+            };
+            Some((name.clone(), verdict))
+        });
+        verdicts.collect()
+    }
+}
+
+impl Peer {
+    /// Its link on the segment of `own`. Every node may have a bridge with the same address.
+    fn beside(&self, own: &Link) -> Option<&Link> {
+        let is_twin = |theirs: &Link| theirs.addresses.iter().any(|it| own.addresses.contains(it));
+        let adjoining = self.links.iter().filter(|it| it.adjoins(own) && !is_twin(it));
+        adjoining.min_by_key(|theirs| !theirs.shares_subnet_with(own))
+    }
+
+    fn next_hop(&self, family: Family, own: &Link, theirs: &Link) -> Option<IpAddr> {
+        if family == Family::V6 {
+            return own.link_local().and(theirs.link_local()).map(IpAddr::V6);
+        }
+        let shared =
+            theirs.addresses.iter().map(|it| it.addr()).filter(|&it| own.is_on_subnet_of(it));
+        // On a link with no addresses, Linux answers ARP for those of the others.
+        shared.chain(self.address).find(IpAddr::is_ipv4)
+    }
+}
+
+impl Probes {
+    fn new(now: Instant) -> Self {
+        let (answered, control_answered) = (None, None);
+        Self { began: now, sent: None, due: now, answered, control_answered, is_mutual: false }
+    }
+
+    fn is_answered(&self, now: Instant) -> bool {
+        self.answered.is_some_and(|time| now < time + LONGEST_SILENCE)
+    }
+
+    /// If only the peer's probes go unanswered, it is the one to say why.
+    fn obstacle(&self, now: Instant) -> Option<Obstacle> {
+        if self.is_answered(now) || now < self.began + LONGEST_SILENCE - INTERVAL {
+            return None;
+        }
+        let is_translated = self.control_answered.is_some_and(|it| now < it + LONGEST_SILENCE);
+        Some(if is_translated { Obstacle::EarlyProxy } else { Obstacle::NoAnswer })
+    }
+}
+
+const MOST_NEIGHBORS: usize = 255;
+
+/// The source ports of probes, which say whether the receiver has answered lately.
+const UNANSWERED_PORT: u16 = 7946;
+const ANSWERED_PORT: u16 = 7947;
+/// No Service has it, so no proxy translates a probe that goes there.
+const CONTROL_PORT: u16 = 0;
+
+pub(super) const RETRY: Duration = Duration::from_secs(1);
+const INTERVAL: Duration = Duration::from_secs(15);
+const LONGEST_SILENCE: Duration = Duration::from_secs(25);
+const BENEFIT: Duration = Duration::from_secs(3);
+/// More than [`INTERVAL`] and the longest `--hand-over-wait`.
+const LONGEST_PAUSE: Duration = Duration::from_secs(90);
+/// Kubernetes takes about a minute to notice a dead node.
+const ENDPOINTS_LAG: Duration = Duration::from_secs(120);
+
+#[cfg(test)]
+mod tests;

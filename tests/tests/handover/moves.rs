@@ -1,0 +1,77 @@
+//! Planned moves break no connection, and lose no new one.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use lodestone_tests::{Lab, Options};
+
+use crate::site::{Site, advertise_from, cluster, installed, roll_out_speakers};
+
+/// Long enough for every connection to send several packets to wherever it now goes.
+const USE: Duration = Duration::from_millis(500);
+
+fn edit_round(lab: &Lab) {
+    let site = Site::on(lab, "n1");
+    let mut traffic = Vec::new();
+    for next in lab.nodes().iter().cycle().skip(1).take(3) {
+        traffic.push(site.traffic());
+        advertise_from(lab, "L2Advertisement", &[next]);
+        site.await_holder(next);
+        sleep(USE);
+    }
+    traffic.into_iter().for_each(|traffic| traffic.assert_unharmed());
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn edits_move_an_address_round_the_nodes_with_the_connections_of_each() {
+    edit_round(&cluster());
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn the_same_holds_with_the_proxy_in_iptables_mode() {
+    // One lab at a time is all that two cores can run without losing packets.
+    let _turn = cluster();
+    edit_round(&installed(Options { proxy_mode: "iptables", suffix: "-ipt", ..Options::nodes(2) }));
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn moved_connections_outlast_a_rollout() {
+    let lab = cluster();
+    let site = Site::on(&lab, "n1");
+    let traffic = site.traffic();
+    advertise_from(&lab, "L2Advertisement", &["n2"]);
+    site.await_holder("n2");
+    roll_out_speakers(&lab);
+    traffic.assert_unharmed();
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn a_node_leaves_and_joins_the_routers_ecmp_set() {
+    let lab = cluster();
+    let site = Site::routed(&lab);
+    let before = site.traffic();
+    advertise_from(&lab, "BGPAdvertisement", &["n1", "n3"]);
+    site.await_next_hops(2);
+    sleep(USE);
+    let meanwhile = site.traffic();
+    advertise_from(&lab, "BGPAdvertisement", &["n1", "n2", "n3"]);
+    site.await_next_hops(3);
+    sleep(USE);
+    before.assert_unharmed();
+    meanwhile.assert_unharmed();
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn the_speakers_are_rolled_out_behind_a_peer_with_no_options() {
+    let lab = cluster();
+    let site = Site::routed(&lab);
+    let traffic = site.traffic();
+    roll_out_speakers(&lab);
+    site.await_next_hops(3);
+    traffic.assert_unharmed();
+}

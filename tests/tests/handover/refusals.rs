@@ -1,0 +1,77 @@
+//! An address answers ping, refuses other ports, and still learns the path's MTU.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{IpAddr, TcpStream, UdpSocket};
+use std::time::Duration;
+
+use lodestone_tests::Lab;
+use lodestone_tests::speakers::Tweak;
+
+use crate::site::{Site, advertise_from, cluster};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+fn assert_answers_and_refuses(lab: &Lab, site: &Site<'_>, clients: &[&str]) {
+    for &address in &site.addresses {
+        for host in clients.iter().chain(&["n1", "n2"]) {
+            let replies = lab.run(host, &format!("busybox ping -c 1 -W 5 {address}"));
+            assert!(replies.contains(&format!("bytes from {address}:")), "{host}: {replies}");
+        }
+        for client in clients {
+            let tcp =
+                lab.on(client, || TcpStream::connect_timeout(&(address, 81).into(), PATIENCE));
+            assert_eq!(
+                tcp.unwrap_err().kind(),
+                ErrorKind::ConnectionRefused,
+                "{client} to {address}"
+            );
+        }
+        let udp = lab.on("far", || UdpSocket::bind("[::]:0")).unwrap();
+        udp.set_read_timeout(Some(PATIENCE)).unwrap();
+        udp.connect((address, 81)).and_then(|()| udp.send(b".")).unwrap();
+        assert_eq!(
+            udp.recv(&mut [0]).unwrap_err().kind(),
+            ErrorKind::ConnectionRefused,
+            "{address}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn by_layer_2_an_address_answers_ping_and_refuses_other_ports() {
+    let lab = cluster();
+    assert_answers_and_refuses(&lab, &Site::on(&lab, "n1"), &["client", "far"]);
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn by_bgp_it_does_too() {
+    let lab = cluster();
+    assert_answers_and_refuses(&lab, &Site::routed(&lab), &["far"]);
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn a_narrow_path_is_discovered_before_and_after_a_move() {
+    let lab = cluster();
+    let site = Site::on(&lab, "n1");
+    let connect = |&address: &IpAddr| lab.on("far", || TcpStream::connect((address, 7))).unwrap();
+    let mut streams = Vec::from_iter(site.addresses.iter().map(connect));
+    for (holder, mtu) in [("n1", 1400), ("n2", 1300)] {
+        advertise_from(&lab, "L2Advertisement", &[holder]);
+        site.await_holder(holder);
+        let routes = |verb| {
+            let route = |to| format!("ip route {verb} {to} dev eth1 mtu lock {mtu}");
+            ["198.19.255.100", "2001:db8:f::100"].map(route).join("; ")
+        };
+        let _narrow = Tweak::new(&lab, "router", &routes("add"), &routes("delete"));
+        for stream in &mut streams {
+            let mut data = [7; 20_000];
+            stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            stream.write_all(&data).unwrap();
+            let echoed = stream.read_exact(&mut data);
+            assert!(echoed.is_ok(), "{stream:?} on {holder}: {echoed:?}");
+        }
+    }
+}
