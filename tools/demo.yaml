@@ -17,4 +17,4 @@ spec:
   # Each node serves from its own Pod, so the page names the node that holds the address.
   externalTrafficPolicy: Local
   selector: {app: web}
-  ports: [{port: 80, targetPort: 8080}]
+  ports: [{name: http, port: 80, targetPort: 8080}, {name: echo, port: 7}]

@@ -11,7 +11,8 @@ use lodestone_host::Mac;
 use lodestone_host::nftables::Step::*;
 use lodestone_host::nftables::state::{ESTABLISHED, INVALID, NEW, RELATED};
 use lodestone_host::nftables::{
-    CONFIRMED, Chain, Content, Family, Field, Hook, NextHop, Rule, Set, Step, Table, octets,
+    CONFIRMED, Chain, Content, ETHERNET, Family, Field, Hook, NextHop, Rule, Set, Step, Table,
+    octets,
 };
 
 use super::segment::probe_source;
@@ -122,7 +123,7 @@ fn taking(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
     let take = [
         vec![is_probe(family), Limit(MOST_ASKED), log.clone(), Jump("answer")],
         vec![is_probe(family), Drop],
-        [&[is_tcp(), is_tracked()], &is_due[..], &[Jump("answer")]].concat(),
+        [&[is_ethernet(), is_tcp(), is_tracked()], &is_due[..], &[Jump("answer")]].concat(),
         vec![is_tracked(), set_ttl(family, RESTORED), Accept],
         vec![is_tcp(), HasNone(Field::TCP_FLAGS, vec![SYN]), Drop],
         [is_too_big(family), vec![Drop]].concat(),
@@ -216,6 +217,10 @@ fn is_tracked() -> Step {
     HasAny(Field::Status, CONFIRMED.to_ne_bytes().into())
 }
 
+fn is_ethernet() -> Step {
+    Is(Field::InLinkType, ETHERNET.to_ne_bytes().into())
+}
+
 fn is_tcp() -> Step {
     Is(Field::Protocol, vec![TCP])
 }
@@ -238,7 +243,7 @@ fn arrives_on(link: u32) -> Step {
 }
 
 fn comes_from(neighbor: &Neighbor) -> Vec<Step> {
-    vec![arrives_on(neighbor.link), Is(Field::SourceMac, neighbor.mac.0.into())]
+    vec![arrives_on(neighbor.link), is_ethernet(), Is(Field::SourceMac, neighbor.mac.0.into())]
 }
 
 fn copy_to(neighbor: &Neighbor) -> Step {

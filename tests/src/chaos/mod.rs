@@ -1,11 +1,13 @@
 //! A seeded campaign of faults, judged by a checker that shares no code with Lodestone.
 //!
 //! Each round deals two faults under traffic and Service churn, ends them, and waits for the wire
-//! and the router to agree with the API. The seed fixes the faults and the churn, not their timing.
+//! and the router to agree with the API. Then it makes a planned move under open connections. The
+//! seed fixes the faults and the churn, not their timing.
 
 mod churn;
 mod faults;
 mod ledger;
+mod moves;
 mod settled;
 mod usage;
 mod world;
@@ -22,6 +24,7 @@ use rand::{RngExt, SeedableRng};
 use self::churn::Churn;
 use self::faults::{Fault, Kind};
 use self::ledger::Auditor;
+use self::moves::Move;
 use self::usage::Usage;
 use crate::{Lab, Options, eventually_within};
 
@@ -35,6 +38,7 @@ pub struct Campaign {
     usage: Usage,
     random: StdRng,
     deck: Vec<Kind>,
+    rounds: usize,
     start: Instant,
     lab: Lab,
 }
@@ -51,6 +55,7 @@ impl Campaign {
             usage: Usage::default(),
             random,
             deck: Vec::new(),
+            rounds: 0,
             start: Instant::now(),
             lab,
         };
@@ -78,7 +83,7 @@ impl Campaign {
         self.usage.check_flat().expect("the daemons stay flat");
     }
 
-    /// Deals two faults for this long, and waits for the cluster to settle.
+    /// Deals two faults for this long, waits for the cluster to settle, and makes a planned move.
     pub fn round(&mut self, length: Duration, spare_allocators: bool) {
         let mut faults = [(); 2].map(|()| self.draw(spare_allocators));
         // A new deck may start with the kind that ended the last.
@@ -117,6 +122,10 @@ impl Campaign {
             routed.lost(),
             lan.attempts.len(),
         );
+        let planned = Move::ALL[self.rounds % Move::ALL.len()];
+        self.rounds += 1;
+        assert_eq!(planned.make(&self.lab), 0, "the connections that {planned:?} broke");
+        self.settle();
     }
 
     /// Every kind of fault comes once before any comes again.

@@ -24,7 +24,7 @@ fn a_healthy_service_shows_the_mac_that_really_answers() {
     let link = lab.run(&node, "ip -brief link show eth0");
     let mac = link.split_whitespace().nth(2).unwrap();
     let said = await_healthy_with(&lab, "healthy", &format!("{node} answers, with MAC {mac}"));
-    for words in ["Last move", "arping", "tcpdump -eni eth0", "Ping proves nothing"] {
+    for words in ["Last move", "arping", "tcpdump -eni eth0", "Ping shows only"] {
         assert!(said.contains(words), "no {words:?} in {said}");
     }
     assert!(!said.contains('\x1b') && !said.contains("no subnet"), "{said}");

@@ -10,7 +10,7 @@ use lodestone_tests::{Lab, Signal};
 
 use crate::site::{Site, advertise_from, assert_unbroken, cluster};
 
-/// The site on `n2`, which runs no allocator's work for it, with `n3` to take over.
+/// The site on `n2`, with `n3` to take over.
 fn site_with_a_successor(lab: &Lab) -> Site<'_> {
     let site = Site::on(lab, "n2");
     advertise_from(lab, "L2Advertisement", &["n2", "n3"]);

@@ -1,1 +1,117 @@
+//! The rules come back after a flush, go with an uninstall, and are done without where they must be.
 
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::ensure;
+use lodestone_tests::speakers::Tweak;
+use lodestone_tests::{Install, Lab, NAMESPACE, Output, binary, eventually, holds_for, repository};
+use serde_json::json;
+
+use crate::site::{Site, advertise_from, assert_unbroken, cluster, rules};
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn the_rules_return_after_any_flush_and_can_be_saved_by_nft() {
+    let lab = cluster();
+    let site = Site::on(&lab, "n1");
+    let held = site.hold();
+    advertise_from(&lab, "L2Advertisement", &["n2"]);
+    site.await_holder("n2");
+    for flush in [
+        "delete table ip lodestone",
+        "flush table ip6 lodestone",
+        "flush set ip lodestone addresses",
+        "flush chain ip lodestone copy-to-one",
+    ] {
+        lab.run("n3", &format!("nft {flush}"));
+        site.await_hand_over();
+    }
+    advertise_from(&lab, "L2Advertisement", &["n3"]);
+    site.await_holder("n3");
+    assert_unbroken(held);
+    // A firewall that is loaded from such a listing must not fail at the next boot.
+    let saved = lab.write("saved.nft", &rules(&lab, "n3").unwrap());
+    lab.run("client", &format!("nft --check --file {saved}"));
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn an_uninstall_leaves_no_table() {
+    let lab = cluster();
+    Site::on(&lab, "n1");
+    let manifest = repository().join("manifests/lodestone.yaml").display().to_string();
+    lab.kubectl(&["delete", "--filename", &manifest]);
+    await_no_tables(&lab);
+    lab.install(&Install::default());
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn with_net_raw_alone_the_tables_go_and_addresses_move_as_they_did() {
+    let lab = cluster();
+    let site = Site::on(&lab, "n1");
+    let path = "/spec/template/spec/containers/0/securityContext/capabilities/add";
+    let grant = |capabilities| {
+        let patch = json!([{"op": "replace", "path": path, "value": capabilities}]).to_string();
+        lab.kubectl(&["patch", "-n", NAMESPACE, "daemonset/speaker", "--type=json", "-p", &patch]);
+        lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
+    };
+    grant(json!(["NET_RAW"]));
+    await_no_tables(&lab);
+    await_status(&lab, "The speaker of n1, n2, n3 has no host rules, since it lacks NET_ADMIN");
+    assert_a_cordon_moves_nothing(&lab, &site);
+    advertise_from(&lab, "L2Advertisement", &["n2"]);
+    site.await_holder("n2");
+    site.addresses.iter().for_each(|&it| drop(eventually("it serves", || lab.fetch("far", it))));
+    grant(json!(["NET_ADMIN", "NET_RAW"]));
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn status_names_what_keeps_hand_over_from_working() {
+    let lab = cluster();
+    // As an eBPF proxy does, this takes the Services' ports before netfilter's hooks.
+    let early =
+        "nft 'table netdev early { chain eth0 { type filter hook ingress device eth0 priority 0;
+        ip daddr 198.18.16.0/24 tcp dport 80 ip daddr set 198.18.66.2; }; }'";
+    let _proxy = Tweak::new(&lab, "n2", early, "nft delete table netdev early");
+    // As IP source guard does.
+    let guard =
+        "nft 'table netdev guard { chain n3 { type filter hook ingress device n3 priority 0;
+        ip saddr != 198.18.0.0/15 drop; }; }'";
+    let _switch = Tweak::new(&lab, "switch", guard, "nft delete table netdev guard");
+    advertise_from(&lab, "L2Advertisement", &["n1"]);
+    let site = Site::new(&lab, "198.18.16", "2001:db8::1");
+    site.await_holder("n1");
+    await_status(&lab, "to n2: the service proxy translates packets before netfilter");
+    await_status(&lab, "n3: probes get no answer");
+    assert_a_cordon_moves_nothing(&lab, &site);
+}
+
+fn assert_a_cordon_moves_nothing(lab: &Lab, site: &Site<'_>) {
+    advertise_from(lab, "L2Advertisement", &["n1", "n2", "n3"]);
+    lab.kubectl(&["cordon", "n1"]);
+    sleep(Duration::from_secs(3));
+    holds_for(Duration::from_secs(2), "the addresses stay", || {
+        site.addresses.iter().try_for_each(|&it| Ok(ensure!(lab.owner(it)? == "n1")))
+    });
+}
+
+fn await_no_tables(lab: &Lab) {
+    for node in lab.nodes() {
+        eventually(&format!("{node} has no table of the speaker's"), || {
+            let tables = lab.run(&node, "nft list tables");
+            ensure!(!tables.contains("lodestone"), "{tables}");
+            Ok(())
+        });
+    }
+}
+
+fn await_status(lab: &Lab, words: &str) {
+    eventually(&format!("status says {words:?}"), || {
+        let said = Output::of(lab.command("cp", binary()).arg("status"), "").stdout;
+        ensure!(said.contains(words), "{said}");
+        Ok(())
+    });
+}

@@ -8,3 +8,4 @@ mod lifecycle;
 mod moves;
 mod refusals;
 mod site;
+mod spread;

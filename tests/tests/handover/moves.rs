@@ -5,21 +5,22 @@ use std::time::Duration;
 
 use lodestone_tests::{Lab, Options};
 
-use crate::site::{Site, advertise_from, cluster, installed, roll_out_speakers};
+use crate::site::{Site, advertise_from, assert_unbroken, cluster, installed, roll_out_speakers};
 
 /// Long enough for every connection to send several packets to wherever it now goes.
 const USE: Duration = Duration::from_millis(500);
 
 fn edit_round(lab: &Lab) {
     let site = Site::on(lab, "n1");
-    let mut traffic = Vec::new();
+    let (probers, mut held) = (site.probe(), Vec::new());
     for next in lab.nodes().iter().cycle().skip(1).take(3) {
-        traffic.push(site.traffic());
+        held.extend(site.hold());
         advertise_from(lab, "L2Advertisement", &[next]);
         site.await_holder(next);
         sleep(USE);
     }
-    traffic.into_iter().for_each(|traffic| traffic.assert_unharmed());
+    probers.assert_none_lost();
+    assert_unbroken(held);
 }
 
 #[test]
@@ -41,11 +42,12 @@ fn the_same_holds_with_the_proxy_in_iptables_mode() {
 fn moved_connections_outlast_a_rollout() {
     let lab = cluster();
     let site = Site::on(&lab, "n1");
-    let traffic = site.traffic();
+    let (probers, held) = (site.probe(), site.hold());
     advertise_from(&lab, "L2Advertisement", &["n2"]);
     site.await_holder("n2");
     roll_out_speakers(&lab);
-    traffic.assert_unharmed();
+    probers.assert_none_lost();
+    assert_unbroken(held);
 }
 
 #[test]
@@ -53,16 +55,16 @@ fn moved_connections_outlast_a_rollout() {
 fn a_node_leaves_and_joins_the_routers_ecmp_set() {
     let lab = cluster();
     let site = Site::routed(&lab);
-    let before = site.traffic();
+    let (probers, mut held) = (site.probe(), site.hold());
     advertise_from(&lab, "BGPAdvertisement", &["n1", "n3"]);
     site.await_next_hops(2);
     sleep(USE);
-    let meanwhile = site.traffic();
+    held.extend(site.hold());
     advertise_from(&lab, "BGPAdvertisement", &["n1", "n2", "n3"]);
     site.await_next_hops(3);
     sleep(USE);
-    before.assert_unharmed();
-    meanwhile.assert_unharmed();
+    probers.assert_none_lost();
+    assert_unbroken(held);
 }
 
 #[test]
@@ -70,8 +72,9 @@ fn a_node_leaves_and_joins_the_routers_ecmp_set() {
 fn the_speakers_are_rolled_out_behind_a_peer_with_no_options() {
     let lab = cluster();
     let site = Site::routed(&lab);
-    let traffic = site.traffic();
+    let (probers, held) = (site.probe(), site.hold());
     roll_out_speakers(&lab);
     site.await_next_hops(3);
-    traffic.assert_unharmed();
+    probers.assert_none_lost();
+    assert_unbroken(held);
 }

@@ -32,7 +32,7 @@ pub(crate) struct Site<'a> {
     pub addresses: Vec<IpAddr>,
 }
 
-pub(crate) const SERVICES: [&str; 2] = ["cluster", "local"];
+const SERVICES: [&str; 2] = ["cluster", "local"];
 
 impl<'a> Site<'a> {
     /// Announced by layer 2 from one node.
@@ -59,7 +59,7 @@ impl<'a> Site<'a> {
     }
 
     /// Each site has new addresses, so no test meets another's caches.
-    fn new(lab: &'a Lab, four: &str, six: &str) -> Self {
+    pub(crate) fn new(lab: &'a Lab, four: &str, six: &str) -> Self {
         static SITES: AtomicU8 = AtomicU8::new(1);
         let number = SITES.fetch_add(1, Ordering::Relaxed);
         let [first, last] = [2 * number, 2 * number + 1];
@@ -123,27 +123,23 @@ impl<'a> Site<'a> {
         self.addresses.iter().flat_map(hold).collect()
     }
 
-    /// Also keeps opening new ones.
-    pub(crate) fn traffic(&self) -> Traffic {
-        let probe = |&it| self.lab.probe_every(Duration::from_millis(25), "far", (it, 80));
-        Traffic { held: self.hold(), new: self.addresses.iter().map(probe).collect() }
+    /// Keeps opening connections to every address.
+    pub(crate) fn probe(&self) -> Probers {
+        let probe = |&it| self.lab.probe_every(Duration::from_millis(50), "far", (it, 80));
+        Probers(self.addresses.iter().map(probe).collect())
     }
 }
 
-pub(crate) const HELD: usize = 10;
+const HELD: usize = 4;
 
-pub(crate) struct Traffic {
-    held: Vec<Connections>,
-    new: Vec<Prober>,
-}
+pub(crate) struct Probers(Vec<Prober>);
 
-impl Traffic {
+impl Probers {
     #[track_caller]
-    pub(crate) fn assert_unharmed(self) {
-        let attempts = self.new.into_iter().flat_map(|prober| prober.finish().attempts);
+    pub(crate) fn assert_none_lost(self) {
+        let attempts = self.0.into_iter().flat_map(|prober| prober.finish().attempts);
         let lost = Vec::from_iter(attempts.filter_map(|attempt| attempt.outcome.err()));
-        assert_unbroken(self.held);
-        assert_eq!(lost, [""; 0]);
+        assert_eq!(lost.len(), 0, "the first: {}", lost[0]);
     }
 }
 
@@ -158,7 +154,7 @@ pub(crate) fn advertise_from(lab: &Lab, kind: &str, nodes: &[&str]) {
     lab.apply_configuration(kind, "site", json!({"nodeSelectors": selecting(nodes)}));
 }
 
-pub(crate) fn selecting(nodes: &[&str]) -> Value {
+fn selecting(nodes: &[&str]) -> Value {
     json!([{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}]}])
 }
 

@@ -17,12 +17,14 @@ fn a_second_apply_changes_nothing() {
 #[test]
 #[ignore = "needs root: run `make test`"]
 fn the_daemons_run_confined() {
+    const NET_ADMIN: u64 = 1 << 12;
     const NET_RAW: u64 = 1 << 13;
     let lab = CLUSTER.concurrent();
     let labels = lab.get("Namespace", "", NAMESPACE).unwrap()["metadata"]["labels"].take();
     assert_eq!(labels["pod-security.kubernetes.io/enforce"], "privileged");
 
-    for (component, is_root, capabilities) in [("controller", false, 0), ("speaker", true, NET_RAW)]
+    for (component, is_root, capabilities) in
+        [("controller", false, 0), ("speaker", true, NET_ADMIN | NET_RAW)]
     {
         let (pod, process) = eventually("the daemon runs", || {
             let pod = lab.pods(component)?.pop().unwrap_or_default();

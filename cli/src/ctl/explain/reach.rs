@@ -157,7 +157,7 @@ pub(super) fn last_mile(object: &core::Service, service: &Service, chain: &mut C
             service.addresses[0], port.port
         ));
     }
-    chain.next.push("Ping proves nothing: only the Service's ports are forwarded.".into());
+    chain.next.push("Ping shows only that a node is reached, not that the Service is.".into());
 }
 
 const LINK: &str = "advertisement";

@@ -1,6 +1,7 @@
 //! `lodestone status`.
 
 mod duplicates;
+mod host_rules;
 mod screen;
 
 use std::net::IpAddr;
@@ -19,6 +20,7 @@ use lodestone_runtime::Source;
 use serde::Serialize;
 
 use self::duplicates::duplicates;
+use self::host_rules::host_rule_limits;
 use super::connection::Connection;
 use super::output::{Report, some_of};
 use super::site::{Absence, Site, condition, group, session_trouble, unheard};
@@ -40,6 +42,8 @@ struct Overview {
     #[serde(skip)]
     rows: usize,
     problems: Vec<String>,
+    /// What the host rules cannot do here. The Services work without it.
+    limits: Vec<String>,
     pools: Vec<PoolRow>,
     services: Vec<ServiceRow>,
     speakers: Vec<SpeakerRow>,
@@ -101,6 +105,7 @@ pub(super) async fn run(options: Options, flags: Flags) -> Result<ExitCode> {
     let mut overview = Overview {
         rows: if options.all { usize::MAX } else { 15 },
         problems: outdated_crds(&connection).await?.into_iter().collect(),
+        limits: host_rule_limits(&site),
         pools: pools(&site),
         services: shown.filter_map(|service| service_row(&site, service)).collect(),
         speakers: speakers(&site),

@@ -42,6 +42,9 @@ impl Report for Overview {
                 .for_each(|problem| page.line(format_args!("- {problem}")));
             self.rest(page, self.problems.len());
         }
+        for limit in &self.limits {
+            page.marked(Level::Warning, "Note:", limit);
+        }
         self.table(
             page,
             ["POOL", "FAMILY", "USE", "ADDRESSES"],

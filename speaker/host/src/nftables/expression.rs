@@ -84,6 +84,7 @@ fn load(fields: &[Field], family: Family) -> Vec<Vec<u8>> {
             Field::Family => meta(NFT_META_NFPROTO),
             Field::Protocol => meta(NFT_META_L4PROTO),
             Field::InLink => meta(NFT_META_IIF),
+            Field::InLinkType => meta(NFT_META_IIFTYPE),
             Field::OutLink => meta(NFT_META_OIF),
             Field::SourceMac => payload(LINK, 6),
             Field::Source => payload(NETWORK, either(12, 8)),
@@ -107,6 +108,7 @@ impl Field {
         match self {
             Self::Family | Self::Protocol => 1,
             Self::InLink | Self::OutLink | Self::State | Self::Status => 4,
+            Self::InLinkType => 2,
             Self::SourceMac => 6,
             Self::Source | Self::Destination | Self::FirstDestination => {
                 if family == Family::V4 {
@@ -135,6 +137,7 @@ impl Field {
             Self::Protocol => 12,
             Self::Transport { .. } => 13,
             Self::InLink | Self::OutLink => 20,
+            Self::InLinkType => 21,
             Self::State => 26,
             Self::Status => 28,
         }
@@ -182,6 +185,7 @@ const NFT_DYNSET_OP_UPDATE: u32 = 1;
 const NFT_REJECT_TCP_RST: u32 = 1;
 const NFT_META_IIF: u32 = 4;
 const NFT_META_OIF: u32 = 5;
+const NFT_META_IIFTYPE: u32 = 8;
 const NFT_META_NFPROTO: u32 = 15;
 const NFT_META_L4PROTO: u32 = 16;
 const NFT_CT_STATE: u32 = 0;

@@ -150,8 +150,10 @@ pub enum Field {
     /// The number of the table's family.
     Family,
     Protocol,
-    InLink,
     OutLink,
+    InLink,
+    /// The kind of that link, such as [`ETHERNET`].
+    InLinkType,
     SourceMac,
     Source,
     Destination,
@@ -185,6 +187,8 @@ pub mod state {
     pub const RELATED: u32 = 4;
     pub const NEW: u32 = 8;
 }
+
+pub const ETHERNET: u16 = 1;
 
 /// In [`Field::Status`]: an earlier packet of the connection has got through.
 pub const CONFIRMED: u32 = 8;

@@ -1,1 +1,138 @@
+use super::*;
+use crate::rules::table::ANSWER;
 
+fn link(index: u32, name: &str, host: u8, addresses: &[&str]) -> Link {
+    let link_local = format!("fe80::{host}/64");
+    let addresses = addresses.iter().copied().chain([&*link_local]).map(|it| it.parse().unwrap());
+    let mac = Mac([2, 0, 0, 0, index as u8, host]);
+    Link { index, name: name.into(), mac, broadcast: true, addresses: addresses.collect() }
+}
+
+fn lan(host: u8) -> Link {
+    link(1, "eth0", host, &[&format!("192.0.2.{host}/24")])
+}
+
+fn neighbors(own: &[Link], theirs: &[Link], listed: &[&str], now: Instant) -> Neighbors {
+    let address = "192.0.2.2".parse().ok();
+    let peer = Peer { name: "peer".into(), address, links: theirs.into(), is_down: false };
+    let targets =
+        ["192.0.2.80:80", "[2001:db8::80]:80"].map(|it| it.parse::<SocketAddr>().unwrap());
+    let wanted = Wanted {
+        targets: targets.map(|it| (Family::of(it.ip()), it)).into(),
+        listed: listed.iter().map(ToString::to_string).collect(),
+        ..Wanted::default()
+    };
+    let mut neighbors = Neighbors::default();
+    let surroundings = Surroundings { links: own.into(), uplinks: vec![9], peers: vec![peer] };
+    neighbors.set(&surroundings, &wanted, now);
+    neighbors
+}
+
+/// Two nodes on one link.
+struct Pair {
+    nodes: [Neighbors; 2],
+    now: Instant,
+    sent: usize,
+}
+
+impl Pair {
+    fn new() -> Self {
+        let now = Instant::now();
+        Self { nodes: [0, 1].map(|side| Self::node(side, now)), now, sent: 0 }
+    }
+
+    fn node(side: u8, now: Instant) -> Neighbors {
+        neighbors(&[lan(1 + side)], &[lan(2 - side)], &[], now)
+    }
+
+    /// `arrives` is asked of each probe and answer, with the side that is to get it.
+    fn run(&mut self, seconds: u64, arrives: impl Fn(usize, Segment) -> bool) {
+        for _ in 0..seconds * 10 {
+            self.now += Duration::from_millis(100);
+            for (from, to) in [(0, 1), (1, 0)] {
+                for (hop, probe) in self.nodes[from].poll_probes(self.now) {
+                    self.sent += 1;
+                    let answer = Segment { ttl: ANSWER, ..probe };
+                    if arrives(to, probe) {
+                        let back = Hop { mac: lan(1 + from as u8).mac, ..hop };
+                        self.nodes[to].handle_probe(back, probe, self.now);
+                        if arrives(from, answer) {
+                            self.nodes[from].handle_probe(hop, answer, self.now);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn verdicts(&self) -> [Option<Result<(), Obstacle>>; 2] {
+        self.nodes.each_ref().map(|node| node.verdicts(self.now).into_values().next())
+    }
+
+    fn ask(&self) -> [bool; 2] {
+        self.nodes.each_ref().map(|node| node.neighbors(Family::V4, self.now)[0].is_asked)
+    }
+}
+
+#[test]
+fn hand_over_works_within_a_second_of_a_start_and_then_costs_few_probes() {
+    let mut pair = Pair::new();
+    assert_eq!((pair.verdicts(), pair.ask()), ([None; 2], [true; 2]));
+    pair.run(1, |_, _| true);
+    assert_eq!(pair.verdicts(), [Some(Ok(())); 2]);
+    pair.run(5, |_, _| true);
+    pair.nodes[1] = Pair::node(1, pair.now);
+    pair.run(2, |_, _| true);
+    assert_eq!(pair.verdicts(), [Some(Ok(())); 2]);
+    pair.sent = 0;
+    pair.run(150, |_, _| true);
+    assert_eq!((pair.sent, pair.verdicts()), (2 * 2 * 10, [Some(Ok(())); 2]));
+}
+
+#[test]
+fn a_proxy_that_translates_first_is_told_from_a_network_that_drops() {
+    let mut pair = Pair::new();
+    pair.run(20, |to, it| to == 0 || it.ttl == ANSWER || it.flow.destination.port() != 80);
+    assert_eq!(pair.verdicts(), [Some(Err(Obstacle::EarlyProxy)), None]);
+    let mut pair = Pair::new();
+    pair.run(20, |_, it| it.ttl != ANSWER);
+    assert_eq!((pair.verdicts(), pair.ask()), ([Some(Err(Obstacle::NoAnswer)); 2], [false; 2]));
+    pair.run(16, |_, _| true);
+    assert_eq!((pair.verdicts(), pair.ask()), ([Some(Ok(())); 2], [true; 2]));
+}
+
+#[test]
+fn one_family_that_fails_is_enough() {
+    let mut pair = Pair::new();
+    pair.run(20, |_, it| it.flow.family() == Family::V4);
+    assert_eq!((pair.verdicts(), pair.ask()), ([Some(Err(Obstacle::NoAnswer)); 2], [true; 2]));
+}
+
+#[test]
+fn a_neighbour_that_falls_silent_is_asked_for_longer_than_it_is_trusted() {
+    let mut pair = Pair::new();
+    pair.run(1, |_, _| true);
+    pair.run(60, |_, _| false);
+    assert_eq!((pair.verdicts(), pair.ask()), ([Some(Err(Obstacle::NoAnswer)); 2], [true; 2]));
+    pair.run(30, |_, _| false);
+    assert_eq!(pair.ask(), [false; 2]);
+}
+
+#[test]
+fn only_a_link_that_leads_to_the_peer_counts() {
+    let now = Instant::now();
+    let bridge = |host| link(2, "br-x", host, &["172.18.0.1/16"]);
+    let elsewhere = link(1, "eth0", 2, &["198.51.100.2/24"]);
+    let apart = neighbors(&[lan(1), bridge(1)], &[elsewhere, bridge(2)], &[], now);
+    assert_eq!(apart.verdicts(now)["peer"], Err(Obstacle::NoSharedLink));
+    assert_eq!((apart.neighbors(Family::V6, now), apart.exits()), (vec![], &[9].into()));
+
+    let bare = |host| [link(3, "vlan7", host, &[])];
+    let named = neighbors(&bare(1), &bare(2), &["vlan7"], now);
+    let next_hops = Family::ALL.map(|family| named.neighbors(family, now)[0].address.to_string());
+    assert_eq!(
+        (next_hops, named.verdicts(now)),
+        (["192.0.2.2", "fe80::2"].map(Into::into), [].into())
+    );
+    assert_eq!(neighbors(&bare(1), &bare(2), &[], now).verdicts(now).len(), 1);
+}

@@ -1,5 +1,6 @@
 //! What runs in the guest: two nodes with kube-proxy in IPVS mode, and speakers with default settings.
 
+use std::io::ErrorKind;
 use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
@@ -18,8 +19,9 @@ pub(crate) fn run(lab: &Lab) {
         lab.script(&["bare-node", node, "--proxy-mode=ipvs", "--ipvs-strict-arp"]);
     }
     let _speakers = NODES.map(|node| speakers::spawn(lab, node, &[]));
-    let jobs: [(&str, Job); 5] = [
+    let jobs: [(&str, Job); 6] = [
         ("kube-proxy in IPVS mode", ipvs),
+        ("the host rules in IPVS mode", host_rules),
         ("a VLAN", vlan),
         ("a bond whose active member fails", bond),
         ("BGP in a VRF", vrf),
@@ -40,16 +42,32 @@ fn slowly<T>(what: &str, check: impl FnMut() -> Result<T>) -> T {
 /// A `Local` Service with a backend on each of `nodes`, from a pool of its own.
 fn serve(lab: &Lab, name: &str, address: &str, nodes: &[u8], mut spec: Value) -> IpAddr {
     lab.apply_pool(name, &[&format!("{address}/32")]);
-    spec["loadBalancerIP"] = json!(address);
     spec["externalTrafficPolicy"] = json!("Local");
+    serve_from_a_pool(lab, name, address.parse().expect("an address"), nodes, spec)
+}
+
+fn serve_from_a_pool(
+    lab: &Lab,
+    name: &str,
+    address: IpAddr,
+    nodes: &[u8],
+    mut spec: Value,
+) -> IpAddr {
+    let family = if address.is_ipv4() { "IPv4" } else { "IPv6" };
+    spec["loadBalancerIP"] = json!(address);
+    spec["ipFamilies"] = json!([family]);
     spec["selector"] = Value::Null;
     lab.apply_web_service(name, json!({"spec": spec}));
-    let endpoint = |node| json!({"addresses": [format!("198.18.{}.2", 64 + node)], "nodeName": format!("n{node}")});
+    let pod = |node: &u8| match address {
+        IpAddr::V4(_) => format!("198.18.{}.2", 64 + node),
+        IpAddr::V6(_) => format!("2001:db8:a:{node}::2"),
+    };
+    let endpoint = |node| json!({"addresses": [pod(node)], "nodeName": format!("n{node}")});
     lab.apply_json(json!({
         "apiVersion": "discovery.k8s.io/v1",
         "kind": "EndpointSlice",
         "metadata": {"name": name, "namespace": "default", "labels": {"kubernetes.io/service-name": name}},
-        "addressType": "IPv4",
+        "addressType": family,
         "ports": [{"name": "http", "port": 8080}, {"name": "echo", "port": 7}, {"name": "udp", "port": 7, "protocol": "UDP"}],
         "endpoints": Value::from_iter(nodes.iter().map(endpoint)),
     }))
@@ -82,6 +100,49 @@ fn ipvs(lab: &Lab) {
         Ok(())
     });
     lab.replug(&owner);
+}
+
+fn host_rules(lab: &Lab) {
+    let (pool, addresses) =
+        ("rules", ["198.18.16.2", "198.18.16.3", "2001:db8::1:2", "2001:db8::1:3"]);
+    let ranges = addresses.map(|it| format!("{it}-{it}"));
+    lab.apply_pool(pool, &ranges.each_ref().map(String::as_str));
+    let addresses = addresses.map(|address| address.parse::<IpAddr>().expect("an address"));
+    for (number, address) in addresses.into_iter().enumerate() {
+        let policy = ["Local", "Cluster"][number % 2];
+        let spec = json!({"externalTrafficPolicy": policy});
+        serve_from_a_pool(lab, &format!("rules{number}"), address, &[1, 2], spec);
+    }
+    let move_to = |node| {
+        let selectors = json!([{"matchLabels": {"kubernetes.io/hostname": node}}]);
+        let spec = json!({"ipAddressPools": [pool], "nodeSelectors": selectors});
+        lab.apply_configuration("L2Advertisement", pool, spec);
+        for address in addresses {
+            slowly("the node serves the address", || {
+                ensure!(lab.owner(address)? == node);
+                lab.fetch("far", address)
+            });
+        }
+    };
+    move_to("n1");
+    slowly("both nodes pass packets on", || {
+        let is_passing =
+            |node| lab.run(node, "nft list ruleset").matches("jump copy-to-all").count() == 4;
+        ensure!(NODES.into_iter().all(is_passing));
+        Ok(())
+    });
+    let mut held = Vec::new();
+    for node in ["n2", "n1"] {
+        held.extend(addresses.map(|address| lab.hold_connections("far", address, 2)));
+        move_to(node);
+    }
+    let broken = Vec::from_iter(held.into_iter().map(|connections| connections.finish()));
+    assert_eq!(broken, [0; 8]);
+    for address in addresses {
+        lab.run("far", &format!("busybox ping -c 1 -W 20 {address}"));
+        let closed = lab.on("far", || TcpStream::connect((address, 81)));
+        assert_eq!(closed.map_err(|error| error.kind()).err(), Some(ErrorKind::ConnectionRefused));
+    }
 }
 
 fn vlan(lab: &Lab) {

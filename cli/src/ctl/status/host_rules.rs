@@ -1,0 +1,23 @@
+//! What the speakers' host rules cannot do, and why.
+
+use std::collections::BTreeSet;
+
+use crate::ctl::output::some_of;
+use crate::ctl::site::{Site, group};
+
+pub(super) fn host_rule_limits(site: &Site) -> Vec<String> {
+    let speakers = site.daemons.speakers.iter();
+    let reports = speakers.filter_map(|(node, it)| Some((&**node, &it.as_ref().ok()?.host_rules)));
+    let off = reports.clone().filter_map(|(node, report)| Some((report.off.as_ref()?, node)));
+    let mut limits = Vec::from_iter(group(off).into_iter().map(|(why, nodes)| {
+        format!("The speaker of {} {why}. There, a move breaks connections.", some_of(nodes))
+    }));
+    // A node whose speaker is absent or has no rules answers nobody, which is said already.
+    let has_rules = |node| site.daemons.speaker(node).is_ok_and(|it| it.host_rules.off.is_none());
+    let gaps = reports.flat_map(|(_, report)| &report.no_hand_over);
+    let gaps = gaps.filter(|gap| has_rules(&gap.node)).map(|gap| (gap.obstacle, &gap.node));
+    limits.extend(group(BTreeSet::from_iter(gaps)).into_iter().map(|(obstacle, nodes)| {
+        format!("Some nodes cannot hand connections over to {}: {obstacle}.", some_of(nodes))
+    }));
+    limits
+}
