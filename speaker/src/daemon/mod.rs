@@ -74,11 +74,10 @@ pub async fn run(options: Options) -> Result<(), Error> {
         assignments: Assignments::register(&daemon, &node),
         state: State::start(&daemon, &node, options.ignore_exclude_lb),
     };
-    let port = options.layer2.ml_bindport;
     let (teller, surroundings) = watch::channel(None);
     let mut speaker = Speaker {
+        rules: HostRules::start(&context, options.rules, &options.layer2, surroundings)?,
         announcers: (Layer2::start(&context, options.layer2, teller)?, Bgp::start(&context)?),
-        rules: HostRules::start(&context, options.rules, port, surroundings)?,
         conditions: Conditions::new(&context),
         feed: Feed::start(&daemon),
         resuming: context.state.clone().resume(daemon.clone()).boxed_local().fuse(),

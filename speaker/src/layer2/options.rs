@@ -13,7 +13,7 @@ use lodestone_runtime::duration_within;
 pub(crate) struct Options {
     /// How long a node is silent before its layer-2 addresses move; 100ms is the fast setting
     #[arg(long, default_value = "300ms", value_name = "DURATION", value_parser = duration(60..=60_000))]
-    pub(super) failure_timeout: Duration,
+    pub(crate) failure_timeout: Duration,
 
     /// How long a node keeps its layer-2 addresses while its speaker is away
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = duration(1000..=HOUR))]

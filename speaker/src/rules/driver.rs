@@ -1,4 +1,4 @@
-//! The thread that writes the tables, reads their log, and sends probes and keep-alives.
+//! The thread that writes the tables, reads their log, and sends probes and resets.
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,7 +20,7 @@ use super::table::{self, Neighbor, table};
 use super::wanted::Wanted;
 use crate::announcer::sleep_until;
 use crate::cluster::NodeName;
-use crate::layer2::USUAL_PORT;
+use crate::layer2::{self, USUAL_PORT};
 
 pub(super) enum Command {
     Want(Wanted),
@@ -41,16 +41,17 @@ pub(super) struct Handle {
     pub findings: watch::Receiver<Findings>,
 }
 
-/// Two installations on one node differ in the speakers' `port`, so it names the tables and the log.
 pub(super) fn spawn(
     options: Options,
-    port: u16,
+    layer2: &layer2::Options,
     surroundings: watch::Receiver<Option<Surroundings>>,
 ) -> io::Result<Handle> {
     let (commands, inbox) = mpsc::unbounded_channel();
     let (outbox, findings) = watch::channel(Findings::default());
     let frames = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), None)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // Two installations on one node differ in their port, so it names the tables and the log.
+    let port = layer2.ml_bindport;
     let name = if port == USUAL_PORT { "lodestone".into() } else { format!("lodestone-{port}") };
     let driver = Driver {
         writer: Writer::new(name),
@@ -60,7 +61,7 @@ pub(super) fn spawn(
         surroundings,
         wanted: None,
         neighbors: Neighbors::default(),
-        inquiries: Inquiries::new(options.hand_over_wait),
+        inquiries: Inquiries::new(layer2.failure_timeout, options.hand_over_wait),
         written: None,
         fault: None,
         next_renewal: Instant::now(),
@@ -137,6 +138,7 @@ impl Driver {
     fn take_inputs(&mut self) {
         if let (Some(wanted), Some(surroundings)) = (&self.wanted, &*self.surroundings.borrow()) {
             self.neighbors.set(surroundings, wanted, Instant::now());
+            self.inquiries.set_failure(self.neighbors.latest_failure());
             self.written = None;
         }
     }
@@ -158,7 +160,7 @@ impl Driver {
             return Findings { report: NodeReport::off(fault), ..Findings::default() };
         }
         for (hop, probe) in self.neighbors.poll_probes(now) {
-            self.send(hop, probe.flow.family(), &probe.encode(&[]));
+            self.send(hop, probe);
         }
         let verdicts = self.neighbors.verdicts(now);
         let partners = verdicts.iter().filter(|(_, it)| it.is_ok()).map(|(name, _)| name.clone());
@@ -190,43 +192,49 @@ impl Driver {
         }
         if !is_intact || now >= self.next_renewal {
             for family in Family::ALL {
-                self.writer.edit(family, table::LEASE, Edit::Replace, &[vec![family.number()]])?;
+                let key = family.ether_type().to_be_bytes().into();
+                self.writer.edit(family, table::LEASE, Edit::Replace, &[key])?;
             }
             self.next_renewal = now + table::LEASE_TIME / 10;
         }
         Ok(())
     }
 
-    /// The sets change first, since a client answers a keep-alive at once.
+    /// The sets change first, since a neighbour answers at once.
     fn act(&mut self, now: Instant) {
-        // The proxy might send a connection to a dead Pod, which resets nobody.
-        let resets = self.neighbors.has_recent_failure(now);
+        let neighbors = Family::ALL.map(|family| self.neighbors.neighbors(family, now));
         let (mut edits, mut packets) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         while let Some((action, hop, segment)) = self.inquiries.poll_action(now) {
-            let (family, is_reset) = (segment.flow.family(), action == Action::GiveUp && resets);
-            let edit = match action {
-                Action::AskAll => Some((table::MOVED, Edit::Remove)),
-                Action::GiveUp if !is_reset => Some((table::UNKNOWN, Edit::Add)),
-                Action::GiveUp | Action::Prompt => None,
-            };
-            if let Some((set, edit)) = edit {
+            let family = segment.flow.family();
+            let mut edit = |set, edit| {
                 edits.entry((family, set, edit)).or_default().push(segment.flow.key());
+            };
+            match action {
+                Action::Ask => {
+                    edit(table::MOVED, Edit::Remove);
+                    let asked = neighbors[family as usize].iter();
+                    packets.extend(
+                        asked.filter(|it| it.is_asked && it.link == hop.link).map(|it| {
+                            (Hop { mac: it.mac, ..hop }, segment.repeated(table::PASSED))
+                        }),
+                    );
+                }
+                Action::Release => edit(table::UNKNOWN, Edit::Add),
+                Action::Reset => packets.push((hop, segment.reset())),
             }
-            let packet = if is_reset { segment.reset() } else { segment.keep_alive() };
-            packets.push((hop, family, packet));
         }
         for ((family, set, edit), keys) in edits {
             if let Err(error) = self.writer.edit(family, set, edit, &keys) {
                 debug!("cannot change the set {set}: {error}");
             }
         }
-        packets.into_iter().for_each(|(hop, family, packet)| self.send(hop, family, &packet));
+        packets.into_iter().for_each(|(hop, segment)| self.send(hop, segment));
     }
 
     /// A packet that cannot be sent is lost, as it might be on the wire.
-    fn send(&self, Hop { link, mac }: Hop, family: Family, packet: &[u8]) {
-        let ether_type = if family == Family::V4 { 0x0800 } else { 0x86dd };
-        if let Err(error) = self.frames.send_to(packet, &link_address(link, ether_type, mac.0)) {
+    fn send(&self, Hop { link, mac }: Hop, segment: Segment) {
+        let to = link_address(link, segment.flow.family().ether_type(), mac.0);
+        if let Err(error) = self.frames.send_to(&segment.encode(), &to) {
             debug!("cannot send to {mac}: {error}");
         }
     }
@@ -260,4 +268,4 @@ async fn read(
 
 const SHORTEST_REVIEW: Duration = Duration::from_millis(100);
 /// Each change to a set makes kube-proxy begin its own write again, so they are gathered.
-const ACTION_INTERVAL: Duration = Duration::from_millis(200);
+const ACTION_INTERVAL: Duration = Duration::from_millis(100);

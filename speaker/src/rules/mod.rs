@@ -27,12 +27,12 @@ pub(crate) use self::neighbors::{Peer, Surroundings};
 use self::wanted::Wanted;
 use crate::announcer::{Context, State, sleep_until};
 use crate::cluster::{Cluster, NodeName};
-use crate::layer2::Layer2;
+use crate::layer2::{self, Layer2};
 
 #[derive(Args, Clone, Debug)]
 #[group(id = "rules")]
 pub(crate) struct Options {
-    /// How long the node that knows a moved connection may be silent, before its client is reset
+    /// How long a node may be down before the clients of its connections are reset
     #[arg(long, default_value = "3s", value_name = "DURATION", value_parser = parse_wait)]
     hand_over_wait: Duration,
 }
@@ -52,12 +52,12 @@ impl HostRules {
     pub(crate) fn start(
         context: &Context,
         options: Options,
-        port: u16,
+        layer2: &layer2::Options,
         surroundings: watch::Receiver<Option<Surroundings>>,
     ) -> io::Result<Self> {
         Ok(Self {
             state: context.state.clone(),
-            driver: driver::spawn(options, port, surroundings)?,
+            driver: driver::spawn(options, layer2, surroundings)?,
             partners: BTreeSet::new(),
             has_findings: false,
             next_update: (Instant::now(), false),

@@ -16,6 +16,7 @@ pub(super) struct Segment {
     pub sequence: u32,
     pub acknowledged: u32,
     pub flags: u8,
+    pub window: u16,
 }
 
 /// One direction of a connection. Both ends are of one family.
@@ -62,28 +63,28 @@ impl Segment {
             sequence: tcp.get_sequence(),
             acknowledged: tcp.get_acknowledgement(),
             flags: tcp.get_flags(),
+            window: tcp.get_window(),
         })
     }
 
-    /// What makes the sender of this segment send another at once (RFC 9293 3.8.4).
-    pub(super) fn keep_alive(self) -> Vec<u8> {
-        let sequence = self.acknowledged.wrapping_sub(1);
-        // Linux answers only two empty ones in a second.
-        Self { sequence, acknowledged: self.sequence, ..self.reply(TcpFlags::ACK) }.encode(&[0])
+    /// An acknowledgement of nothing.
+    pub(super) fn bare(flow: Flow, ttl: u8) -> Self {
+        Self { flow, ttl, sequence: 0, acknowledged: 0, flags: TcpFlags::ACK, window: 0 }
+    }
+
+    /// This one again with no data, which tells its receiver nothing new.
+    pub(super) fn repeated(self, ttl: u8) -> Self {
+        Self { ttl, flags: TcpFlags::ACK, ..self }
     }
 
     /// What tells the sender of this segment that its connection is gone (RFC 9293 3.5.2).
-    pub(super) fn reset(self) -> Vec<u8> {
-        self.reply(TcpFlags::RST).encode(&[])
-    }
-
-    fn reply(self, flags: u8) -> Self {
+    pub(super) fn reset(self) -> Self {
         let flow = Flow { source: self.flow.destination, destination: self.flow.source };
-        Self { flow, ttl: 64, sequence: self.acknowledged, acknowledged: 0, flags }
+        Self { sequence: self.acknowledged, flags: TcpFlags::RST, ..Self::bare(flow, 64) }
     }
 
     /// The whole IP packet.
-    pub(super) fn encode(self, data: &[u8]) -> Vec<u8> {
+    pub(super) fn encode(self) -> Vec<u8> {
         let Flow { source, destination } = self.flow;
         let addresses = [octets(source.ip()), octets(destination.ip())].concat();
         let mut tcp = [
@@ -92,9 +93,8 @@ impl Segment {
             &self.sequence.to_be_bytes(),
             &self.acknowledged.to_be_bytes(),
             &[5 << 4, self.flags],
-            &WINDOW.to_be_bytes(),
+            &self.window.to_be_bytes(),
             &[0; 4],
-            data,
         ]
         .concat();
         let length = tcp.len() as u16;
@@ -130,7 +130,6 @@ pub(super) fn probe_source(family: Family) -> IpAddr {
 
 /// As much of a packet as [`Segment::parse`] may need.
 pub(super) const LONGEST_HEADERS: u32 = 80;
-const WINDOW: u16 = 1024;
 
 #[cfg(test)]
 mod tests {
@@ -139,21 +138,17 @@ mod tests {
 
     use super::*;
 
-    fn segment(source: &str, destination: &str) -> Segment {
-        let (source, destination) = (source.parse().unwrap(), destination.parse().unwrap());
-        let flow = Flow { source, destination };
-        Segment { flow, ttl: 9, sequence: 700, acknowledged: 0, flags: TcpFlags::ACK }
-    }
-
     #[test]
-    fn a_keep_alive_goes_back_with_a_byte_that_was_acknowledged() {
-        let four = segment("198.51.100.1:4000", "192.0.2.1:80");
-        let six = segment("[2001:db8::1]:4000", "[2001:db8::2]:80");
-        for (sent, header) in [(four, 20), (six, 40)] {
-            assert_eq!(Segment::parse(&sent.encode(&[])), Some(sent));
-            let bytes = sent.keep_alive();
-            let Segment { flow, sequence, acknowledged, .. } = Segment::parse(&bytes).unwrap();
-            assert_eq!((flow.destination, sequence, acknowledged), (sent.flow.source, !0, 700));
+    fn a_segment_is_read_back_as_it_was_written_with_a_valid_checksum() {
+        let four = ("198.51.100.1:4000", "192.0.2.1:80", 20);
+        let six = ("[2001:db8::1]:4000", "[2001:db8::2]:80", 40);
+        for (source, destination, header) in [four, six] {
+            let flow =
+                Flow { source: source.parse().unwrap(), destination: destination.parse().unwrap() };
+            let sent =
+                Segment { sequence: 700, acknowledged: !0, window: 9, ..Segment::bare(flow, 3) };
+            let bytes = sent.encode();
+            assert_eq!(Segment::parse(&bytes), Some(sent));
             let tcp = TcpPacket::new(&bytes[header..]).unwrap();
             let sum = match (flow.source.ip(), flow.destination.ip()) {
                 (IpAddr::V4(from), IpAddr::V4(to)) => {
@@ -164,7 +159,7 @@ mod tests {
                 }
                 mixed => panic!("{mixed:?}"),
             };
-            assert_eq!((bytes.len() - header, tcp.get_checksum()), (21, sum));
+            assert_eq!(tcp.get_checksum(), sum);
         }
     }
 
@@ -173,7 +168,7 @@ mod tests {
         fn any_bytes_are_refused_or_can_be_answered(first: u8, rest: [u8; 32], length in 0..90_usize) {
             let bytes = [&[first][..], &[Tcp.0; 9], &rest, &rest, &rest].concat();
             if let Some(segment) = Segment::parse(&bytes[..length]) {
-                let reset = Segment::parse(&segment.reset()).unwrap();
+                let reset = Segment::parse(&segment.reset().encode()).unwrap();
                 prop_assert_eq!((reset.sequence, reset.flags), (segment.acknowledged, TcpFlags::RST));
             }
         }

@@ -43,7 +43,7 @@ pub(super) fn table(
     };
     let sets = vec![
         Set { name: ADDRESSES, key: vec![Field::Destination], content: Content::Fixed(addresses) },
-        learnt(LEASE, vec![Field::Family], LEASE_TIME, false),
+        learnt(LEASE, vec![Field::EtherType], LEASE_TIME, false),
         learnt(MOVED, flow(), Duration::from_secs(600), true),
         learnt(ANSWERED, flow(), ANSWER_INTERVAL * 2, false),
         learnt(ANSWERS, flow_from_node(), ANSWER_INTERVAL, false),
@@ -145,7 +145,7 @@ fn learning(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
 
 fn pinging(family: Family) -> Vec<Chain> {
     let request = if family == Family::V4 { 8 } else { 128 };
-    let is_ours = vec![In(ADDRESSES, vec![Field::Destination]), In(LEASE, vec![Field::Family])];
+    let is_ours = vec![In(ADDRESSES, vec![Field::Destination]), In(LEASE, vec![Field::EtherType])];
     let rules = vec![[is_icmp(family, request), is_ours, vec![Redirect]].concat()];
     let hooks = [("ping", Hook::NatPrerouting), ("ping-from-host", Hook::NatOutput)];
     hooks.map(|(name, hook)| Chain { name, hook: Some((hook, -110)), rules: rules.clone() }).into()
@@ -174,7 +174,7 @@ fn refusing(exits: &BTreeSet<u32>) -> Vec<Chain> {
 fn only_ours() -> [Rule; 2] {
     [
         vec![NotIn(ADDRESSES, vec![Field::Destination]), Accept],
-        vec![NotIn(LEASE, vec![Field::Family]), Accept],
+        vec![NotIn(LEASE, vec![Field::EtherType]), Accept],
     ]
 }
 
@@ -267,7 +267,7 @@ pub(super) const MOVED: &str = "moved";
 const ANSWERED: &str = "answered";
 /// The answers that this node has given lately.
 const ANSWERS: &str = "answers";
-const ANSWER_INTERVAL: Duration = Duration::from_millis(500);
+const ANSWER_INTERVAL: Duration = Duration::from_millis(250);
 /// The flows that no node knows, which are left to the proxy.
 pub(super) const UNKNOWN: &str = "unknown";
 

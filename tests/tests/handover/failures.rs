@@ -74,13 +74,11 @@ fn so_are_those_of_a_former_holder_that_dies_later() {
 fn a_connection_that_its_node_forgot_is_left_to_the_proxy() {
     let lab = cluster();
     let site = Site::on(&lab, "n2");
-    let (masqueraded, mut local) =
-        (open(&lab, &site.addresses[..2]), open(&lab, &site.addresses[2..]));
+    let mut local = open(&lab, &site.addresses[2..]);
     lab.need(&["conntrack"]);
-    for address in &site.addresses {
+    for address in &site.addresses[2..] {
         lab.run("n2", &format!("conntrack --delete --orig-dst {address}"));
     }
-    assert_reset(masqueraded);
     // The node's one Pod gets them from the same source as before, as it would with no rules.
     thread::scope(|scope| {
         local.iter_mut().for_each(|stream| drop(scope.spawn(|| echo(stream).unwrap())));

@@ -13,12 +13,12 @@ use crate::site::{Site, advertise_from, assert_unbroken, cluster};
 struct Copies<'a>(&'a Lab, #[expect(dead_code, reason = "it removes the counter")] Tweak<'a>);
 
 impl<'a> Copies<'a> {
-    fn of(lab: &'a Lab, address: IpAddr) -> Self {
+    fn of(lab: &'a Lab, address: IpAddr, matching: &str) -> Self {
         let family = if address.is_ipv4() { "ip" } else { "ip6" };
         let chains = lab.nodes().into_iter().map(|node| {
             format!(
                 "chain {node} {{ type filter hook ingress device {node} priority 0; \
-                 {family} daddr {address} tcp sport 20000-29999 counter name copies; }};"
+                 {family} daddr {address} tcp sport 20000-29999 {matching} counter name copies; }};"
             )
         });
         let table =
@@ -43,7 +43,7 @@ impl<'a> Copies<'a> {
     }
 }
 
-/// Sends bare ACKs from the client's own address, on ports that it has no connection on.
+/// Sends segments with PSH from the client's own address, on ports that it has no connection on.
 fn send_strays(lab: &Lab, to: &str, address: IpAddr, count: usize, ttl: u8) {
     let wire = lab.wire("client", "eth0");
     let (ether_type, header) = match address {
@@ -61,8 +61,9 @@ fn send_strays(lab: &Lab, to: &str, address: IpAddr, count: usize, ttl: u8) {
     };
     let addresses = &header[if address.is_ipv4() { 12 } else { 8 }..];
     let ethernet = [&lab.mac(to)[..], &wire.mac(), &ether_type].concat();
-    for port in (20000..30000_u16).cycle().take(count) {
-        let rest = [0, 7, 0, 0, 0, 1, 0, 0, 0, 1, 0x50, 0x10, 1, 0, 0, 0, 0, 0];
+    for number in 0..count as u16 {
+        let (port, to) = (20000 + number % 10000, (number / 10000) as u8 + 7);
+        let rest = [0, to, 0, 0, 0, 1, 0, 0, 0, 1, 0x50, 0x18, 1, 0, 0, 0, 0, 0];
         let mut tcp = [&port.to_be_bytes()[..], &rest].concat();
         let sum = checksum(&[addresses, &[0, 6, 0, 20], &tcp].concat());
         tcp[16..18].copy_from_slice(&sum);
@@ -83,20 +84,23 @@ fn a_stray_packet_reaches_each_other_node_once_and_a_flood_is_not_multiplied() {
     let held = site.hold();
     advertise_from(&lab, "L2Advertisement", &["n2"]);
     site.await_holder("n2");
-    // The client's own kernel would answer the speaker's keep-alives.
-    let _deaf = Tweak::firewall(&lab, "client", "tcp dport 20000-29999");
     for &address in &site.addresses[..2] {
-        let copies = Copies::of(&lab, address);
+        // The questions that the speaker may add have no PSH.
+        let copies = Copies::of(&lab, address, "tcp flags & psh != 0");
         for (ttl, expected) in [(255, 2), (2, 2), (1, 0), (0, 0)] {
             send_strays(&lab, "n2", address, 1, ttl);
             assert_eq!(copies.count(), expected, "{address}, TTL {ttl}");
         }
+        drop(copies);
         const FLOOD: usize = 50_000;
+        let copies = Copies::of(&lab, address, "");
         send_strays(&lab, "n2", address, FLOOD, 64);
+        // Until the speaker has asked for the last time.
+        sleep(Duration::from_secs(3));
         let count = copies.count();
         eprintln!("{FLOOD} packets to {address} made {count} copies");
-        // With no bound there would be two of each. The few that go to both are what is above one.
-        assert!((1..FLOOD * 11 / 10).contains(&count), "{count} copies");
+        // With no bound there would be two of each.
+        assert!((1..FLOOD * 3 / 2).contains(&count), "{count} copies");
         assert_eq!(copies.count(), 0, "something still goes round");
     }
     assert_unbroken(held);

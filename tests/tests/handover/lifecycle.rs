@@ -84,7 +84,7 @@ fn status_names_what_keeps_hand_over_from_working() {
     advertise_from(&lab, "L2Advertisement", &["n1"]);
     let site = Site::new(&lab, "198.18.16", "2001:db8::1");
     site.await_holder("n1");
-    await_status(&lab, "to n2: the service proxy translates packets before netfilter");
+    await_status(&lab, "n1, n2: the service proxy translates packets before netfilter");
     await_status(&lab, "n3: probes get no answer");
     assert_a_cordon_moves_nothing(&lab, &site);
 }

@@ -14,10 +14,12 @@ pub(super) fn host_rule_limits(site: &Site) -> Vec<String> {
     }));
     // A node whose speaker is absent or has no rules answers nobody, which is said already.
     let has_rules = |node| site.daemons.speaker(node).is_ok_and(|it| it.host_rules.off.is_none());
-    let gaps = reports.flat_map(|(_, report)| &report.no_hand_over);
-    let gaps = gaps.filter(|gap| has_rules(&gap.node)).map(|gap| (gap.obstacle, &gap.node));
-    limits.extend(group(BTreeSet::from_iter(gaps)).into_iter().map(|(obstacle, nodes)| {
-        format!("Some nodes cannot hand connections over to {}: {obstacle}.", some_of(nodes))
+    let pairs = reports.flat_map(|(node, report)| {
+        let gaps = report.no_hand_over.iter().filter(|gap| has_rules(&gap.node));
+        gaps.flat_map(move |gap| [(gap.obstacle, node), (gap.obstacle, &*gap.node)])
+    });
+    limits.extend(group(BTreeSet::from_iter(pairs)).into_iter().map(|(obstacle, nodes)| {
+        format!("Hand-over fails between some of {}: {obstacle}.", some_of(nodes))
     }));
     limits
 }

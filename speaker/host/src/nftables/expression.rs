@@ -81,7 +81,7 @@ fn load(fields: &[Field], family: Family) -> Vec<Vec<u8>> {
         };
         let either = |v4, v6| if family == Family::V4 { v4 } else { v6 };
         all.push(match field {
-            Field::Family => meta(NFT_META_NFPROTO),
+            Field::EtherType => meta(NFT_META_PROTOCOL),
             Field::Protocol => meta(NFT_META_L4PROTO),
             Field::InLink => meta(NFT_META_IIF),
             Field::InLinkType => meta(NFT_META_IIFTYPE),
@@ -106,9 +106,9 @@ impl Field {
     /// In bytes.
     pub(super) fn length(self, family: Family) -> u32 {
         match self {
-            Self::Family | Self::Protocol => 1,
+            Self::Protocol => 1,
             Self::InLink | Self::OutLink | Self::State | Self::Status => 4,
-            Self::InLinkType => 2,
+            Self::EtherType | Self::InLinkType => 2,
             Self::SourceMac => 6,
             Self::Source | Self::Destination | Self::FirstDestination => {
                 if family == Family::V4 {
@@ -124,7 +124,6 @@ impl Field {
     /// The type by which `nft list` shows it in a set.
     pub(super) fn data_type(self, family: Family) -> u32 {
         match self {
-            Self::Family => 2,
             Self::Network { .. } => 4,
             Self::Source | Self::Destination | Self::FirstDestination => {
                 if family == Family::V4 {
@@ -134,6 +133,7 @@ impl Field {
                 }
             }
             Self::SourceMac => 9,
+            Self::EtherType => 10,
             Self::Protocol => 12,
             Self::Transport { .. } => 13,
             Self::InLink | Self::OutLink => 20,
@@ -183,10 +183,10 @@ const NFT_LOOKUP_F_INV: u32 = 1;
 const NFT_NG_RANDOM: u32 = 1;
 const NFT_DYNSET_OP_UPDATE: u32 = 1;
 const NFT_REJECT_TCP_RST: u32 = 1;
+const NFT_META_PROTOCOL: u32 = 1;
 const NFT_META_IIF: u32 = 4;
 const NFT_META_OIF: u32 = 5;
 const NFT_META_IIFTYPE: u32 = 8;
-const NFT_META_NFPROTO: u32 = 15;
 const NFT_META_L4PROTO: u32 = 16;
 const NFT_CT_STATE: u32 = 0;
 const NFT_CT_STATUS: u32 = 2;

@@ -31,9 +31,8 @@ impl Family {
         if address.is_ipv4() { Self::V4 } else { Self::V6 }
     }
 
-    /// Its value in [`Field::Family`].
-    pub fn number(self) -> u8 {
-        if self == Self::V4 { 2 } else { 10 }
+    pub fn ether_type(self) -> u16 {
+        if self == Self::V4 { 0x0800 } else { 0x86dd }
     }
 
     /// The protocol number of its ICMP.
@@ -147,8 +146,7 @@ pub enum NextHop {
 /// Something about a packet. Links, states and statuses are in the host's byte order.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Field {
-    /// The number of the table's family.
-    Family,
+    EtherType,
     Protocol,
     OutLink,
     InLink,

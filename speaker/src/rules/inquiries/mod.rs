@@ -1,7 +1,6 @@
 //! When to give up on a connection that was passed on, and that no node has answered for.
 //!
-//! A client's retransmissions soon come seconds apart. So it is prompted by keep-alives, and each
-//! reply is one more question to the neighbours.
+//! A client's retransmissions soon come seconds apart. So the speaker repeats the question itself.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -11,97 +10,90 @@ use super::segment::{Flow, Segment};
 
 /// Pure: logged packets and the time go in, and actions come out.
 pub(super) struct Inquiries {
+    /// How long it takes to learn that a node is silent.
+    patience: Duration,
+    /// How long such a node is waited for.
     wait: Duration,
+    /// When the latest of the nodes that are down was found to be.
+    failure: Option<Instant>,
     open: BTreeMap<Flow, Inquiry>,
     timers: BTreeSet<(Instant, Flow)>,
 }
 
+#[derive(Clone, Copy)]
 struct Inquiry {
     /// The client's latest packet, and where it came from.
     packet: (Hop, Segment),
-    /// How often the neighbours were asked, and when that was last counted.
-    questions: (u8, Instant),
+    began: Instant,
+    /// The client has sent again, as a forger of random packets does not.
+    is_persistent: bool,
     stage: Stage,
     due: Instant,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
-    FirstHalf,
-    SecondHalf,
-    /// The wait is over. The next question is the last, since the node may just have returned.
-    Overdue,
-    LastQuestion,
+    /// The speaker has asked so many times.
+    Asked(u32),
+    /// Nothing happens unless the client sends again.
+    Dormant,
 }
 
-/// What to do about the client that sent a packet.
+/// What to do about a client's packet.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Action {
-    /// Forget which node once answered, and prompt the client.
-    AskAll,
-    Prompt,
-    GiveUp,
+    /// Forget which node once answered, and ask them all.
+    Ask,
+    /// Leave the connection to the proxy, whose Pod resumes or resets it.
+    Release,
+    /// The proxy might choose a dead node's Pod, which would do neither.
+    Reset,
 }
 
 impl Inquiries {
-    pub(super) fn new(wait: Duration) -> Self {
-        Self { wait, open: BTreeMap::new(), timers: BTreeSet::new() }
+    pub(super) fn new(failure_timeout: Duration, wait: Duration) -> Self {
+        // A verdict can take two timeouts.
+        let patience = failure_timeout * 2 + SPACING;
+        Self { patience, wait, failure: None, open: BTreeMap::new(), timers: BTreeSet::new() }
+    }
+
+    pub(super) fn set_failure(&mut self, failure: Option<Instant>) {
+        self.failure = failure;
     }
 
     /// A packet was passed on.
     pub(super) fn handle_question(&mut self, from: Hop, segment: Segment, now: Instant) {
-        let (flow, packet) = (segment.flow, (from, segment));
-        let Some(inquiry) = self.open.get_mut(&flow) else {
-            if self.make_room() {
-                let (stage, due) = (Stage::FirstHalf, now + self.wait / 2);
-                self.open.insert(flow, Inquiry { packet, questions: (1, now), stage, due });
-                self.timers.insert((due, flow));
+        let (stage, due) = (Stage::Asked(0), now + self.patience);
+        let new = Inquiry { packet: (from, segment), began: now, is_persistent: false, stage, due };
+        let inquiry = match self.open.get(&segment.flow).copied() {
+            Some(old) if old.stage == Stage::Dormant => Inquiry { is_persistent: true, ..new },
+            Some(old) => {
+                let is_persistent = now >= old.began + SHORTEST_RETRANSMISSION;
+                Inquiry { packet: new.packet, is_persistent, ..old }
             }
-            return;
+            None if self.make_room() => new,
+            None => return,
         };
-        inquiry.packet = packet;
-        // One stall loses a whole burst.
-        if now >= inquiry.questions.1 + ANSWER_TIME {
-            inquiry.questions = (inquiry.questions.0.saturating_add(1), now);
-        }
-        if inquiry.stage == Stage::Overdue && inquiry.questions.0 >= FEWEST_QUESTIONS {
-            self.enter(flow, Stage::LastQuestion, now + ANSWER_TIME);
-        }
+        self.set(segment.flow, Some(inquiry));
     }
 
     pub(super) fn handle_answer(&mut self, flow: Flow) {
-        if let Some(inquiry) = self.open.remove(&flow) {
-            self.timers.remove(&(inquiry.due, flow));
-        }
+        self.set(flow, None);
     }
 
     /// The log has lost packets, which may have been answers.
     pub(super) fn handle_loss(&mut self) {
-        *self = Self::new(self.wait);
+        (self.open, self.timers) = Default::default();
     }
 
     pub(super) fn poll_action(&mut self, now: Instant) -> Option<(Action, Hop, Segment)> {
         loop {
-            let &(due, flow) = self.timers.first().filter(|(due, _)| *due <= now)?;
-            let Inquiry { packet: (hop, segment), questions: (questions, _), stage, .. } =
-                self.open[&flow];
-            let action = match stage {
-                Stage::FirstHalf => {
-                    self.enter(flow, Stage::SecondHalf, due + self.wait / 2);
-                    Some(Action::AskAll)
-                }
-                Stage::SecondHalf => {
-                    self.enter(flow, Stage::Overdue, now + LONGEST_RETRANSMISSION);
-                    // A forged packet must not draw more than the one reply that it does elsewhere.
-                    (questions > 1).then_some(Action::Prompt)
-                }
-                Stage::Overdue | Stage::LastQuestion => {
-                    self.handle_answer(flow);
-                    (stage == Stage::LastQuestion).then_some(Action::GiveUp)
-                }
-            };
+            let &(_, flow) = self.timers.first().filter(|(due, _)| *due <= now)?;
+            let inquiry = self.open[&flow];
+            let (action, next) = self.step(inquiry, now);
+            self.set(flow, next.map(|(stage, due)| Inquiry { stage, due, ..inquiry }));
             if let Some(action) = action {
-                return Some((action, hop, segment));
+                return Some((action, inquiry.packet.0, inquiry.packet.1));
             }
         }
     }
@@ -110,30 +102,55 @@ impl Inquiries {
         self.timers.first().map(|&(due, _)| due)
     }
 
-    fn enter(&mut self, flow: Flow, stage: Stage, due: Instant) {
-        if let Some(inquiry) = self.open.get_mut(&flow) {
-            self.timers.remove(&(inquiry.due, flow));
-            (inquiry.stage, inquiry.due) = (stage, due);
-            self.timers.insert((due, flow));
+    /// What to do about an inquiry that is due, and its next stage.
+    fn step(&self, inquiry: Inquiry, now: Instant) -> (Option<Action>, Option<(Stage, Instant)>) {
+        let Stage::Asked(times) = inquiry.stage else { return (None, None) };
+        let failure = self.failure.filter(|&since| now < since + ENDPOINTS_LAG);
+        if !inquiry.is_persistent && failure.is_none() {
+            return (None, Some((Stage::Dormant, now + LONGEST_RETRANSMISSION)));
+        }
+        // The last question comes as the wait ends. Later failures must not put that off for ever.
+        let end = failure.map(|since| since.min(inquiry.began + self.patience) + self.wait);
+        match end.map(|end| end - SPACING * (QUESTIONS - 1)).filter(|&start| now < start) {
+            Some(start) => (None, Some((Stage::Asked(0), start))),
+            None if times < QUESTIONS => {
+                (Some(Action::Ask), Some((Stage::Asked(times + 1), now + SPACING)))
+            }
+            None if failure.is_some() => (Some(Action::Reset), None),
+            None => (Some(Action::Release), None),
         }
     }
 
-    /// Those that are overdue and silent are the likeliest to be forged.
+    fn set(&mut self, flow: Flow, inquiry: Option<Inquiry>) {
+        if let Some(old) = self.open.remove(&flow) {
+            self.timers.remove(&(old.due, flow));
+        }
+        if let Some(inquiry) = inquiry {
+            self.open.insert(flow, inquiry);
+            self.timers.insert((inquiry.due, flow));
+        }
+    }
+
+    /// Those that are dormant are the likeliest to be forged.
     fn make_room(&mut self) -> bool {
         if self.open.len() >= MOST_INQUIRIES
             && let Some(&(_, flow)) = self.timers.last()
-            && self.open[&flow].stage == Stage::Overdue
+            && self.open[&flow].stage == Stage::Dormant
         {
-            self.handle_answer(flow);
+            self.set(flow, None);
         }
         self.open.len() < MOST_INQUIRIES
     }
 }
 
-/// So that the loss of a copy or of an answer resets nobody.
-const FEWEST_QUESTIONS: u8 = 3;
-const ANSWER_TIME: Duration = Duration::from_millis(150);
+/// So that the loss of a question or of an answer resets nobody.
+const QUESTIONS: u32 = 3;
+/// More than the interval between a node's answers.
+const SPACING: Duration = Duration::from_millis(300);
+const SHORTEST_RETRANSMISSION: Duration = Duration::from_millis(150);
 const LONGEST_RETRANSMISSION: Duration = Duration::from_secs(130);
+/// Kubernetes takes about a minute to notice a dead node.
+const ENDPOINTS_LAG: Duration = Duration::from_secs(120);
 const MOST_INQUIRIES: usize = 4096;
 
 #[cfg(test)]

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use lodestone_crds::reports::host_rules::Obstacle;
 use lodestone_host::nftables::Family;
 use lodestone_host::{Link, Mac};
-use pnet::packet::tcp::TcpFlags;
 
 use super::segment::{Flow, Segment, probe_source};
 use super::table::{Neighbor, PASSED};
@@ -142,10 +141,8 @@ impl Neighbors {
             let port = if is_answered { ANSWERED_PORT } else { UNANSWERED_PORT };
             let source = SocketAddr::new(probe_source(family), port);
             let control = (!is_answered).then_some(SocketAddr::new(target.ip(), CONTROL_PORT));
-            all.extend(control.into_iter().chain([target]).map(|destination| {
-                let (flow, flags) = (Flow { source, destination }, TcpFlags::ACK);
-                (hop, Segment { flow, ttl: PASSED, sequence: 0, acknowledged: 0, flags })
-            }));
+            let probe = |destination| (hop, Segment::bare(Flow { source, destination }, PASSED));
+            all.extend(control.into_iter().chain([target]).map(probe));
         }
         all
     }
@@ -166,9 +163,9 @@ impl Neighbors {
         &self.exits
     }
 
-    /// Whether a node has failed so lately that the proxies may still choose its Pods.
-    pub(super) fn has_recent_failure(&self, now: Instant) -> bool {
-        self.peers.values().flatten().any(|&since| now < since + ENDPOINTS_LAG)
+    /// When the latest of the peers that are down was found to be.
+    pub(super) fn latest_failure(&self) -> Option<Instant> {
+        self.peers.values().copied().max().flatten()
     }
 
     /// Each peer that is not down, unless it is too soon to tell.
@@ -244,8 +241,6 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(25);
 const BENEFIT: Duration = Duration::from_secs(3);
 /// More than [`INTERVAL`] and the longest `--hand-over-wait`.
 const LONGEST_PAUSE: Duration = Duration::from_secs(90);
-/// Kubernetes takes about a minute to notice a dead node.
-const ENDPOINTS_LAG: Duration = Duration::from_secs(120);
 
 #[cfg(test)]
 mod tests;

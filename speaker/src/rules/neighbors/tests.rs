@@ -92,8 +92,8 @@ fn hand_over_works_within_a_second_of_a_start_and_then_costs_few_probes() {
 #[test]
 fn a_proxy_that_translates_first_is_told_from_a_network_that_drops() {
     let mut pair = Pair::new();
-    pair.run(20, |to, it| to == 0 || it.ttl == ANSWER || it.flow.destination.port() != 80);
-    assert_eq!(pair.verdicts(), [Some(Err(Obstacle::EarlyProxy)), None]);
+    pair.run(20, |to, it| to == 0 || it.flow.destination.port() != 80);
+    assert_eq!(pair.verdicts(), [Some(Err(Obstacle::EarlyProxy)); 2]);
     let mut pair = Pair::new();
     pair.run(20, |_, it| it.ttl != ANSWER);
     assert_eq!((pair.verdicts(), pair.ask()), ([Some(Err(Obstacle::NoAnswer)); 2], [false; 2]));
