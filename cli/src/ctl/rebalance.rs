@@ -1,4 +1,4 @@
-//! `lodestone rebalance`. The speakers decide: this only asks the holders to look again.
+//! `lodestone rebalance`. It plans the moves, and asks each holder to make its own.
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use std::net::IpAddr;
@@ -9,10 +9,11 @@ use anyhow::{Context, Result};
 use clap::Args;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
+use lodestone_crds::reports::ComponentState;
 use lodestone_crds::reports::layer2::{self, REBALANCE_ANNOTATION};
 use lodestone_crds::{Key, ServiceL2Status};
 use lodestone_runtime::bounded;
-use lodestone_speaker::layer2::Snapshot;
+use lodestone_speaker::layer2::{Order, Snapshot};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -77,17 +78,25 @@ pub(super) async fn run(options: Options, flags: Flags) -> Result<ExitCode> {
 
 /// Services that share an address move together.
 fn moves(site: &Site, is_wanted: impl Fn(&Key) -> bool) -> Vec<Move> {
-    let (snapshot, mut moves) = (Snapshot::new(&site.cluster), Vec::new());
-    for (group, services) in
-        snapshot.groups().filter(|(_, services)| services.iter().any(&is_wanted))
+    let running =
+        site.daemons.speakers.iter().filter_map(|(name, it)| Some((name, it.as_ref().ok()?)));
+    // Only speakers of 0.1 report no network.
+    let goes_by_hash = |state: &ComponentState| {
+        state.layer2.as_ref().is_some_and(|report| report.failback || state.network.is_none())
+    };
+    let order =
+        if running.clone().any(|(_, it)| goes_by_hash(it)) { Order::Hash } else { Order::Load };
+    let reports = running.filter_map(|(name, state)| Some((name, state.layer2.as_ref()?)));
+    let holder = |key: &Key| site.layer2.get(key).map(|status| status.node.as_str());
+    let mut moves = Vec::new();
+    for (services, to) in Snapshot::new(&site.cluster).rebalance(reports, order, holder, is_wanted)
     {
-        let ranking = snapshot.ranking(group, |node| site.daemons.layer2(node));
         moves.extend(services.into_iter().filter_map(|key| {
             Some(Move {
                 service: key.to_string(),
                 addresses: site.cluster.service(&key)?.addresses.to_vec(),
                 from: site.layer2.get(&key)?.node.clone(),
-                to: ranking.first()?.to_string(),
+                to: to.to_string(),
                 moved: false,
                 key,
             })
@@ -113,7 +122,7 @@ async fn carry_out(
         result.map_err(plainly).with_context(|| format!("cannot ask for {key} to move"))
     };
     for one in moves.iter() {
-        annotate(&one.key, json!("requested")).await?;
+        annotate(&one.key, json!(one.to)).await?;
     }
     let start = Instant::now();
     while moves.iter().any(|one| !one.moved) {
@@ -146,7 +155,7 @@ impl Report for Plan {
     fn render(&self, page: &mut Page) {
         if self.moves.is_empty() {
             return page.line(
-                "Nothing to move: every layer-2 address is on the node that ranks first for it.",
+                "Nothing to move: no layer-2 address has a better node, or one that holds fewer.",
             );
         }
         let rows = self.moves.iter().map(|one| {
@@ -167,7 +176,7 @@ impl Report for Plan {
         let stayed = self.moves.iter().filter(|one| !one.moved).count();
         if self.dry_run {
             page.gap();
-            page.line("Dry run: nothing moved. A move breaks the connections that are open to the address.");
+            page.line("Dry run: nothing moved. A move breaks open connections, unless they are TCP and hand-over works.");
         } else if stayed > 0 {
             page.gap();
             let advice = "stayed; a speaker keeps an address while it does not hear the better node, or that node is still starting. See lodestone explain";

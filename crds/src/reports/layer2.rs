@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::kinds::{Body, Kind};
 
-/// On a ServiceL2Status: asks its node to hand the addresses over if another node ranks higher.
-/// The node removes the annotation once it has acted.
+/// On a ServiceL2Status: asks its node to hand the addresses to the node that the value names, or
+/// with any other value to the best candidate. The node removes the annotation once it has acted.
 pub const REBALANCE_ANNOTATION: &str = "lodestone.io/rebalance";
 
 /// The name of a Service's ServiceL2Status. Neither part can contain a dot.
@@ -52,10 +52,20 @@ pub struct Announcement {
     pub previous_node: Option<String>,
     /// Why the addresses came to this node.
     pub cause: Cause,
-    /// When they did.
+    /// Why they were rebalanced, if nobody asked for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub motive: Option<Motive>,
+    /// When they came.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub since: Option<Timestamp>,
+}
+
+impl Announcement {
+    /// Why the addresses came to this node, in words.
+    pub fn why(&self) -> &dyn fmt::Display {
+        self.motive.as_ref().map_or(&self.cause, |motive| motive)
+    }
 }
 
 /// Why addresses came to a node.
@@ -77,7 +87,7 @@ pub enum Cause {
     InterfaceLost,
     /// A changed advertisement prefers this node, or it took the addresses back.
     Preferred,
-    /// A rebalance was requested.
+    /// A rebalance was requested, or the speakers had a motive of their own.
     Rebalanced,
     /// This node overrode a takeover that had no witness.
     PartitionHealed,
@@ -100,6 +110,29 @@ impl fmt::Display for Cause {
             Self::PartitionHealed => "a partition healed",
             Self::Unknown => "a cause that this version does not know",
         })
+    }
+}
+
+/// Why the speakers moved addresses by themselves. Such a move breaks no connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Motive {
+    /// The previous node was cordoned.
+    Cordon,
+    /// The previous node held more than its share.
+    Evenness,
+    /// One that a later release wrote. It is only ever read.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
+}
+
+impl fmt::Display for Motive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cordon => f.write_str("the previous node was cordoned"),
+            Self::Evenness => f.write_str("the previous node held more than its share"),
+            Self::Unknown => Cause::Unknown.fmt(f),
+        }
     }
 }
 
@@ -128,6 +161,9 @@ pub struct NodeReport {
     /// forward yet. Other nodes then rank higher.
     #[serde(skip_serializing_if = "Not::not")]
     pub awaiting_proxy: bool,
+    /// The speaker runs with `--l2-failback`, so addresses go by their hash and are not evened out.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub failback: bool,
     /// The addresses of this node for which another host answers too. At most 50 are listed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<Conflict>,
@@ -240,9 +276,9 @@ mod tests {
 
     #[test]
     fn an_unknown_cause_does_not_hide_the_claim() {
-        let status = json!({"node": "b", "term": 7, "cause": "Balanced"});
-        let Announcement { term, cause, .. } = Announcement::deserialize(status).unwrap();
-        assert_eq!((term, cause), (7, Cause::Unknown));
+        let status = json!({"node": "b", "term": 7, "cause": "Balanced", "motive": "Heat"});
+        let Announcement { term, cause, motive, .. } = Announcement::deserialize(status).unwrap();
+        assert_eq!((term, cause, motive), (7, Cause::Unknown, Some(Motive::Unknown)));
     }
 
     #[test]

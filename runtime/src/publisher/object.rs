@@ -22,9 +22,9 @@ pub struct StatusObject<S> {
 }
 
 impl<S: Serialize> StatusObject<S> {
-    /// Whether the object has this annotation.
-    pub fn has_annotation(&self, key: &str) -> bool {
-        self.metadata.annotations.contains_key(key)
+    /// The value of an annotation.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.get(key).map(String::as_str)
     }
 
     /// The status was read as `S`, which dropped what a later release added.

@@ -67,6 +67,11 @@ impl Claim {
         Self { previous: self.previous, ..renewed }
     }
 
+    /// The holder, unless it let go only because the address had left its group.
+    pub(crate) fn former(self) -> Option<NodeId> {
+        (!self.released || self.cause != Cause::Elected).then_some(self.holder)
+    }
+
     pub(crate) fn is_firm(self) -> bool {
         self.provisional == 0 && !self.released
     }

@@ -56,8 +56,8 @@ pub enum Input {
     Claim(IpAddr, Claim),
     /// A claim that an earlier speaker of this node knew, and that may be newer than its groups.
     SavedClaim(IpAddr, Claim),
-    /// Hands the group over, if this node holds it and is not first in rank.
-    Rebalance(IpAddr),
+    /// Hands the group over if this node holds it: to the member that is named, or else to the best.
+    Rebalance(IpAddr, Option<NodeId>),
     /// Whether this node is ready to carry traffic.
     Fit(bool),
     /// The gateway answered an earlier speaker of this node, so its silence means something (C1).
@@ -90,7 +90,7 @@ impl Election {
         Self {
             timing,
             detector: Detector::new(me, timing, now),
-            ownership: Ownership::new(timing, settings.failback),
+            ownership: Ownership::new(timing, settings.failback, now),
             ceiling: Ceiling::new(now),
             sync: Sync::start(timing, now),
             outbox,
@@ -105,13 +105,16 @@ impl Election {
         match input {
             Input::Member(id, member) => detector.set_member(id, member, now),
             Input::Placement(id, placement) => ownership.set_placement(id, placement),
-            Input::Group(key, group) => ownership.set_group(key, group, outbox, now),
+            Input::Group(key, group) => {
+                let is_inherited = detector.profile().phase == Phase::Joining;
+                ownership.set_group(key, group, is_inherited, outbox, now);
+            }
             Input::Claim(address, claim) => self.learn(address, claim, None, now),
             Input::SavedClaim(_, claim) if claim.term > self.ceiling.at(now) => {}
             Input::SavedClaim(address, claim) => {
                 ownership.learn((address, claim), Origin::Past, detector.me(), outbox, now);
             }
-            Input::Rebalance(key) => ownership.rebalance(key),
+            Input::Rebalance(key, named) => ownership.rebalance(key, named),
             Input::HandOver(node, works) => ownership.set_hand_over(node, works),
             Input::Fit(fit) => detector.edit_profile(|profile| profile.fit = fit, outbox, now),
             Input::HadGateway => detector.recall_gateway(),
@@ -186,6 +189,17 @@ impl Election {
                     self.learn(address, claim, Some(from), now);
                 }
             }
+            Message::Offers(offers) => {
+                for offer in offers {
+                    self.ownership.take_offer(
+                        from,
+                        offer,
+                        self.detector.me(),
+                        &mut self.outbox,
+                        now,
+                    );
+                }
+            }
             Message::Ask(_) | Message::Vouch { .. } | Message::Verdict(..) => {}
         }
     }
@@ -212,7 +226,10 @@ impl Election {
             timers.set(Timer::Confirm, now + self.timing.recovery);
             self.ownership.repeat_provisional();
         }
-        self.ownership.nodes_changed(&news.changed, self.detector.me());
+        if is_unsure || news.healed {
+            self.ownership.note_outage(now);
+        }
+        self.ownership.nodes_changed(&news.changed, &self.detector, now);
         let is_alone = self.detector.peers().is_empty() && !is_unsure;
         if (is_alone || self.sync.end().is_some_and(|end| end <= now)) && self.sync.finish() {
             if self.detector.profile().phase == Phase::Joining {
@@ -319,9 +336,11 @@ impl Election {
         self.detector.node_with(mac, now).map(|(member, _)| member)
     }
 
-    /// Whether `mac` may belong to a successor whose claim cannot arrive (A2).
+    /// Whether `mac` may belong to a successor whose claim cannot arrive, or is on its way (A2).
     pub fn may_be_successor(&self, mac: Mac, now: Instant) -> bool {
-        self.detector.node_with(mac, now).is_some_and(|(_, is_out_of_touch)| is_out_of_touch)
+        self.detector.node_with(mac, now).is_some_and(|(member, is_out_of_touch)| {
+            is_out_of_touch || self.ownership.may_have_accepted(NodeId::of(&member.name), now)
+        })
     }
 
     /// So soon after an outage, a peer that agrees may only have shared it (C4).

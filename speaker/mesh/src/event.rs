@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use lodestone_host::Mac;
 
-use crate::packet::Message;
+use crate::packet::{Message, Offer};
 use crate::timer::Timers;
 use crate::{Claim, Health, NodeId};
 
@@ -64,9 +64,16 @@ pub enum Outcome {
     /// Another node has it, or is about to.
     #[default]
     Elsewhere,
-    /// With the MAC of its first link.
-    Here(Claim, Mac),
+    /// With the MAC of its first link. A motive is known only to the process that took the group.
+    Here(Claim, Mac, Option<Motive>),
     Stranded(Stranded),
+}
+
+/// Why a group was rebalanced with no request. A claim cannot say: its causes are frozen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Motive {
+    Cordon,
+    Evenness,
 }
 
 /// Why none of the nodes that may hold a group can.
@@ -92,6 +99,12 @@ impl Outbox {
     pub(crate) fn send_claims(&mut self, to: NodeId, claims: &[(IpAddr, Claim)]) {
         for part in claims.chunks(CLAIMS_PER_MESSAGE) {
             self.send(to, Message::Claims(part.into()));
+        }
+    }
+
+    pub(crate) fn send_offers(&mut self, to: NodeId, offers: &[Offer]) {
+        for part in offers.chunks(CLAIMS_PER_MESSAGE) {
+            self.send(to, Message::Offers(part.into()));
         }
     }
 

@@ -48,6 +48,15 @@ pub struct Candidate<'a> {
     pub cordoned: bool,
 }
 
+/// What a candidate holds, when a rebalance ranks it for a group.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Standing {
+    /// How many other groups it holds.
+    pub load: u32,
+    /// It holds this one.
+    pub is_holder: bool,
+}
+
 /// A candidate's rank, short of the tie-break. Greater is better, field by field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Merit {
@@ -56,6 +65,20 @@ pub(crate) struct Merit {
     pub fit: bool,
     pub uncordoned: bool,
     pub score: u32,
+}
+
+impl Standing {
+    /// Greater is better. A move that leaves the loads as they were is of no use, so the holder wins
+    /// a tie. Only between nodes that hold nothing else is that left to the hash (M5).
+    pub(crate) fn order(self) -> impl Ord {
+        (Reverse(self.load), self.is_holder && self.load > 0)
+    }
+}
+
+impl Merit {
+    pub(crate) fn is_in_service(self) -> bool {
+        self.fit && self.uncordoned
+    }
 }
 
 impl Group {
@@ -69,9 +92,14 @@ impl Group {
         placement.get(&node).filter(|_| hosts_it)
     }
 
-    /// Greater is better (G1). `None` if the candidate has no usable link.
-    pub fn rank(&self, terms: &Terms, candidate: Candidate<'_>) -> Option<impl Ord + use<>> {
-        Some((self.merit(terms, candidate)?, self.tie_break(candidate.name)))
+    /// Greater is better (G1, M5). `None` if the candidate has no usable link.
+    pub fn rank(
+        &self,
+        terms: &Terms,
+        candidate: Candidate<'_>,
+        standing: Standing,
+    ) -> Option<impl Ord + use<>> {
+        Some((self.merit(terms, candidate)?, standing.order(), self.tie_break(candidate.name)))
     }
 
     /// The nodes that may hold it.

@@ -23,6 +23,6 @@ mod snapshot;
 
 pub use assessment::{Assessment, Silence, assess};
 pub use lodestone_mesh::{Group, Stranded, Terms};
-pub use snapshot::{Snapshot, usable_links};
+pub use snapshot::{Order, Snapshot, usable_links};
 #[cfg(target_os = "linux")]
 pub(crate) use {announcer::Layer2, options::Options, options::USUAL_PORT};

@@ -1,14 +1,13 @@
 //! The speakers' grouping and ranking, on objects that were read once.
 
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv6Net};
 use lodestone_crds::Key;
 use lodestone_crds::reports::layer2::{self, NodeReport};
 use lodestone_host::{Link, Mac, links_for};
-use lodestone_mesh::{Candidate, Group, Input, NodeId, Terms};
+use lodestone_mesh::{Candidate, Group, Input, NodeId, Standing, Terms};
 
 use super::plan::Plan;
 use crate::cluster::{Changes, Cluster, NodeName};
@@ -19,6 +18,32 @@ pub struct Snapshot<'a> {
     plan: Plan,
     groups: Vec<Group>,
 }
+
+/// What decides between candidates that are equally good.
+#[derive(Clone, Copy)]
+pub enum Order {
+    /// How many groups each holds, and then the hash.
+    Load,
+    /// The hash alone, as under failback or beside speakers of the first release.
+    Hash,
+}
+
+struct Node<'a> {
+    name: &'a NodeName,
+    id: NodeId,
+    links: Vec<Link>,
+    fit: bool,
+    cordoned: bool,
+}
+
+struct Move<'a> {
+    group: &'a Group,
+    services: BTreeSet<Key>,
+    from: NodeId,
+    to: NodeId,
+}
+
+type Loads = BTreeMap<NodeId, u32>;
 
 impl<'a> Snapshot<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
@@ -31,24 +56,73 @@ impl<'a> Snapshot<'a> {
         Self { cluster, groups: groups.collect(), plan }
     }
 
-    /// Each group, with the Services that it joins.
-    pub fn groups(&self) -> impl Iterator<Item = (&Group, BTreeSet<Key>)> {
-        self.groups.iter().map(|group| (group, self.plan.joined_to(group.key())))
+    /// Where a rebalance puts the groups that have a wanted Service, as far as they are to move.
+    /// `reports` are those of the nodes whose speaker runs, and `holder` is a Service's.
+    pub fn rebalance<'r>(
+        &self,
+        reports: impl IntoIterator<Item = (&'a NodeName, &'r NodeReport)>,
+        order: Order,
+        holder: impl Fn(&Key) -> Option<&'r str>,
+        is_wanted: impl Fn(&Key) -> bool,
+    ) -> Vec<(BTreeSet<Key>, &'a NodeName)> {
+        let nodes = Vec::from_iter(reports.into_iter().filter_map(|(name, report)| {
+            let (fit, cordoned) =
+                (!report.awaiting_proxy, self.cluster.nodes().get(name)?.cordoned);
+            Some(Node { name, id: NodeId::of(name), links: links_of(report), fit, cordoned })
+        }));
+        let (mut loads, mut wanted) = (Loads::new(), Vec::new());
+        for group in &self.groups {
+            let services = self.plan.joined_to(group.key());
+            let Some(from) = services.iter().find_map(&holder).map(NodeId::of) else { continue };
+            *loads.entry(from).or_default() += 1;
+            if services.iter().any(&is_wanted) {
+                wanted.push(Move { group, services, from, to: from });
+            }
+        }
+        // Each node gives from the end, so it first gives what hand-over can move with no harm.
+        wanted.sort_by_key(|one| one.group.tcp_only);
+        while self.improve(&mut wanted, &mut loads, &nodes, order) {}
+        let name = |id| nodes.iter().find(|node| node.id == id).map(|node| node.name);
+        let moves = wanted.into_iter().filter(|one| one.from != one.to);
+        moves.filter_map(|one| Some((one.services, name(one.to)?))).collect()
     }
 
-    /// The candidates for a group, the best first. `report` gives that of a node whose speaker runs.
-    pub fn ranking<'r>(
+    /// Ranks each group once, and says whether any moved. The heaviest node goes first: a lighter
+    /// one might give groups away, only to get others.
+    fn improve(&self, moves: &mut [Move], loads: &mut Loads, nodes: &[Node], order: Order) -> bool {
+        let (mut queues, mut has_moved) = (BTreeMap::<_, Vec<_>>::new(), false);
+        moves.iter_mut().for_each(|one| queues.entry(one.to).or_default().push(one));
+        while let Some((&holder, queue)) = queues.iter_mut().max_by_key(|(id, _)| loads[id]) {
+            let Some(one) = queue.pop() else {
+                queues.remove(&holder);
+                continue;
+            };
+            *loads.entry(holder).or_default() -= 1;
+            let standing = |id| match order {
+                Order::Load => {
+                    Standing { load: loads.get(&id).copied().unwrap_or(0), is_holder: id == holder }
+                }
+                Order::Hash => Standing::default(),
+            };
+            one.to = self.best(one.group, nodes, standing).unwrap_or(holder);
+            *loads.entry(one.to).or_default() += 1;
+            has_moved |= one.to != holder;
+        }
+        has_moved
+    }
+
+    fn best(
         &self,
         group: &Group,
-        report: impl Fn(&str) -> Option<&'r NodeReport>,
-    ) -> Vec<&'a NodeName> {
-        let ranked = self.cluster.nodes().iter().filter_map(|(name, node)| {
-            let terms = group.terms(self.plan.placement(group.placement)?, NodeId::of(name))?;
-            let report = report(name)?;
-            let (links, fit, cordoned) = (&links_of(report), !report.awaiting_proxy, node.cordoned);
-            Some((Reverse(group.rank(terms, Candidate { name, links, fit, cordoned })?), name))
+        nodes: &[Node],
+        standing: impl Fn(NodeId) -> Standing,
+    ) -> Option<NodeId> {
+        let placement = self.plan.placement(group.placement)?;
+        let ranked = nodes.iter().filter_map(|&Node { name, id, ref links, fit, cordoned }| {
+            let candidate = Candidate { name, links, fit, cordoned };
+            Some((group.rank(group.terms(placement, id)?, candidate, standing(id))?, id))
         });
-        BTreeSet::from_iter(ranked).into_iter().map(|(_, name)| name).collect()
+        ranked.max().map(|(_, id)| id)
     }
 }
 
@@ -87,6 +161,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::cluster::Service;
     use crate::testing::{add, cluster, l2};
 
     #[test]
@@ -97,20 +172,63 @@ mod tests {
         add(&mut cluster, "dual-stack", &["192.0.2.10", "2001:db8::10"], &["a", "b", "c"]);
         cluster.commit();
         let snapshot = Snapshot::new(&cluster);
-        let [(group, services)] = &Vec::from_iter(snapshot.groups())[..] else {
-            panic!("not one group")
-        };
-        assert_eq!((group.key().to_string(), services.len()), ("2001:db8::10".into(), 3));
-
         let report = |no_ndp, awaiting_proxy| NodeReport {
             interfaces: vec![layer2::Link { no_ndp, ..layer2::Link::default() }],
             awaiting_proxy,
             ..NodeReport::default()
         };
-        let reports =
-            [("a", report(true, false)), ("b", report(false, true)), ("c", report(false, false))];
-        let ranking =
-            snapshot.ranking(group, |node| Some(&reports.iter().find(|it| it.0 == node)?.1));
-        assert_eq!(ranking.iter().map(|name| &***name).collect::<String>(), "cba");
+        let reports = [report(true, false), report(false, true), report(false, false)];
+        for (running, best) in [(3, "c"), (2, "b")] {
+            let reports = cluster.nodes().keys().zip(&reports).take(running);
+            let moves = snapshot.rebalance(reports, Order::Load, |_| Some("a"), |_| true);
+            let [(services, node)] = &moves[..] else { panic!("not one group") };
+            assert_eq!((services.len(), &***node), (3, best));
+        }
+    }
+
+    /// A Service for each letter, which is its holder. Returns the holders after a rebalance.
+    fn rebalanced(holders: &str, order: Order) -> String {
+        let mut cluster = cluster(&[l2("all", json!({}))]);
+        for index in 0..holders.len() {
+            let address = format!("192.0.2.{}", 10 + index);
+            let service = add(&mut cluster, &index.to_string(), &[&address], &["a", "b", "c"]);
+            cluster.set_service(
+                service.key.clone(),
+                Some(Service { tcp_only: index % 2 == 0, ..service }),
+            );
+        }
+        cluster.commit();
+        let report =
+            NodeReport { interfaces: vec![layer2::Link::default()], ..NodeReport::default() };
+        let reports = cluster.nodes().keys().map(|name| (name, &report));
+        let place = |key: &Key| key.name().parse().map(|index: usize| index..=index).unwrap();
+        let mut after = holders.to_owned();
+        for (services, node) in Snapshot::new(&cluster).rebalance(
+            reports,
+            order,
+            |key| holders.get(place(key)),
+            |_| true,
+        ) {
+            services.iter().for_each(|key| after.replace_range(place(key), node));
+        }
+        after
+    }
+
+    #[test]
+    fn a_rebalance_evens_the_loads_with_the_fewest_moves_and_takes_those_with_no_udp_first() {
+        let before = "aaaaaaaabbbb";
+        let after = rebalanced(before, Order::Load);
+        assert_eq!(after, "cacacacabbbb");
+        assert_eq!(rebalanced(&after, Order::Load), after);
+        assert_eq!(rebalanced("aabc", Order::Load), "aabc");
+    }
+
+    #[test]
+    fn a_single_address_and_any_under_failback_go_by_the_hash() {
+        let by_hash = rebalanced("aaaaaa", Order::Hash);
+        assert_eq!(rebalanced("bbbccc", Order::Hash), by_hash);
+        for holder in ["a", "b", "c"] {
+            assert_eq!(rebalanced(holder, Order::Load), by_hash[..1]);
+        }
     }
 }

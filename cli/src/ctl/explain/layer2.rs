@@ -94,7 +94,7 @@ fn announcer(
     links: &[&Link],
     chain: &mut Chain,
 ) {
-    let Announcement { node, mac, cause, .. } = claim;
+    let (Announcement { node, mac, .. }, cause) = (claim, claim.why());
     let with = mac.map(|mac| format!(", with MAC {mac}")).unwrap_or_default();
     let from = claim
         .previous_node

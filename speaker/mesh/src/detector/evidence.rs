@@ -66,8 +66,11 @@ impl Detector {
             Message::Verdict(node, verdict) if health == Health::Up => {
                 self.take_verdict(node, verdict, outbox, now);
             }
-            Message::Beat { .. } | Message::Verdict(..) | Message::Pull(_) | Message::Claims(_) => {
-            }
+            Message::Beat { .. }
+            | Message::Verdict(..)
+            | Message::Pull(_)
+            | Message::Claims(_)
+            | Message::Offers(_) => {}
         }
     }
 

@@ -185,6 +185,14 @@ impl Detector {
         since.is_some_and(|since| self.witnesses.peer_answered(since))
     }
 
+    /// Whether a neighbour's own heartbeats are late, whoever may vouch for it.
+    pub(crate) fn is_silent(&self, id: NodeId, now: Instant) -> bool {
+        let watch = self.watches.get(&id).filter(|watch| watch.is_neighbor);
+        watch.zip(self.peers.get(&id)).is_some_and(|(watch, peer)| {
+            now > peer.heard.map_or(watch.start, |it| it.max(watch.start)) + self.timing.late
+        })
+    }
+
     /// Whether silence, or old messages, make what this speaker believes unreliable for now.
     pub(crate) fn is_unsure(&self, now: Instant) -> bool {
         now < self.stale_until || self.witnesses.is_cut_off(now)

@@ -78,6 +78,10 @@ impl Peer {
         self.health == Health::Up
     }
 
+    pub(crate) fn takes_offers(&self) -> bool {
+        self.features.contains(Features::OFFERS)
+    }
+
     /// `None` until its speaker is first heard.
     pub(crate) fn phase(&self) -> Option<Phase> {
         self.profile.as_ref().map(|profile| profile.phase)

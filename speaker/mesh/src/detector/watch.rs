@@ -7,6 +7,7 @@ use crate::Health;
 use crate::timer::Timing;
 
 pub(super) struct Watch {
+    pub start: Instant,
     /// Since when the speaker is silent.
     speaker: Instant,
     /// Since when both it and its kernel are.
@@ -30,7 +31,15 @@ pub(super) enum Round {
 
 impl Watch {
     pub(super) fn new(now: Instant) -> Self {
-        Self { speaker: now, kernel: now, misses: 0, probed: None, is_neighbor: false, audit: None }
+        Self {
+            start: now,
+            speaker: now,
+            kernel: now,
+            misses: 0,
+            probed: None,
+            is_neighbor: false,
+            audit: None,
+        }
     }
 
     pub(super) fn speaker_heard(&mut self, time: Instant) {

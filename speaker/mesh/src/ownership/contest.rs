@@ -2,15 +2,16 @@
 //!
 //! The holder keeps a group until it lets go or is down. A vacant group goes to the best candidate
 //! at once; the others each wait a little longer, so that it is taken even if views differ.
+//! The best may offer its turn to an equal that holds fewer groups.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::view::{GRACE, View};
 use crate::detector::peers::Peer;
-use crate::packet::Phase;
+use crate::packet::{Offer, Phase, Purpose};
 use crate::rank::Merit;
-use crate::{Cause, Claim, Group, Health, NodeId, Outcome, Placement, Process, Stranded};
+use crate::{Cause, Claim, Group, Health, Motive, NodeId, Outcome, Placement, Process, Stranded};
 
 /// A group, and what this node remembers about it.
 pub(super) struct Contest {
@@ -19,6 +20,16 @@ pub(super) struct Contest {
     pub outcome: Outcome,
     /// The speaker that held the group and was up when it was last decided.
     pub settled_with: Option<NodeId>,
+    /// The node to whose load the group counts.
+    pub counted: Option<NodeId>,
+    /// The candidate that is to have it, while it is vacant.
+    heir: Option<NodeId>,
+    /// Why it was offered to this node.
+    motive: Option<Motive>,
+    /// It was there when this speaker started. With no claim, MetalLB may have held it until now.
+    is_inherited: bool,
+    /// When its candidates last changed.
+    last_change: Instant,
     review: Review,
     vacant_since: Option<Instant>,
     /// When the claim was learnt, and how.
@@ -73,6 +84,9 @@ pub(super) enum Shift {
 pub(super) enum Decision {
     Hold(Claim),
     Release(Claim),
+    /// Holds what its holder has offered, and counts that against the pace (M3).
+    Accept(Claim),
+    Offer(NodeId, Offer),
     StandIn(NodeId),
     WaitUntil(Instant),
     /// A claim is due, and the gateway must be asked first.
@@ -93,12 +107,22 @@ impl Shift {
 }
 
 impl Contest {
-    pub(super) fn new(group: Group, placement: Arc<Placement>) -> Self {
+    pub(super) fn new(
+        group: Group,
+        placement: Arc<Placement>,
+        is_inherited: bool,
+        now: Instant,
+    ) -> Self {
         Self {
             group,
             placement,
             outcome: Outcome::Elsewhere,
             settled_with: None,
+            counted: None,
+            heir: None,
+            motive: None,
+            is_inherited,
+            last_change: now,
             review: Review::None,
             vacant_since: None,
             arrival: None,
@@ -117,15 +141,35 @@ impl Contest {
         &self.placement
     }
 
-    pub(super) fn set_group(&mut self, group: Group) {
-        self.has_changed |=
-            (&group.addresses, &group.hosts) != (&self.group.addresses, &self.group.hosts);
+    /// How many nodes a decision may have to look at.
+    pub(super) fn breadth(&self) -> usize {
+        self.group.hosts.as_ref().map_or(self.placement.len(), |hosts| hosts.len())
+    }
+
+    pub(super) fn heir(&self) -> Option<NodeId> {
+        self.heir
+    }
+
+    pub(super) fn motive(&self) -> Option<Motive> {
+        self.motive
+    }
+
+    pub(super) fn last_change(&self) -> Instant {
+        self.last_change
+    }
+
+    pub(super) fn set_group(&mut self, group: Group, now: Instant) {
+        if (&group.addresses, &group.hosts) != (&self.group.addresses, &self.group.hosts) {
+            (self.has_changed, self.last_change, self.heir) = (true, now, None);
+        }
         self.group = group;
     }
 
-    pub(super) fn set_placement(&mut self, placement: Arc<Placement>, shift: Shift) {
+    pub(super) fn set_placement(&mut self, placement: Arc<Placement>, shift: Shift, now: Instant) {
         self.review(if shift == Shift::Scores { Review::Score } else { Review::None });
-        self.has_changed |= shift != Shift::None;
+        if shift != Shift::None {
+            (self.has_changed, self.last_change, self.heir) = (true, now, None);
+        }
         self.placement = placement;
     }
 
@@ -140,18 +184,20 @@ impl Contest {
     pub(super) fn claim_arrived(&mut self, origin: Origin, now: Instant) {
         self.has_changed &= origin == Origin::Start;
         self.arrival = Some((now, origin));
-        (self.vacant_since, self.hold_is_over) = (None, false);
+        (self.vacant_since, self.hold_is_over, self.heir) = (None, false, None);
     }
 
     /// `mine` is this node's own firm claim on the key, if `new` took its place.
     pub(super) fn key_claim_replaced(&mut self, mine: Option<Claim>, new: Claim) {
         self.displaced = mine.or(self.displaced).filter(|_| new.provisional > 0);
+        self.motive = None;
     }
 
     /// `claims` are those of the group's addresses, in their order.
     pub(super) fn decide(&mut self, claims: &[Option<Claim>], view: &View<'_>) -> Decision {
         let (me, phase) = (view.detector.me(), view.detector.profile().phase);
         self.settled_with = None;
+        let heir = self.heir.take();
         if phase == Phase::Joining {
             return Decision::Nothing;
         }
@@ -165,7 +211,7 @@ impl Contest {
         let ruling = claims.iter().flatten().copied().find(|claim| !claim.released);
         let (Some(held), Some(greatest)) = (ruling, greatest) else {
             let cause = greatest.map_or(Cause::Elected, |released| released.cause);
-            return self.contend(greatest, cause, Duration::ZERO, view);
+            return self.contend(greatest, cause, Duration::ZERO, heir, view);
         };
         if held.holder == me {
             return self.keep(held, greatest, view);
@@ -174,7 +220,7 @@ impl Contest {
         let Some(holder) = view.detector.peers().get(&held.holder) else {
             // It may have joined since this node's inputs were last brought up to date.
             let wait = if self.has_changed { GRACE } else { view.timing.hold };
-            return self.contend(successor, Cause::NodeIneligible, wait, view);
+            return self.contend(successor, Cause::NodeIneligible, wait, heir, view);
         };
         let is_unseated =
             self.has_changed && self.group.terms(&self.placement, held.holder).is_none();
@@ -197,12 +243,48 @@ impl Contest {
             },
             health => {
                 self.vacant_since = None;
+                if holder.is_up()
+                    && held == greatest
+                    && let Some(decision) = self.accept(held, view)
+                {
+                    return decision;
+                }
                 self.settled_with = holder.is_up().then_some(held.holder);
                 let is_away = health == Health::Away;
                 return if is_away { Decision::StandIn(held.holder) } else { Decision::Nothing };
             }
         };
-        self.contend(successor, cause, grace, view)
+        self.contend(successor, cause, grace, heir, view)
+    }
+
+    /// Takes the group if its holder offers it, and this node agrees (O3).
+    fn accept(&mut self, held: Claim, view: &View<'_>) -> Option<Decision> {
+        let open = view.offers.received(self.group.key(), held.term, view.now)?;
+        let purpose = open.offer.purpose;
+        let is_valid = open.peer == held.holder && held.is_firm() && view.may_act;
+        if !is_valid || !view.accepts(self, held.holder, purpose) {
+            return None;
+        }
+        let Some(is_witnessed) = view.detector.is_witnessed(view.now) else {
+            return Some(Decision::NeedsWitness);
+        };
+        // The holder would override a provisional claim (C2).
+        is_witnessed.then(|| match purpose {
+            Purpose::Vacancy | Purpose::Rebalance => {
+                Decision::Hold(self.take(Some(held), Cause::Rebalanced, None, true, view))
+            }
+            Purpose::Cordon => {
+                let motive = Some(Motive::Cordon);
+                Decision::Hold(self.take(Some(held), Cause::Rebalanced, motive, true, view))
+            }
+            Purpose::Rank => {
+                Decision::Accept(self.take(Some(held), Cause::Preferred, None, true, view))
+            }
+            Purpose::Evenness { .. } => {
+                let motive = Some(Motive::Evenness);
+                Decision::Accept(self.take(Some(held), Cause::Rebalanced, motive, true, view))
+            }
+        })
     }
 
     /// A firm holder overrides a provisional claim, unless a firm one came between (C2).
@@ -325,14 +407,16 @@ impl Contest {
         is_beaten.then_some(cause)
     }
 
-    /// G3.
+    /// G3. `heir` is the one that the last decision chose.
     fn contend(
         &mut self,
         old: Option<Claim>,
         cause: Cause,
         grace: Duration,
+        heir: Option<NodeId>,
         view: &View<'_>,
     ) -> Decision {
+        self.choose_heir(old, heir, view);
         let Some(mine) = view.own_merit(self) else {
             return view.stranded(self).map_or(Decision::Nothing, Decision::Stranded);
         };
@@ -341,7 +425,17 @@ impl Contest {
             return Decision::Nothing;
         }
         let vacant_since = *self.vacant_since.get_or_insert(view.now);
-        let mut due = vacant_since + grace + view.queue_time(self, mine, old, vacant_since);
+        let (key, term) = (self.group.key(), old.map_or(0, |old| old.term));
+        if let Some(open) = view.offers.made(key) {
+            return Decision::WaitUntil(open.end);
+        }
+        let offered = view.offers.received(key, term, view.now);
+        let is_offered = offered.is_some_and(|it| it.offer.purpose == Purpose::Vacancy);
+        let queue = match is_offered {
+            true => Duration::ZERO,
+            false => view.queue_time(self, mine, old, vacant_since),
+        };
+        let mut due = vacant_since + grace + queue;
         // A verdict from before an outage may be wrong (S3).
         let holder = old.and_then(|old| view.detector.peers().get(&old.holder));
         if let (Some(end), Some(holder)) = (view.detector.recovery_end(view.now), holder)
@@ -353,11 +447,38 @@ impl Contest {
         if view.now < due {
             return Decision::WaitUntil(due);
         }
+        // Any later, the offer would last into the turn of the next in the queue (O2).
+        let may_offer =
+            !is_offered && queue.is_zero() && view.now < vacant_since + grace + view.timing.round;
+        if let Some(heir) = self.heir.filter(|&heir| may_offer && heir != view.me()) {
+            return Decision::Offer(heir, Offer { key, term, purpose: Purpose::Vacancy });
+        }
         let Some(witnessed) = view.detector.is_witnessed(view.now) else {
             return Decision::NeedsWitness;
         };
+        Decision::Hold(self.take(old, cause, None, witnessed, view))
+    }
+
+    /// Every speaker does so, candidate or not, to count the same loads for the next group (O2).
+    fn choose_heir(&mut self, old: Option<Claim>, chosen: Option<NodeId>, view: &View<'_>) {
+        if view.may_act && view.balance.counts_loads() && (old.is_some() || !self.is_inherited) {
+            let is_up = |id: &NodeId| view.detector.peers().get(id).is_none_or(Peer::is_up);
+            self.heir =
+                chosen.filter(is_up).or_else(|| view.heir(self, old.and_then(Claim::former)));
+        }
+    }
+
+    fn take(
+        &mut self,
+        old: Option<Claim>,
+        cause: Cause,
+        motive: Option<Motive>,
+        witnessed: bool,
+        view: &View<'_>,
+    ) -> Claim {
         (self.vacant_since, self.displaced, self.review) = (None, None, Review::None);
         (self.hold_is_over, self.taken) = (false, Some(view.now));
-        Decision::Hold(Claim::succeed(old, view.detector.me(), cause, witnessed))
+        (self.heir, self.motive) = (None, motive);
+        Claim::succeed(old, view.me(), cause, witnessed)
     }
 }

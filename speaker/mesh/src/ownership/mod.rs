@@ -1,6 +1,10 @@
 //! Keeps the groups and their claims, and carries out each group's decision.
 
+mod balance;
+mod choice;
 mod contest;
+mod moves;
+mod offers;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,12 +13,16 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::balance::Balance;
 pub(crate) use self::contest::Origin;
 use self::contest::{Contest, Decision, Review, Shift};
-use self::view::View;
+use self::moves::Agenda;
+use self::offers::Offers;
+use self::view::{Moment, View};
 use crate::claim::Claims;
 use crate::detector::Detector;
 use crate::event::Outbox;
+use crate::packet::Offer;
 use crate::timer::{Timer, Timing};
 use crate::{Cause, Claim, Event, Group, Input, NodeId, Outcome, Placement, PlacementId};
 
@@ -39,18 +47,19 @@ pub(crate) struct Ownership {
     /// The latest comparison of two placements, which takes a look at every node.
     last_shift: Option<([Arc<Placement>; 2], Shift)>,
     next_expiry: Option<Instant>,
-    /// The nodes to and from which a move keeps its connections.
-    hand_over: BTreeSet<NodeId>,
+    balance: Balance,
+    offers: Offers,
+    agenda: Agenda,
 }
 
 /// How far a turn of decisions got.
 pub(crate) struct Turn {
-    /// It stopped at a claim for which the gateway must be asked.
+    /// The gateway must be asked, for a claim that is due or expected.
     pub needs_witness: bool,
 }
 
 impl Ownership {
-    pub(crate) fn new(timing: Timing, failback: bool) -> Self {
+    pub(crate) fn new(timing: Timing, failback: bool, now: Instant) -> Self {
         Self {
             timing,
             standing_review: if failback { Review::Failback } else { Review::Reach },
@@ -65,7 +74,9 @@ impl Ownership {
             waiting: BTreeSet::new(),
             last_shift: None,
             next_expiry: None,
-            hand_over: BTreeSet::new(),
+            balance: Balance::new(failback, now),
+            offers: Offers::new(timing),
+            agenda: Agenda::default(),
         }
     }
 
@@ -102,6 +113,7 @@ impl Ownership {
         &mut self,
         key: IpAddr,
         group: Option<Group>,
+        is_inherited: bool,
         outbox: &mut Outbox,
         now: Instant,
     ) {
@@ -113,9 +125,12 @@ impl Ownership {
             }
         }
         let Some(group) = group.filter(|group| group.addresses.first() == Some(&key)) else {
-            if self.contests.remove(&key).is_some_and(|it| it.outcome != Outcome::Elsewhere) {
+            let Some(mut contest) = self.contests.remove(&key) else { return };
+            if contest.outcome != Outcome::Elsewhere {
                 outbox.emit(Event::Decided(key, Outcome::Elsewhere));
             }
+            self.balance.count(&mut contest.counted, None);
+            self.agenda.is_outdated = true;
             return;
         };
         for &address in &group.addresses {
@@ -123,25 +138,49 @@ impl Ownership {
             self.claims.track(address, now);
         }
         let placement = self.placement(group.placement);
-        let new = || Contest::new(group.clone(), placement).into();
+        let new = || Contest::new(group.clone(), placement, is_inherited, now).into();
         let contest = self.contests.entry(key).or_insert_with(new);
-        contest.set_group(group);
+        contest.set_group(group, now);
         contest.review(self.standing_review);
         self.dirty.insert(key);
     }
 
-    pub(crate) fn rebalance(&mut self, key: IpAddr) {
-        if let Some(contest) = self.contests.get_mut(&key) {
-            contest.review(Review::Rebalance);
-            self.dirty.insert(key);
+    pub(crate) fn rebalance(&mut self, key: IpAddr, named: Option<NodeId>) {
+        self.agenda.requests.insert(key, named);
+    }
+
+    pub(crate) fn take_offer(
+        &mut self,
+        from: NodeId,
+        offer: Offer,
+        me: NodeId,
+        outbox: &mut Outbox,
+        now: Instant,
+    ) {
+        match self.claims.get(offer.key) {
+            // The sender has missed the answer.
+            Some(claim) if claim.holder == me && !claim.released => {
+                outbox.send_claims(from, &[(offer.key, claim)]);
+            }
+            // It is kept even for a group that is unknown, which may be about to arrive.
+            _ => {
+                self.offers.receive(from, offer, now);
+                self.dirty.insert(offer.key);
+            }
         }
     }
 
+    pub(crate) fn may_have_accepted(&self, node: NodeId, now: Instant) -> bool {
+        self.offers.may_have_accepted(node, now)
+    }
+
+    pub(crate) fn note_outage(&mut self, now: Instant) {
+        self.balance.note_change(now);
+    }
+
     pub(crate) fn set_hand_over(&mut self, node: NodeId, works: bool) {
-        match works {
-            true => self.hand_over.insert(node),
-            false => self.hand_over.remove(&node),
-        };
+        self.balance.set_hand_over(node, works);
+        self.agenda.is_outdated = true;
     }
 
     pub(crate) fn end_hold(&mut self, address: IpAddr) {
@@ -169,9 +208,15 @@ impl Ownership {
     }
 
     /// A change to a node cannot affect a group that a third speaker holds while it is up.
-    pub(crate) fn nodes_changed(&mut self, changed: &BTreeSet<NodeId>, me: NodeId) {
+    pub(crate) fn nodes_changed(
+        &mut self,
+        changed: &BTreeSet<NodeId>,
+        detector: &Detector,
+        now: Instant,
+    ) {
         if !changed.is_empty() {
-            let is_affected = |holder| holder == me || changed.contains(&holder);
+            self.balance.nodes_changed(changed, detector, now);
+            let is_affected = |holder| holder == detector.me() || changed.contains(&holder);
             self.reconsider(|contest| contest.settled_with.is_none_or(is_affected));
         }
     }
@@ -206,6 +251,10 @@ impl Ownership {
         {
             if contest.group().key() == address {
                 contest.key_claim_replaced(was_mine, claim);
+                self.offers.close(address);
+            }
+            if claim.cause == Cause::Rebalanced {
+                self.balance.note_move(now);
             }
             contest.claim_arrived(origin, now);
             self.dirty.insert(contest.group().key());
@@ -241,20 +290,31 @@ impl Ownership {
             self.waiting.pop_first();
             self.dirty.insert(key);
         }
+        while let Some(key) = self.offers.poll_lapse(now) {
+            self.dirty.insert(key);
+        }
         let may_confirm = outbox.timers.get(Timer::Confirm).is_none();
-        let (mut budget, mut needs_witness) = (BUDGET_PER_TURN, false);
+        let moment = Moment { detector, may_act, may_confirm, now };
+        let (mut budget, mut needs_witness, mut is_heir) = (BUDGET_PER_TURN, false, false);
         while budget > 0
             && let Some(key) = self.dirty.pop_first()
         {
             let Some(mut contest) = self.contests.remove(&key) else { continue };
-            let view = View { detector, timing: self.timing, may_act, may_confirm, now };
-            needs_witness = self.settle(&mut contest, &view, outbox) == Decision::NeedsWitness;
-            budget = budget.saturating_sub(if contest.settled_with.is_some() { 1 } else { 8 });
+            needs_witness = self.settle(&mut contest, moment, outbox) == Decision::NeedsWitness;
+            is_heir |= contest.heir() == Some(detector.me());
+            budget = budget.saturating_sub(match (contest.settled_with, contest.heir()) {
+                (Some(_), _) => 1,
+                (None, None) => 8,
+                (None, Some(_)) => 8 + contest.breadth() / 16,
+            });
             self.contests.insert(key, contest);
             if needs_witness {
                 self.dirty.insert(key);
                 break;
             }
+        }
+        if may_act && self.dirty.is_empty() {
+            needs_witness = self.make_moves(moment).needs_witness;
         }
         let made = mem::take(&mut self.made);
         if made.iter().any(|(_, claim)| claim.provisional > 0) {
@@ -263,11 +323,18 @@ impl Ownership {
         if !made.is_empty() {
             detector.audience().for_each(|to| outbox.send_claims(to, &made));
         }
+        self.offers.transmit(outbox, now);
         let pause = if needs_witness { self.timing.round } else { Duration::ZERO };
         let first_waiting = self.waiting.first().map(|&(due, _)| due);
-        let next = if self.dirty.is_empty() { first_waiting } else { Some(now + pause) };
-        outbox.timers.set(Timer::Decide, next);
-        Turn { needs_witness }
+        let next = match self.dirty.is_empty() {
+            true => [first_waiting, self.next_move(moment).filter(|_| may_act)],
+            false => [Some(now + pause), None],
+        };
+        outbox
+            .timers
+            .set(Timer::Decide, next.into_iter().flatten().chain(self.offers.next_due()).min());
+        // An heir asks while the offer is on its way, so that the offer costs no time (O2).
+        Turn { needs_witness: needs_witness || is_heir && detector.is_witnessed(now).is_none() }
     }
 
     /// Lets go of the addresses that are in no group any more.
@@ -285,40 +352,74 @@ impl Ownership {
         if self.next_expiry.is_none_or(|due| due <= now) {
             self.next_expiry = Some(now + EXPIRY_PERIOD);
             self.claims.expire_strays(now);
+            self.offers.expire(now);
         }
     }
 
-    fn settle(&mut self, contest: &mut Contest, view: &View<'_>, outbox: &mut Outbox) -> Decision {
-        self.update_placement(contest);
+    fn view<'a>(&'a self, Moment { detector, may_act, may_confirm, now }: Moment<'a>) -> View<'a> {
+        let Self { balance, offers, timing, .. } = self;
+        View { detector, balance, offers, timing: *timing, may_act, may_confirm, now }
+    }
+
+    /// Loads change only here, so speakers that settle in the order of the keys count alike (O2).
+    fn settle(
+        &mut self,
+        contest: &mut Contest,
+        moment: Moment<'_>,
+        outbox: &mut Outbox,
+    ) -> Decision {
+        let (key, now) = (contest.group().key(), moment.now);
+        self.update_placement(contest, now);
+        self.balance.count(&mut contest.counted, None);
+        let decision = self.carry_out(contest, moment, outbox);
+        let holder = self.claims.get(key).filter(|it| !it.released).map(|it| it.holder);
+        let node = self.offers.made(key).map(|it| it.peer).or(contest.heir()).or(holder);
+        self.balance.count(&mut contest.counted, node);
+        self.agenda.is_outdated = true;
+        decision
+    }
+
+    fn carry_out(
+        &mut self,
+        contest: &mut Contest,
+        moment: Moment<'_>,
+        outbox: &mut Outbox,
+    ) -> Decision {
         let (key, addresses) = (contest.group().key(), contest.group().addresses.clone());
         let claims = Vec::from_iter(addresses.iter().map(|&address| self.claims.get(address)));
-        let decision = contest.decide(&claims, view);
+        let mut decision = contest.decide(&claims, &self.view(moment));
+        if let Decision::Accept(claim) = decision {
+            self.balance.note_accepted(moment.now);
+            decision = Decision::Hold(claim);
+        }
         let mut outcome = Outcome::Elsewhere;
         match decision {
-            Decision::Hold(claim) | Decision::Release(claim) => {
-                addresses.iter().for_each(|&address| self.make(address, claim, view.now));
+            Decision::Hold(claim) | Decision::Accept(claim) | Decision::Release(claim) => {
+                addresses.iter().for_each(|&address| self.make(address, claim, moment.now));
                 self.dirty.extend(claim.released.then_some(key));
                 // The gateway's answer may just have been lost (C1).
-                if claim.provisional > 0 && view.may_confirm {
-                    outbox.timers.set(Timer::Confirm, view.now + self.timing.recovery);
+                if claim.provisional > 0 && moment.may_confirm {
+                    outbox.timers.set(Timer::Confirm, moment.now + self.timing.recovery);
                 }
             }
             Decision::WaitUntil(due) => {
                 self.waiting.insert((due, key));
             }
+            Decision::Offer(to, offer) => self.offers.make(to, offer, moment.now),
             Decision::Stranded(why) => outcome = Outcome::Stranded(why),
             Decision::NeedsWitness => return decision,
             Decision::StandIn(_) | Decision::Nothing => {}
         }
         for (&address, claim) in addresses.iter().zip(claims) {
-            let (me, known) = (view.detector.me(), self.claims.get(address));
+            let (me, known) = (moment.detector.me(), self.claims.get(address));
+            let view = self.view(moment);
             let role = match decision {
                 Decision::Hold(_) if known.is_some_and(|it| it.holder != me && it.is_firm()) => {
                     None
                 }
                 Decision::Hold(claim) => view.own_links(contest, address).map(|(links, mac)| {
                     if outcome == Outcome::Elsewhere {
-                        outcome = Outcome::Here(claim, mac);
+                        outcome = Outcome::Here(claim, mac, contest.motive());
                     }
                     Event::Gained { address, claim, links }
                 }),
@@ -327,14 +428,14 @@ impl Ownership {
                 _ => None,
             };
             // The address has joined a group that another holds (C3).
-            if let Some(claim) = known.filter(|it| it.holder == me && view.may_act)
+            if let Some(claim) = known.filter(|it| it.holder == me && moment.may_act)
                 && !matches!(decision, Decision::Hold(_))
                 && !claim.released
             {
                 self.make(
                     address,
                     Claim { released: true, cause: Cause::Elected, ..claim },
-                    view.now,
+                    moment.now,
                 );
             }
             // This node may have announced after the winner did, so the winner is told (A1).
@@ -356,7 +457,7 @@ impl Ownership {
         self.placements.get(&id).cloned().unwrap_or_default()
     }
 
-    fn update_placement(&mut self, contest: &mut Contest) {
+    fn update_placement(&mut self, contest: &mut Contest, now: Instant) {
         let new = self.placement(contest.group().placement);
         if Arc::ptr_eq(contest.placement(), &new) {
             return;
@@ -366,12 +467,13 @@ impl Ownership {
         let known = self.last_shift.take().filter(|(known, _)| is_same(known));
         let shift = known.map_or_else(|| Shift::between(&pair[0], &pair[1]), |(_, shift)| shift);
         self.last_shift = Some((pair, shift));
-        contest.set_placement(new, shift);
+        contest.set_placement(new, shift, now);
     }
 
     fn make(&mut self, address: IpAddr, claim: Claim, now: Instant) {
         if self.claims.merge(address, claim, now) {
             self.made.push((address, claim));
+            self.offers.close(address);
         }
     }
 

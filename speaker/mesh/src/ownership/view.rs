@@ -5,16 +5,20 @@ use std::time::{Duration, Instant};
 
 use lodestone_host::{Link, Mac, links_for};
 
+use super::balance::Balance;
 use super::contest::Contest;
+use super::offers::Offers;
 use crate::detector::Detector;
 use crate::detector::peers::Peer;
 use crate::packet::Phase;
 use crate::rank::Merit;
 use crate::timer::Timing;
-use crate::{Candidate, Cause, Claim, Health, NodeId, Process, Stranded, Terms};
+use crate::{Candidate, Claim, Health, NodeId, Process, Stranded, Terms};
 
 pub(super) struct View<'a> {
     pub detector: &'a Detector,
+    pub balance: &'a Balance,
+    pub offers: &'a Offers,
     pub timing: Timing,
     /// It is in step with the others, and so may take and release.
     pub may_act: bool,
@@ -23,7 +27,36 @@ pub(super) struct View<'a> {
     pub now: Instant,
 }
 
+/// The part of a view that stays the same for a turn of decisions.
+#[derive(Clone, Copy)]
+pub(super) struct Moment<'a> {
+    pub detector: &'a Detector,
+    pub may_act: bool,
+    pub may_confirm: bool,
+    pub now: Instant,
+}
+
+impl Moment<'_> {
+    pub(super) fn is_cordoned(&self) -> bool {
+        self.detector.own().is_some_and(|own| own.cordoned)
+    }
+}
+
 impl View<'_> {
+    pub(super) fn me(&self) -> NodeId {
+        self.detector.me()
+    }
+
+    pub(super) fn name_of(&self, node: NodeId) -> &str {
+        self.detector.peers().get(&node).map_or(self.own_name(), |peer| &peer.member().name)
+    }
+
+    /// `None` if the peer is no candidate.
+    pub(super) fn merit_of(&self, contest: &Contest, node: NodeId) -> Option<Merit> {
+        let terms = contest.group().terms(contest.placement(), node)?;
+        contest.group().merit(terms, self.detector.peers().get(&node)?.candidate())
+    }
+
     /// `None` if this node is no candidate.
     pub(super) fn own_merit(&self, contest: &Contest) -> Option<Merit> {
         let (own, profile) = (self.detector.own()?, self.detector.profile());
@@ -74,9 +107,9 @@ impl View<'_> {
             let has_failed = peer.health().is_down() && peer.phase() == Some(Phase::Serving);
             peer.is_up() || has_failed && peer.since() + self.timing.late > vacant_since
         };
-        let former = old.filter(|old| !old.released || old.cause != Cause::Elected);
+        let former = old.and_then(Claim::former);
         let ahead = self.ahead(contest, mine, counts);
-        let places = ahead.filter(|&id| former.is_none_or(|former| former.holder != id));
+        let places = ahead.filter(|&id| former != Some(id));
 
         // Speakers that cannot be heard get time to claim through the store. For a group that nobody
         // ever held, so do those that are still starting: else the first to start would take all.

@@ -58,7 +58,9 @@ pub struct Features(u32);
 impl Features {
     /// It does not take a neighbour for late that sends as few as three heartbeats in a timeout.
     pub const SLOW_BEATS: Self = Self(1);
-    pub const ALL: Self = Self::SLOW_BEATS;
+    /// It understands [`Message::Offers`].
+    pub const OFFERS: Self = Self(2);
+    pub const ALL: Self = Self(Self::SLOW_BEATS.0 | Self::OFFERS.0);
 
     pub fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
@@ -96,6 +98,31 @@ pub enum Message {
     /// The digest of each bucket of the sender's claims; asks for the buckets that differ.
     Pull(Vec<u64>),
     Claims(Vec<(IpAddr, Claim)>),
+    Offers(Vec<Offer>),
+}
+
+/// Asks the receiver to claim a group.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Offer {
+    pub key: IpAddr,
+    /// That of the claim to succeed, or 0 if there is none.
+    pub term: u64,
+    pub purpose: Purpose,
+}
+
+/// Why a group is offered. Only its holder offers one that is not vacant.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// The sender would have taken it, and leaves its turn to the receiver.
+    Vacancy,
+    /// A user has asked for the move.
+    Rebalance,
+    /// The sender is cordoned.
+    Cordon,
+    /// The receiver is the better candidate, whatever the loads.
+    Rank,
+    /// The sender has at least this load, with the group.
+    Evenness { load: u32 },
 }
 
 /// What only a speaker itself can know.

@@ -90,7 +90,7 @@ fn every_message_has_the_bytes_of_the_first_release_before_its_records() {
 
 #[test]
 fn records_have_fixed_bytes_and_unknown_ones_are_skipped() {
-    let beat = envelope(Some(Message::Beat { digest: 7 }), Features::ALL, true);
+    let beat = envelope(Some(Message::Beat { digest: 7 }), Features::SLOW_BEATS, true);
     assert_eq!(encode(&beat), bytes(&[HEADER, "010007", "010101", "0200"].concat()));
     assert_eq!(
         parse(&bytes(&[HEADER, "010007", "6302ffff", "010101", "0200"].concat())),
@@ -100,6 +100,24 @@ fn records_have_fixed_bytes_and_unknown_ones_are_skipped() {
     let step = Envelope { highest, ..envelope(None, Features::default(), false) };
     let golden = bytes(&[HEADER, "00", "03020506"].concat());
     assert_eq!((encode(&step), parse(&golden)), (golden, Some(step)));
+}
+
+#[test]
+fn offers_are_a_record_after_no_claims_and_one_with_an_unknown_purpose_is_skipped() {
+    use Purpose::*;
+    let key = "192.0.2.80".parse().unwrap();
+    let offers = [Vacancy, Rebalance, Cordon, Rank, Evenness { load: 9 }].map(|purpose| Offer {
+        key,
+        term: 7,
+        purpose,
+    });
+    let message =
+        |offers: &[Offer]| envelope(Some(Message::Offers(offers.into())), Features::ALL, false);
+    let entries = ["0000", "0100", "0200", "0300", "0409"].map(|it| format!("00c000025007{it}"));
+    let mut golden = bytes(&[HEADER, "010700", "010103", "042905", &entries.concat()].concat());
+    assert_eq!((&encode(&message(&offers)), parse(&golden)), (&golden, Some(message(&offers))));
+    *golden.iter_mut().nth_back(1).unwrap() = 99;
+    assert_eq!(parse(&golden), Some(message(&offers[..4])));
 }
 
 #[test]
@@ -139,7 +157,11 @@ fn the_largest_messages_need_no_fragments() {
     profile.links.push(numbered.clone());
     let welcome = Message::Welcome { digest: !0, profile: profile.into(), seen: !0, missed: true };
     let longest = Claim { term: 1 << 47, provisional: 100, ..claims()[0].1 };
-    for message in [Message::Claims(vec![(claims()[1].0, longest); CLAIMS_PER_MESSAGE]), welcome] {
+    let offer = Offer { key: claims()[1].0, term: !0, purpose: Purpose::Evenness { load: !0 } };
+    let offers = Message::Offers(vec![offer; CLAIMS_PER_MESSAGE]);
+    for message in
+        [Message::Claims(vec![(claims()[1].0, longest); CLAIMS_PER_MESSAGE]), offers, welcome]
+    {
         let mut largest = envelope(Some(message), Features::ALL, true);
         largest.header =
             Header { session: !0, number: 1 << 40, challenge: !0, echo: !0, ..largest.header };

@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use lodestone_host::Mac;
 use serde::{Deserialize, Serialize};
 
-use super::{Features, Header, Highest, Packet};
+use super::{Features, Header, Highest, Packet, Purpose};
 use crate::{Cause, NodeId};
 
 /// `None` for anything but a whole envelope, followed by whole records.
@@ -19,6 +19,7 @@ pub fn parse(bytes: &[u8]) -> Option<super::Envelope> {
     let (envelope, mut rest) = postcard::take_from_bytes(bytes).ok()?;
     let Envelope { from, to, session, number, challenge, echo, message } = envelope;
     let (mut features, mut is_isolated, mut highest) = (Features::default(), false, None);
+    let mut message = message.map(super::Message::from);
     while !rest.is_empty() {
         let Record { kind, body };
         (Record { kind, body }, rest) = postcard::take_from_bytes(rest).ok()?;
@@ -29,12 +30,17 @@ pub fn parse(bytes: &[u8]) -> Option<super::Envelope> {
                 let (session, number) = postcard::from_bytes(body).ok()?;
                 highest = Some(Highest { session, number });
             }
+            OFFERS => {
+                let offers: Vec<Offer> = postcard::from_bytes(body).ok()?;
+                message =
+                    Some(super::Message::Offers(offers.iter().filter_map(Offer::read).collect()));
+            }
             _ => {}
         }
     }
     Some(super::Envelope {
         header: Header { from: from.into(), to: to.into(), session, number, challenge, echo },
-        packet: message.map(|message| Packet { message: message.into(), features, is_isolated }),
+        packet: message.map(|message| Packet { message, features, is_isolated }),
         highest,
     })
 }
@@ -50,13 +56,18 @@ pub fn encode(super::Envelope { header, packet, highest }: &super::Envelope) -> 
         let body = &postcard::to_stdvec(&(session, number)).expect(FITS);
         bytes = postcard::to_extend(&Record { kind: HIGHEST, body }, bytes).expect(FITS);
     }
-    let Some(Packet { features, is_isolated, .. }) = *packet else { return bytes };
+    let Some(Packet { ref message, features, is_isolated }) = *packet else { return bytes };
     if features != Features::default() {
         let body = &postcard::to_stdvec(&features.0).expect(FITS);
         bytes = postcard::to_extend(&Record { kind: FEATURES, body }, bytes).expect(FITS);
     }
     if is_isolated {
         bytes = postcard::to_extend(&Record { kind: ISOLATED, body: &[] }, bytes).expect(FITS);
+    }
+    if let super::Message::Offers(offers) = message {
+        let body =
+            &postcard::to_stdvec(&Vec::from_iter(offers.iter().map(Offer::from))).expect(FITS);
+        bytes = postcard::to_extend(&Record { kind: OFFERS, body }, bytes).expect(FITS);
     }
     bytes
 }
@@ -70,6 +81,16 @@ struct Record<'a> {
 const FEATURES: u32 = 1;
 const ISOLATED: u32 = 2;
 const HIGHEST: u32 = 3;
+/// It follows a `Claims` that has none.
+const OFFERS: u32 = 4;
+
+#[derive(Serialize, Deserialize)]
+struct Offer {
+    key: IpAddr,
+    term: u64,
+    purpose: u8,
+    load: u32,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Envelope {
@@ -188,7 +209,36 @@ impl From<&super::Message> for Message {
             Claims(ref claims) => {
                 Self::Claims(claims.iter().map(|&(address, it)| (address, it.into())).collect())
             }
+            Offers(_) => Self::Claims(Vec::new()),
         }
+    }
+}
+
+impl From<&super::Offer> for Offer {
+    fn from(&super::Offer { key, term, purpose }: &super::Offer) -> Self {
+        let (purpose, load) = match purpose {
+            Purpose::Vacancy => (0, 0),
+            Purpose::Rebalance => (1, 0),
+            Purpose::Cordon => (2, 0),
+            Purpose::Rank => (3, 0),
+            Purpose::Evenness { load } => (4, load),
+        };
+        Self { key, term, purpose, load }
+    }
+}
+
+impl Offer {
+    /// `None` for a purpose of a later release.
+    fn read(&self) -> Option<super::Offer> {
+        let purpose = match self.purpose {
+            0 => Purpose::Vacancy,
+            1 => Purpose::Rebalance,
+            2 => Purpose::Cordon,
+            3 => Purpose::Rank,
+            4 => Purpose::Evenness { load: self.load },
+            _ => return None,
+        };
+        Some(super::Offer { key: self.key, term: self.term, purpose })
     }
 }
 

@@ -38,6 +38,10 @@ fn campaign(seed: u64) {
     ) = (is_rough && chance(0.2), !is_rough || chance(0.7), chance(0.2), chance(0.3));
     world.lan.has_proxy_arp &= world.lan.has_gateway;
     world.nodes.iter_mut().step_by(2).for_each(|node| node.is_old = is_mixed);
+    let has_hand_over = world.lan.rng.random_bool(0.7);
+    for node in &mut world.nodes {
+        node.has_hand_over = has_hand_over && world.lan.rng.random_bool(0.9);
+    }
     if shares {
         world.share_an_address();
     }
@@ -50,6 +54,9 @@ fn campaign(seed: u64) {
     for step in 0..14 {
         world.note_change();
         disturb(&mut world, is_rough);
+        if has_hand_over {
+            edit(&mut world);
+        }
         inputs_differed |= world.nodes.iter().any(|node| node.is_stale);
         // The last faults stay for long enough to show a fight.
         let pause =
@@ -60,6 +67,12 @@ fn campaign(seed: u64) {
     heal(&mut world);
     run(&mut world, 7.0, is_rough);
     world.assert_settled();
+    // The wait for evenness is long, so only some runs have it.
+    if has_hand_over && !is_mixed && !failback && seed.is_multiple_of(3) {
+        world.run(70.0);
+        world.assert_settled();
+        world.assert_even();
+    }
     let moves = world.moves;
     world.run(1.0);
     let speakers = || world.nodes.iter().flat_map(|node| &node.speaker);
@@ -157,6 +170,17 @@ fn disturb(world: &mut World, is_rough: bool) {
             world.set_group(&[first, second]);
             world.set_hosts(address(first), &[node, other]);
         }
+    }
+}
+
+/// What an operator may do meanwhile: a cordon or its end, or a change of a Service's ports.
+fn edit(world: &mut World) {
+    let node = world.lan.rng.random_range(0..world.nodes.len());
+    let key = address(world.lan.rng.random_range(0..ADDRESSES));
+    match (world.lan.rng.random_range(0..8), world.api.groups.get_mut(&key)) {
+        (0 | 1, _) if !world.settings.failback => world.nodes[node].member.cordoned ^= true,
+        (2, Some(group)) => group.tcp_only ^= true,
+        _ => {}
     }
 }
 

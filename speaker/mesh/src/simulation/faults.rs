@@ -315,7 +315,8 @@ fn a_far_side_whose_default_route_is_withdrawn_takes_nothing_for_good() {
     set_routes(&mut world, false);
     world.run(4.0);
     world.stop(0, false);
-    world.run(4.0);
+    // Past the far side's last announcement, which would otherwise cross the heal.
+    world.run(4.5);
     let moves = world.moves;
     world.lan.heal();
     set_routes(&mut world, true);

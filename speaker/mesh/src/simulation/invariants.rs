@@ -21,6 +21,8 @@ pub(super) struct Invariants {
     pub merged: BTreeSet<IpAddr>,
     /// The moves of each address since the world last changed.
     moves: BTreeMap<IpAddr, usize>,
+    /// Each address with each term in which a node has had a firm claim on it.
+    firm_claims: BTreeSet<(IpAddr, u64, usize)>,
 }
 
 /// What a fault bears on.
@@ -103,6 +105,7 @@ impl World {
 
     pub(super) fn note_gain(&mut self, node: usize, address: IpAddr, claim: Claim) {
         let (now, subject) = (self.now(), Subject::Claim(node, address));
+        self.invariants.firm_claims.extend(claim.is_firm().then_some((address, claim.term, node)));
         let stay = self.invariants.cut_off.get(&node);
         let was_just_cut_off = stay.is_some_and(|&(start, end)| end == now && now < start + MOMENT);
         // The gateway's last answer is still fresh (C1).
@@ -119,6 +122,73 @@ impl World {
         } else if claim.cause != Cause::PartitionHealed {
             // Another candidate may have taken it at the same moment (G3).
             self.invariants.excused.insert(subject, now + MOMENT);
+        }
+    }
+
+    /// How often two nodes have taken one address in the same term.
+    pub(super) fn double_claims(&self) -> usize {
+        let claims = &self.invariants.firm_claims;
+        claims.len() - BTreeSet::from_iter(claims.iter().map(|it| (it.0, it.1))).len()
+    }
+
+    /// I5: a move that nobody asked for, from a holder that works, is harmless and of use.
+    pub(super) fn check_offered_move(&mut self, taker: usize, address: IpAddr, claim: Claim) {
+        let Some(giver) = claim.previous.and_then(|id| self.index_of.get(&id).copied()) else {
+            return;
+        };
+        let [Some(from), Some(to)] = [giver, taker].map(|it| self.nodes[it].speaker.as_ref())
+        else {
+            return;
+        };
+        let is_offered = from.held.get(&address).is_some_and(|it| it.term + 1 == claim.term)
+            && matches!(claim.cause, Cause::Rebalanced | Cause::Preferred)
+            && !self.invariants.firm_claims.contains(&(address, claim.term, taker));
+        if !is_offered || !self.invariants.are_checked {
+            return;
+        }
+        let groups = |node: usize| {
+            self.nodes[node].knowledge().into_iter().filter_map(|input| match input {
+                Input::Group(_, group) => group,
+                _ => None,
+            })
+        };
+        let load = |node: usize| groups(node).filter(|it| self.nodes[node].holds(it.key())).count();
+        let is_cordoned = |node: usize| {
+            let id = self.nodes[node].id;
+            let is_it =
+                |it: &Input| matches!(it, Input::Member(at, Some(it)) if *at == id && it.cordoned);
+            self.nodes[node].knowledge().iter().any(is_it)
+        };
+        let what = format!("{}, tick {}: {address} from {giver} to {taker}", self.name, self.tick);
+        let group = groups(taker).find(|it| it.addresses.contains(&address)).expect(&what);
+        assert!(group.tcp_only && self.has_hand_over(giver, taker), "{what} breaks connections");
+        assert!(claim.is_firm() && !is_cordoned(taker), "{what} is unsafe");
+        if !is_cordoned(giver) && group.key() == address {
+            let steady = self.now() - from.judged.max(to.judged);
+            assert!(steady >= Duration::from_secs(60), "{what} after {steady:?}");
+            let score = |node: usize| self.api.placement[&self.nodes[node].id].score;
+            let is_better = (score(taker), load(giver)) > (score(giver), load(taker) + 1);
+            assert!(is_better, "{what} is of no use");
+        }
+        self.excuse(Subject::Claim(giver, address));
+    }
+
+    /// I6: no harmless move is left that would make the loads more even. Scores must be equal.
+    #[track_caller]
+    pub(super) fn assert_even(&self) {
+        let load = |node| self.api.groups.keys().filter(|&key| self.cache[key] == node).count();
+        for (key, group) in self.api.groups.iter().filter(|(_, group)| group.tcp_only) {
+            let holder = self.cache[key];
+            for other in group.allowed(&self.api.placement).map(|(id, _)| self.index_of[&id]) {
+                let rank = |node: usize, load| (self.nodes[node].member.cordoned, load);
+                let is_better = rank(other, load(other) + 1) < rank(holder, load(holder))
+                    && !self.nodes[other].member.cordoned;
+                assert!(
+                    !is_better || !self.has_hand_over(holder, other),
+                    "{}: {key} is on {holder}, not on {other}",
+                    self.name
+                );
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod campaign;
 mod counters;
+mod evenness;
 mod faults;
 mod invariants;
 mod network;

@@ -29,12 +29,16 @@ pub(super) struct Node {
     pub is_stale: bool,
     /// On the wire it is of the first release: it writes no records and reads none. It saves nothing.
     pub is_old: bool,
+    /// Hand-over works between two nodes that have it.
+    pub has_hand_over: bool,
 }
 
 pub(super) struct Speaker {
     pub election: Election,
     pub start: Instant,
     pub wake: Instant,
+    /// When it started, or last changed its opinion of another speaker.
+    pub judged: Instant,
     pub held: BTreeMap<IpAddr, Claim>,
     pub stands_in: BTreeMap<IpAddr, Mac>,
     /// When each address is next announced, and whether again a second after that.
@@ -64,6 +68,7 @@ impl Node {
             has_left: false,
             is_stale: false,
             is_old: false,
+            has_hand_over: false,
         }
     }
 
@@ -82,7 +87,8 @@ impl Node {
 impl Speaker {
     pub(super) fn new(election: Election, start: Instant) -> Self {
         let (held, stands_in, rounds, defended, inbox, statuses) = Default::default();
-        Self { election, start, wake: start, held, stands_in, rounds, defended, inbox, statuses }
+        let (wake, judged) = (start, start);
+        Self { election, start, wake, judged, held, stands_in, rounds, defended, inbox, statuses }
     }
 }
 
@@ -150,6 +156,7 @@ impl World {
             }
         }
         if let Event::Gained { address, claim, .. } = event {
+            self.check_offered_move(index, address, claim);
             self.note_gain(index, address, claim);
         }
         let speaker = self.speaker(index);
@@ -164,6 +171,7 @@ impl World {
             }
             Event::Contested(address) => speaker.rounds.extend([(address, (now, true))]),
             Event::Probe(probe) => self.probe(index, probe),
+            Event::Judged { is_known: true, .. } => speaker.judged = now,
             Event::Lost(_) | Event::Decided(..) | Event::Judged { .. } => {}
         }
     }

@@ -35,7 +35,7 @@ fn the_first_to_start_leaves_a_group_to_a_better_speaker_that_is_heard_and_has_n
 }
 
 #[test]
-fn a_leaving_speaker_hands_over_before_it_exits_and_a_cordon_alone_moves_nothing() {
+fn a_leaving_speaker_hands_over_before_it_exits_and_a_cordon_with_no_hand_over_moves_nothing() {
     let mut world = World::settled(0, 4, 12);
     let node = world.cache[&address(0)];
     world.nodes[node].member.cordoned = true;
@@ -124,8 +124,9 @@ fn only_a_preference_a_rebalance_or_failback_takes_an_address_from_a_fit_node() 
             world.nodes[first].member.cordoned = cordoned;
             world.run(1.0);
         }
-        world
-            .tell(second, |election, now| election.handle_input(Input::Rebalance(address(0)), now));
+        world.tell(second, |election, now| {
+            election.handle_input(Input::Rebalance(address(0), None), now)
+        });
         world.run(0.05);
         assert_eq!(world.holders(address(0)), [first]);
 

@@ -142,9 +142,20 @@ impl World {
         self.nodes[index].has_left = false;
         self.nodes[index].speaker = Some(Speaker::new(election, now));
         self.set_links(index, self.nodes[index].links.clone());
+        for other in (0..self.nodes.len()).filter(|&other| other != index) {
+            let works = self.has_hand_over(index, other);
+            for (here, there) in [(index, other), (other, index)] {
+                let input = Input::HandOver(self.nodes[there].id, works);
+                self.tell(here, |election, now| election.handle_input(input, now));
+            }
+        }
         if self.reaches_api(index) {
             self.read_api(index);
         }
+    }
+
+    pub(super) fn has_hand_over(&self, one: usize, other: usize) -> bool {
+        [one, other].iter().all(|&it| self.nodes[it].has_hand_over && !self.nodes[it].is_old)
     }
 
     pub(super) fn kill(&mut self, index: usize) {

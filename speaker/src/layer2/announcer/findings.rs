@@ -17,6 +17,7 @@ pub(super) struct Findings {
     report: Option<NodeReport>,
     unheard: Gauge,
     advice: String,
+    failback: bool,
 }
 
 impl Findings {
@@ -25,7 +26,7 @@ impl Findings {
         let advice = format!(
             "open UDP port {port} between the nodes, and check that their keys (Secret {secret}) do not differ"
         );
-        Self { state, report: None, unheard, advice }
+        Self { state, report: None, unheard, advice, failback: options.l2_failback }
     }
 
     pub(super) fn set_links(&mut self, links: &[Link]) {
@@ -36,7 +37,7 @@ impl Findings {
             no_arp: !link.broadcast,
             no_ndp: link.link_local().is_none(),
         };
-        self.report.get_or_insert_default();
+        self.report.get_or_insert_default().failback = self.failback;
         if self.edit(|report| report.interfaces = links.iter().map(describe).collect()) {
             let interfaces = Vec::from_iter(links.iter().map(|link| &link.name));
             info!(?interfaces, "found the interfaces to answer on");

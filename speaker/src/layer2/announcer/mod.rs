@@ -259,8 +259,8 @@ impl Layer2 {
                 cluster.service(&Key::new(&stored.service_namespace, &stored.service_name));
             self.tell(status::claims(&stored, service.map_or(&[], |service| &service.addresses)));
         }
-        for service in self.statuses.take_rebalances() {
-            self.tell(self.plan.group_of(&service).map(Input::Rebalance));
+        for (service, named) in self.statuses.take_rebalances() {
+            self.tell(self.plan.group_of(&service).map(|key| Input::Rebalance(key, Some(named))));
         }
         if !self.commands.is_empty() {
             // If the thread is gone, its last report says why.

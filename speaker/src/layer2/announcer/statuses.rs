@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use lodestone_crds::reports::layer2::{Announcement, REBALANCE_ANNOTATION};
 use lodestone_crds::{Key, ServiceL2Status, names, reports};
+use lodestone_mesh::NodeId;
 use lodestone_runtime::{Change, Publisher};
 use prometheus_client::metrics::counter::Counter;
 use tracing::info;
@@ -21,8 +22,8 @@ pub(super) struct Statuses {
     failovers: Counter,
     /// The Services whose status asks this node for a rebalance.
     asked: HashSet<Key>,
-    /// Those of them that the election has yet to be told of.
-    untold: Vec<Key>,
+    /// Those of them that the election has yet to be told of, each with the node that it names.
+    untold: Vec<(Key, NodeId)>,
 }
 
 impl Statuses {
@@ -42,19 +43,21 @@ impl Statuses {
     pub(super) fn observe(&mut self, change: &Change<Status>, service: Option<&Key>) {
         self.publisher.observe(change);
         let Some(service) = service else { return };
-        let is_asked = matches!(change, Change::Applied(_, object)
-            if object.has_annotation(REBALANCE_ANNOTATION)
-                && object.status.as_ref().is_some_and(|it| *it.node == *self.context.node));
-        if !is_asked {
+        if let Change::Applied(_, object) = change
+            && let Some(named) = object.annotation(REBALANCE_ANNOTATION)
+            && object.status.as_ref().is_some_and(|it| *it.node == *self.context.node)
+        {
+            if self.asked.insert(service.clone()) {
+                self.untold.push((service.clone(), NodeId::of(named)));
+            }
+        } else {
             self.asked.remove(service);
-        } else if self.asked.insert(service.clone()) {
-            self.untold.push(service.clone());
         }
     }
 
     /// Takes the requests for a rebalance, and acknowledges each.
-    pub(super) fn take_rebalances(&mut self) -> Vec<Key> {
-        for service in &self.untold {
+    pub(super) fn take_rebalances(&mut self) -> Vec<(Key, NodeId)> {
+        for (service, _) in &self.untold {
             self.publisher.remove_annotation(&name_for(service), REBALANCE_ANNOTATION);
         }
         std::mem::take(&mut self.untold)
@@ -66,7 +69,7 @@ impl Statuses {
             Action::Publish { service: key, status, has_arrived } => {
                 if let Some(service) = cluster.service(&key).filter(|_| has_arrived) {
                     let (addresses, previous_node) = (&status.addresses, &status.previous_node);
-                    info!(service = %key, ?addresses, previous_node, "announcing by layer 2: {}", status.cause);
+                    info!(service = %key, ?addresses, previous_node, "announcing by layer 2: {}", status.why());
                     assignments.record(service, Protocol::Layer2);
                 }
                 assignments.set(&key, Protocol::Layer2, &status.addresses);

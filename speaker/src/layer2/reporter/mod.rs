@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use lodestone_crds::Key;
 use lodestone_crds::reports::layer2::{self, Announcement, Interface};
 use lodestone_host::Mac;
-use lodestone_mesh::{Cause, Claim, NodeId, Outcome, Stranded};
+use lodestone_mesh::{Cause, Claim, Motive, NodeId, Outcome, Stranded};
 
 use super::plan::Plan;
 use crate::cluster::{Cluster, NodeName, Service};
@@ -61,6 +61,7 @@ struct Takeover {
     holder: NodeId,
     term: u64,
     since: Timestamp,
+    motive: Option<layer2::Motive>,
 }
 
 impl Reporter {
@@ -98,7 +99,7 @@ impl Reporter {
         };
         let services = plan.joined_to(group);
         // A claim that the API already shows dates from before a restart.
-        if let Outcome::Here(claim, _) = outcome
+        if let Outcome::Here(claim, ..) = outcome
             && matches!(claim.cause, Cause::NodeDown | Cause::InterfaceLost)
             && !matches!(old, Some(Outcome::Here(..)))
             && services.first().is_some_and(|service| self.takeover(service, claim).is_none())
@@ -118,12 +119,17 @@ impl Reporter {
         status: Option<&Announcement>,
         now: Instant,
     ) {
-        let Some(Announcement { node, term, since, .. }) = status else {
+        let Some(Announcement { node, term, since, motive, .. }) = status else {
             self.stored.remove(&service);
             return;
         };
         self.orphans.iter_mut().for_each(|orphans| orphans.push(&service, now));
-        let takeover = since.map(|since| Takeover { holder: NodeId::of(node), term: *term, since });
+        let takeover = since.map(|since| Takeover {
+            holder: NodeId::of(node),
+            term: *term,
+            since,
+            motive: *motive,
+        });
         self.stored.insert(service, takeover);
     }
 
@@ -147,8 +153,8 @@ impl Reporter {
             && let Some(key) = self.changed.pop_first()
         {
             let action = match (cluster.service(&key), self.outcome(plan, &key)) {
-                (Some(service), Some(Outcome::Here(claim, mac))) => {
-                    Some(self.publish(plan, service, (claim, mac), clock))
+                (Some(service), Some(Outcome::Here(claim, mac, motive))) => {
+                    Some(self.publish(plan, service, (claim, mac, motive), clock))
                 }
                 (_, outcome) => {
                     if let Some(orphans) =
@@ -208,7 +214,7 @@ impl Reporter {
         &mut self,
         plan: &Plan,
         service: &Service,
-        (claim, mac): (Claim, Mac),
+        (claim, mac, motive): (Claim, Mac, Option<Motive>),
         clock: Timestamp,
     ) -> Action {
         let key = &service.key;
@@ -216,8 +222,13 @@ impl Reporter {
         let resumed = self.takeover(key, claim).or(self.published.get(key).copied());
         let now = Timestamp::from_second(clock.as_second()).unwrap_or(clock);
         let since = resumed.map_or(now, |known| known.since);
-        self.published
-            .insert(key.clone(), Takeover { holder: claim.holder, term: claim.term, since });
+        // After a restart, only the status remembers it.
+        let motive = motive.map(status::reported_motive).or(resumed.and_then(|known| known.motive));
+        let motive = motive.filter(|_| claim.cause == Cause::Rebalanced);
+        self.published.insert(
+            key.clone(),
+            Takeover { holder: claim.holder, term: claim.term, since, motive },
+        );
         let terms = plan.placement_of(key).and_then(|placement| placement.get(&claim.holder));
         let interfaces = terms.into_iter().flat_map(|terms| &terms.interfaces);
         let status = Box::new(Announcement {
@@ -231,6 +242,7 @@ impl Reporter {
             mac: Some(layer2::Mac(mac.0)),
             previous_node: claim.previous.and_then(|id| Some(self.names.get(&id)?.to_string())),
             cause: status::reported(claim.cause),
+            motive,
             since: Some(since),
         });
         Action::Publish { service: key.clone(), status, has_arrived: resumed.is_none() }

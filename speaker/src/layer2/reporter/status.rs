@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use lodestone_crds::Key;
 use lodestone_crds::reports::layer2::{self, Announcement, status_name};
-use lodestone_mesh::{Cause, Claim, Input, NodeId};
+use lodestone_mesh::{Cause, Claim, Input, Motive, NodeId};
 
 pub(in crate::layer2) fn name_for(service: &Key) -> String {
     status_name(service.namespace(), service.name())
@@ -33,6 +33,13 @@ pub(in crate::layer2) fn claims(status: &Announcement, addresses: &[IpAddr]) -> 
 
 pub(super) fn reported(cause: Cause) -> layer2::Cause {
     CAUSES.iter().find(|(own, _)| *own == cause).map_or_else(Default::default, |&(_, it)| it)
+}
+
+pub(super) fn reported_motive(motive: Motive) -> layer2::Motive {
+    match motive {
+        Motive::Cordon => layer2::Motive::Cordon,
+        Motive::Evenness => layer2::Motive::Evenness,
+    }
 }
 
 const CAUSES: [(Cause, layer2::Cause); 8] = [

@@ -52,7 +52,7 @@ const MAC: Mac = Mac([2; 6]);
 
 #[test]
 fn a_takeover_is_told_once_and_its_status_gives_the_claim_back_after_a_restart() {
-    let actions = Bench::new().decide(Outcome::Here(taken_from_b(), MAC));
+    let actions = Bench::new().decide(Outcome::Here(taken_from_b(), MAC, None));
     let [Action::CountFailover, Action::Publish { status, has_arrived: true, .. }] = &actions[..]
     else {
         panic!("{actions:?}");
@@ -64,7 +64,23 @@ fn a_takeover_is_told_once_and_its_status_gives_the_claim_back_after_a_restart()
     let status = Box::new(Announcement { since: Some(Timestamp::UNIX_EPOCH), ..*status.clone() });
     restarted.reporter.handle_status(key("web"), Some(&status), restarted.start);
     let unchanged = Action::Publish { service: key("web"), status, has_arrived: false };
-    assert_eq!(restarted.decide(Outcome::Here(taken_from_b(), MAC)), [unchanged]);
+    assert_eq!(restarted.decide(Outcome::Here(taken_from_b(), MAC, None)), [unchanged]);
+}
+
+#[test]
+fn a_motive_is_told_beside_a_cause_that_the_first_release_reads_and_outlives_a_restart() {
+    let claim = Claim { cause: Cause::Rebalanced, ..taken_from_b() };
+    let actions = Bench::new().decide(Outcome::Here(claim, MAC, Some(Motive::Cordon)));
+    let [Action::Publish { status, .. }] = &actions[..] else { panic!("{actions:?}") };
+    let written = json!(status);
+    assert_eq!([&written["cause"], &written["motive"]], ["Rebalanced", "Cordon"]);
+    assert_eq!(status.why().to_string(), "the previous node was cordoned");
+
+    let mut restarted = Bench::new();
+    restarted.reporter.handle_status(key("web"), Some(status), restarted.start);
+    let unchanged =
+        Action::Publish { service: key("web"), status: status.clone(), has_arrived: false };
+    assert_eq!(restarted.decide(Outcome::Here(claim, MAC, None)), [unchanged]);
 }
 
 #[test]
@@ -73,7 +89,7 @@ fn a_status_is_left_only_for_a_successor() {
         [(Outcome::Elsewhere, true), (Outcome::Stranded(Stranded::NoInterface), false)]
     {
         let mut bench = Bench::new();
-        bench.decide(Outcome::Here(taken_from_b(), MAC));
+        bench.decide(Outcome::Here(taken_from_b(), MAC, None));
         assert_eq!(
             bench.decide(outcome),
             [Action::Withdraw { service: key("web"), has_successor }]
