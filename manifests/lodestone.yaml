@@ -1547,6 +1547,11 @@ spec:
                       - mac
                       type: object
                     type: array
+                  failback:
+                    description: >-
+                      The speaker runs with `--l2-failback`, so addresses go by their hash and are
+                      not evened out.
+                    type: boolean
                   fault:
                     description: Why the speaker can hear no other at all, such as another program on its port.
                     type: string
@@ -2531,6 +2536,12 @@ spec:
                   The MAC address that the node answers with; the first, if it uses several
                   interfaces.
                 type: string
+              motive:
+                description: Why they were rebalanced, if nobody asked for it.
+                enum:
+                - Cordon
+                - Evenness
+                type: string
               node:
                 description: The node that holds the addresses.
                 type: string
@@ -2551,7 +2562,7 @@ spec:
                 description: The namespace of the Service.
                 type: string
               since:
-                description: When they did.
+                description: When they came.
                 format: date-time
                 type: string
               term:

@@ -201,6 +201,11 @@ spec:
                       - mac
                       type: object
                     type: array
+                  failback:
+                    description: >-
+                      The speaker runs with `--l2-failback`, so addresses go by their hash and are
+                      not evened out.
+                    type: boolean
                   fault:
                     description: Why the speaker can hear no other at all, such as another program on its port.
                     type: string

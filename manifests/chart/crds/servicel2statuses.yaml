@@ -77,6 +77,12 @@ spec:
                   The MAC address that the node answers with; the first, if it uses several
                   interfaces.
                 type: string
+              motive:
+                description: Why they were rebalanced, if nobody asked for it.
+                enum:
+                - Cordon
+                - Evenness
+                type: string
               node:
                 description: The node that holds the addresses.
                 type: string
@@ -97,7 +103,7 @@ spec:
                 description: The namespace of the Service.
                 type: string
               since:
-                description: When they did.
+                description: When they came.
                 format: date-time
                 type: string
               term:
