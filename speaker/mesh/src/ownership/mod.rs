@@ -305,7 +305,7 @@ impl Ownership {
             budget = budget.saturating_sub(match (contest.settled_with, contest.heir()) {
                 (Some(_), _) => 1,
                 (None, None) => 8,
-                (None, Some(_)) => 8 + contest.breadth() / 16,
+                (None, Some(_)) => 8 + contest.breadth() / 4,
             });
             self.contests.insert(key, contest);
             if needs_witness {
