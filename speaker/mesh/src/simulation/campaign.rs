@@ -188,7 +188,9 @@ fn edit(world: &mut World) {
 fn reuse_address(world: &mut World, kept: usize, reused: usize) {
     if kept != reused {
         world.invariants.merged.insert(address(reused));
-        world.invariants.unseen.insert(address(reused));
+        // A node that is out of touch passes the address's new term on to its former group.
+        let former = world.api.groups.values().filter(|it| it.addresses.contains(&address(reused)));
+        world.invariants.unseen.extend(former.flat_map(|it| &it.addresses));
         world.remove_address(reused);
         world.api.statuses.remove(&address(reused));
         run(world, 0.3, false);

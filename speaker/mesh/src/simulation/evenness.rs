@@ -87,6 +87,21 @@ fn a_single_address_goes_by_the_hash_at_first_and_at_a_failover() {
 }
 
 #[test]
+fn groups_that_were_there_before_the_speakers_go_by_the_hash_however_those_start() {
+    for pause in [0.0, 0.4, 0.8] {
+        let mut world = World::cold(0, 3, 30);
+        for node in 0..3 {
+            world.start(node);
+            world.run(pause);
+        }
+        world.run(10.0);
+        for number in 0..30 {
+            assert_eq!(world.holders(address(number)), [first_by_hash(&world, number, 0..3)]);
+        }
+    }
+}
+
+#[test]
 fn a_failover_is_even_and_as_fast_with_no_hand_over() {
     for (seed, nodes) in (0..4).flat_map(|seed| [3, 4, 9, 30].map(|nodes| (seed, nodes))) {
         let mut world = filled(seed, nodes, 120);

@@ -15,6 +15,8 @@ pub(super) struct Invariants {
     excused: BTreeMap<Subject, Instant>,
     /// When each node's latest stay beyond a partition began, and until when it has lasted.
     cut_off: BTreeMap<usize, (Instant, Instant)>,
+    /// The same for the latest stall of the switch.
+    stall: Option<(Instant, Instant)>,
     /// Addresses on which a node that is out of touch may have a term that the others never saw.
     pub unseen: BTreeSet<IpAddr>,
     /// Addresses that have joined a group, until every speaker knows (C3).
@@ -48,7 +50,10 @@ impl World {
     /// Whether a node still speaks for the far side, as its path or its speaker has only just returned.
     pub(super) fn is_just_back(&self, node: usize, address: IpAddr) -> bool {
         let has_resumed = |speaker: &Speaker| {
-            speaker.held[&address].provisional > 0 && self.now() < speaker.start + MOMENT * 7
+            // A stall of the switch prolongs its sync.
+            let start = self.invariants.stall.filter(|it| it.0 < speaker.start + MOMENT * 7);
+            let start = start.map_or(speaker.start, |(_, end)| end.max(speaker.start));
+            speaker.held[&address].provisional > 0 && self.now() < start + MOMENT * 7
         };
         self.invariants.cut_off.get(&node).is_some_and(|&(_, end)| self.now() < end + MOMENT)
             || self.nodes[node].speaker.as_ref().is_some_and(has_resumed)
@@ -81,6 +86,10 @@ impl World {
         for (&node, _) in self.lan.sides.iter().filter(|(_, side)| **side != 0) {
             let stay = self.invariants.cut_off.entry(node).or_insert((now, now));
             *stay = (if now > stay.1 + TICK { now } else { stay.0 }, now);
+        }
+        if self.lan.is_stalled {
+            let ongoing = self.invariants.stall.filter(|&(_, end)| now <= end + TICK);
+            self.invariants.stall = Some((ongoing.map_or(now, |(start, _)| start), now));
         }
         let is_any_frozen = self.nodes.iter().any(|node| node.is_frozen);
         if !self.was_lately_cut() && !self.lan.is_stalled && !is_any_frozen {
@@ -140,9 +149,12 @@ impl World {
         else {
             return;
         };
+        let has_resumed = self.now() < to.start + AFTERMATH
+            && self.invariants.firm_claims.contains(&(address, claim.term, taker));
         let is_offered = from.held.get(&address).is_some_and(|it| it.term + 1 == claim.term)
             && matches!(claim.cause, Cause::Rebalanced | Cause::Preferred)
-            && !self.invariants.firm_claims.contains(&(address, claim.term, taker));
+            && !to.held.contains_key(&address)
+            && !has_resumed;
         if !is_offered || !self.invariants.are_checked {
             return;
         }
