@@ -78,9 +78,11 @@ fn a_frozen_or_killed_speaker_is_stood_in_for_and_a_new_key_is_harmless() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_cordon_moves_nothing_and_stopping_the_speaker_then_hands_over() {
+fn a_cordon_leaves_an_address_with_udp_and_stopping_the_speaker_then_hands_over() {
     let lab = cluster();
     let (site, first) = Site::announced(&lab);
+    site.add_service("sharer", json!({"ports": [{"port": 53, "protocol": "UDP"}]}));
+    await_status(&lab, "sharer", &first);
     let watch = site.watch();
     lab.kubectl(&["cordon", &first]);
     holds_for(Duration::from_secs(1), "the owner stays", || {
