@@ -40,6 +40,9 @@ pub struct Peer {
     pub bfd: Option<Bfd>,
     /// The restart time, of 1 to 4095 whole seconds, if graceful restart is on.
     pub graceful_restart: Option<Duration>,
+    /// The restart time for planned restarts alone, if graceful restart is neither on nor off. A
+    /// peer with BFD has none, since a crash would be noticed a second later than BFD promises.
+    pub planned_restart: Option<Duration>,
     /// Whether an eBGP router may be several hops away.
     pub ebgp_multihop: bool,
     /// The VRF device to connect through.
@@ -127,6 +130,9 @@ impl Peer {
                 .transpose()?,
             graceful_restart: (spec.enable_graceful_restart == Some(true))
                 .then(|| restart_time.unwrap_or(Duration::from_secs(120))),
+            planned_restart: (spec.enable_graceful_restart.is_none()
+                && given(&spec.bfd_profile).is_none())
+            .then(|| restart_time.unwrap_or(Duration::from_secs(30))),
             ebgp_multihop,
             vrf: given(&spec.vrf).map(String::from),
             dual_stack: spec.dual_stack_address_family,

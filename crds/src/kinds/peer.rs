@@ -71,10 +71,13 @@ pub struct BGPPeerSpec {
     /// The BFDProfile with which to watch the path to the router. By default BFD is off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bfd_profile: Option<String>,
-    /// Asks the router to keep a node's routes while its speaker restarts (RFC 4724).
+    /// Asks the router to keep a node's routes while its speaker restarts (RFC 4724). With true,
+    /// it keeps them after a crash too. If unset, it keeps them through a rollout, unless there is
+    /// a bfdProfile. With false, it never does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enable_graceful_restart: Option<bool>,
-    /// How long the router keeps those routes, in whole seconds from 1s to 4095s. By default 120s.
+    /// How long the router keeps those routes, in whole seconds from 1s to 4095s. By default 120s,
+    /// or 30s if enableGracefulRestart is unset.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub graceful_restart_time: Option<String>,

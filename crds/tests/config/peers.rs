@@ -25,6 +25,23 @@ fn each_timer_is_derived_from_the_other() {
 }
 
 #[test]
+fn unless_told_otherwise_a_peer_without_bfd_restarts_gracefully_when_planned() {
+    for (fields, always, planned) in [
+        ("", None, Some(30)),
+        ("gracefulRestartTime: 1m", None, Some(60)),
+        ("enableGracefulRestart: true", Some(120), None),
+        ("enableGracefulRestart: false", None, None),
+        ("bfdProfile: f", None, None),
+    ] {
+        let mut cluster = Cluster::default();
+        cluster.apply(Kind::BFDProfile, "f", "{}").apply(Kind::BGPPeer, "p", &peer(fields));
+        let peer = &cluster.compile().peers[0];
+        let times = [peer.graceful_restart, peer.planned_restart].map(|time| Some(time?.as_secs()));
+        assert_eq!(times, [always, planned], "{fields}");
+    }
+}
+
+#[test]
 fn a_bad_field_is_named_and_quoted() {
     for (fields, text) in [
         ("holdTime: -90s", "spec.holdTime: \"-90s\""),

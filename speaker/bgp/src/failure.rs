@@ -74,6 +74,12 @@ pub enum Failure {
     /// The send hold timer expired (RFC 9687).
     #[error("the router has stopped reading what is sent to it")]
     NotReading,
+    /// The last connection before a planned restart could not be made in time.
+    #[error(
+        "the router took no new connection in time, so it drops this node's routes until the next \
+         speaker connects: set enableGracefulRestart to keep them"
+    )]
+    NotExtended,
     /// BFD declared the path down.
     #[error("BFD found the path to the router broken")]
     PathDown,

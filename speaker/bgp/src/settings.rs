@@ -35,8 +35,8 @@ pub struct Settings {
     pub connect_time: Option<Duration>,
     /// Whether to carry both families, and not only that of the connection.
     pub dual_stack: bool,
-    /// How many seconds the router should keep the routes over a restart (RFC 4724), up to 4095.
-    pub restart_time: Option<u16>,
+    /// When the router should keep the routes without a session.
+    pub restart: Restart,
 }
 
 impl Settings {
@@ -52,6 +52,24 @@ impl Settings {
     pub(crate) fn same_ends(&self, other: &Self) -> bool {
         (&self.router, self.port, self.source, &self.vrf)
             == (&other.router, other.port, other.source, &other.vrf)
+    }
+}
+
+/// The use of graceful restart (RFC 4724). Times are in seconds, up to 4095.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restart {
+    /// It is not offered.
+    Off,
+    /// The routes are kept this long after a [`Farewell::Restart`](crate::Farewell::Restart), and
+    /// for a second if the connection ends in any other way.
+    Planned(u16),
+    /// The routes are kept this long whenever the connection ends without a NOTIFICATION.
+    Always(u16),
+}
+
+impl Restart {
+    pub(crate) fn is_always(self) -> bool {
+        matches!(self, Self::Always(_))
     }
 }
 

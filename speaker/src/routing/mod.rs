@@ -8,6 +8,7 @@
 mod announcer;
 mod decision;
 #[cfg(any(test, target_os = "linux"))]
+mod readiness;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use std::time::Instant;
 
 use lodestone_bgp::packet::Message;
-use lodestone_bgp::{Path, PeerAs, Router, Session, Settings};
+use lodestone_bgp::{Path, PeerAs, Restart, Router, Session, Settings};
 
 const LOCAL: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 11);
 const ROUTER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
@@ -46,7 +46,7 @@ fn connected(now: Instant) -> Session {
         keepalive_time: None,
         connect_time: None,
         dual_stack: true,
-        restart_time: Some(120),
+        restart: Restart::Always(120),
     };
     let mut session = Session::new(settings, 0, now);
     session.mark_synced();

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::ensure;
-use lodestone_bgp::{Attributes, Community, Peer, PeerAs, Router, Settings, State};
+use lodestone_bgp::{Attributes, Community, Peer, PeerAs, Restart, Router, Settings, State};
 use lodestone_tests::{Output, eventually};
 use nix::sched::{CloneFlags, unshare};
 use socket2::SockRef;
@@ -160,7 +160,7 @@ fn start(runtime: &Handle, dual_stack: bool) -> (TcpListener, Peer) {
         keepalive_time: None,
         connect_time: Some(Duration::from_millis(10)),
         dual_stack,
-        restart_time: None,
+        restart: Restart::Off,
     };
     let peer = Peer::spawn(runtime, settings, Arc::default());
     peer.mark_synced();

@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{sleep_until, timeout};
 
-use crate::{Failure, Farewell, RouteChange, Session, Settings, State, Status};
+use crate::{Failure, Farewell, Path, RouteChange, Session, Settings, State, Status};
 
 /// A session that runs in a task of its own, so that no method waits for the router. Dropping it
 /// is a [`Farewell::Deconfigured`].
@@ -29,12 +29,13 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// Starts the session. `changed` is woken when its state, path or last failure changes.
+    /// Starts the session. `changed` is woken when its state, path or last failure changes, and
+    /// when its routes have been sent.
     pub fn spawn(runtime: &Handle, settings: Settings, changed: Arc<Notify>) -> Self {
         let (commands, inbox) = mpsc::unbounded_channel();
         let (publisher, status) = watch::channel(Status::default());
         let session = Session::new(settings, rand::random(), Instant::now());
-        runtime.spawn(Driver { session, inbox, publisher, changed, stopped: false }.run());
+        runtime.spawn(Driver { session, inbox, publisher, changed, stopping: false }.run());
         Self { commands, status }
     }
 
@@ -58,10 +59,14 @@ impl Peer {
         self.send(Command::PathDown);
     }
 
-    /// Ends the session at once. The future waits, a second at most, for the router to hear of it.
-    pub fn stop(mut self, farewell: Farewell) -> impl Future<Output = ()> {
+    /// See [`Session::stop`]. The future waits for the router to hear of it: a second at most, or
+    /// five for a planned restart. It returns the last failure.
+    pub fn stop(mut self, farewell: Farewell) -> impl Future<Output = Option<Failure>> {
         self.send(Command::Stop(farewell));
-        async move { while self.status.changed().await.is_ok() {} }
+        async move {
+            while self.status.changed().await.is_ok() {}
+            self.status.borrow().last_failure.clone()
+        }
     }
 
     /// The latest status, in a form that can be kept and read from any thread.
@@ -89,12 +94,13 @@ struct Driver {
     inbox: mpsc::UnboundedReceiver<Command>,
     publisher: watch::Sender<Status>,
     changed: Arc<Notify>,
-    stopped: bool,
+    /// Set by the last command. The handle is dropped after it, which must not count as another.
+    stopping: bool,
 }
 
 impl Driver {
     async fn run(mut self) {
-        while !self.stopped {
+        while !self.session.is_stopped() {
             if self.session.state() == State::Idle {
                 self.turn(pending::<()>()).await;
             } else if let Some(stream) = self.connect().await {
@@ -104,15 +110,28 @@ impl Driver {
                 let _ = timeout(LINGER, close(stream, &self.session.take_last_words())).await;
             }
         }
+        self.publish();
     }
 
     async fn connect(&mut self) -> Option<TcpStream> {
         let settings = self.session.settings().clone();
-        let path = self.attempt(path::find(&settings)).await?;
-        self.session.handle_path(path.clone());
+        let path = match self.session.urgent_path() {
+            Some(path) => path.clone(),
+            None => self.find_free_path(&settings).await?,
+        };
         let stream = self.attempt(socket::connect(&settings, &path)).await?;
         self.session.handle_connected(Instant::now());
         Some(stream)
+    }
+
+    async fn find_free_path(&mut self, settings: &Settings) -> Option<Path> {
+        let path = self.attempt(path::find(settings)).await?;
+        self.session.handle_path(path.clone());
+        if occupancy::is_taken(settings, &path) {
+            self.session.handle_connect_failure(Failure::Occupied, Instant::now());
+            return None;
+        }
+        Some(path)
     }
 
     /// Runs one step of connecting, until it fails or the session gives up.
@@ -177,7 +196,7 @@ impl Driver {
         let deadline = self.session.poll_timeout();
         tokio::select! {
             outcome = io => return Some(outcome),
-            command = self.inbox.recv() => {
+            command = self.inbox.recv(), if !self.stopping => {
                 self.obey(command.unwrap_or(Command::Stop(Farewell::Deconfigured)));
             }
             Some(()) = async { sleep_until(deadline?.into()).await; Some(()) } => {
@@ -194,8 +213,8 @@ impl Driver {
             Command::Configure(settings) => self.session.configure(settings, Instant::now()),
             Command::PathDown => self.session.handle_path_down(Instant::now()),
             Command::Stop(farewell) => {
-                self.session.stop(farewell);
-                self.stopped = true;
+                self.session.stop(farewell, Instant::now());
+                self.stopping = true;
             }
         }
     }
@@ -203,7 +222,9 @@ impl Driver {
     fn publish(&self) {
         let old = self.publisher.send_replace(self.session.status());
         let new = self.publisher.borrow();
-        if (old.state, &old.path, &old.last_failure) != (new.state, &new.path, &new.last_failure) {
+        if (old.state, old.routes_sent, &old.path, &old.last_failure)
+            != (new.state, new.routes_sent, &new.path, &new.last_failure)
+        {
             self.changed.notify_one();
         }
     }

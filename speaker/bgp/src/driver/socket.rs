@@ -7,13 +7,9 @@ use std::time::Duration;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpSocket, TcpStream};
 
-use super::occupancy;
 use crate::{Failure, Path, Settings};
 
 pub(super) async fn connect(settings: &Settings, path: &Path) -> Result<TcpStream, Failure> {
-    if occupancy::is_taken(settings, path) {
-        return Err(Failure::Occupied);
-    }
     let remote = scoped(path.remote, settings.port, path.interface);
     let socket = open(settings, remote, Type::STREAM)?;
     prepare(&socket, settings, path)?;

@@ -1,5 +1,6 @@
 //! The state machine of one session (RFC 4271 section 8).
 
+mod extension;
 mod negotiation;
 mod status;
 
@@ -9,11 +10,12 @@ use bytes::{Buf, BytesMut};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+use self::extension::Extension;
 use self::negotiation::Terms;
 pub use self::status::{Counters, State, Status};
 use crate::packet::{self, Message, Notification, Open};
 use crate::rib::{Rib, Ribs};
-use crate::{Failure, Family, Path, RouteChange, Settings};
+use crate::{Failure, Family, Path, Restart, RouteChange, Settings};
 
 /// One session, with no I/O and no clock.
 ///
@@ -21,7 +23,8 @@ use crate::{Failure, Family, Path, RouteChange, Settings};
 /// From `OpenSent` on it passes received bytes in and sends what
 /// [`poll_transmit`](Self::poll_transmit) returns. Back in `Idle` it sends
 /// [`take_last_words`](Self::take_last_words) and closes. Throughout, it calls
-/// [`handle_timeout`](Self::handle_timeout) at [`poll_timeout`](Self::poll_timeout).
+/// [`handle_timeout`](Self::handle_timeout) at [`poll_timeout`](Self::poll_timeout). It goes on
+/// until [`is_stopped`](Self::is_stopped).
 #[derive(Debug)]
 pub struct Session {
     settings: Settings,
@@ -36,6 +39,8 @@ pub struct Session {
     synced: bool,
     /// Whether no router has yet had all routes from this session.
     restarted: bool,
+    /// Set from a planned restart until the session has stopped.
+    extension: Option<Extension>,
     failures_in_a_row: u32,
     last_failure: Option<Failure>,
     counters: Counters,
@@ -62,7 +67,9 @@ struct Connection {
     keepalive_at: Option<Instant>,
     /// Since when the router has taken none of the waiting output.
     blocked_since: Option<Instant>,
-    end_of_rib_sent: bool,
+    end_of_rib_written: bool,
+    /// Whether End-of-RIB has left the output too.
+    routes_sent: bool,
 }
 
 impl Session {
@@ -78,6 +85,7 @@ impl Session {
             output: BytesMut::new(),
             synced: false,
             restarted: true,
+            extension: None,
             failures_in_a_row: 0,
             last_failure: None,
             counters: Counters::default(),
@@ -96,14 +104,18 @@ impl Session {
         self.synced = true;
     }
 
-    /// Reconnects unless only the connect time differs. With graceful restart the routes stay.
+    /// Reconnects, unless the change can wait for the next connection. Under [`Restart::Always`]
+    /// the routes stay.
     pub fn configure(&mut self, settings: Settings, now: Instant) {
         self.settings.connect_time = settings.connect_time;
+        if !settings.restart.is_always() && !self.settings.restart.is_always() {
+            self.settings.restart = settings.restart;
+        }
         if settings == self.settings {
             return;
         }
         let same_ends = settings.same_ends(&self.settings);
-        if !(same_ends && settings.restart_time.is_some() && self.restarts_gracefully()) {
+        if !(same_ends && settings.restart.is_always() && self.keeps_routes()) {
             self.withdraw_and_cease(&Notification::RECONFIGURED);
         }
         self.path.take_if(|_| !same_ends);
@@ -113,15 +125,30 @@ impl Session {
         self.disconnect(Some(now));
     }
 
-    /// Ends the session for good.
-    pub fn stop(&mut self, farewell: Farewell) {
-        match farewell {
+    /// Ends the session for good. Under [`Restart::Planned`], a restart takes one more connection.
+    pub fn stop(&mut self, farewell: Farewell, now: Instant) {
+        let can_extend = self.state == State::Established && self.restarts_gracefully();
+        match (farewell, self.settings.restart) {
             // RFC 4724 4: a NOTIFICATION would make the router drop the routes.
-            Farewell::Restart if self.settings.restart_time.is_some() => {}
-            Farewell::Deconfigured => self.withdraw_and_cease(&Notification::DECONFIGURED),
+            (Farewell::Restart, Restart::Always(_)) => {}
+            (Farewell::Restart, Restart::Planned(time)) if can_extend => {
+                self.extension = Some(Extension::new(time, now));
+                return self.disconnect(Some(now));
+            }
+            (Farewell::Deconfigured, _) => self.withdraw_and_cease(&Notification::DECONFIGURED),
             _ => self.withdraw_and_cease(&Notification::SHUTDOWN),
         }
         self.disconnect(None);
+    }
+
+    /// Whether the session will make no more connections.
+    pub fn is_stopped(&self) -> bool {
+        self.state == State::Idle && self.deadline.is_none()
+    }
+
+    /// The path to connect by, where there is no time to find it again.
+    pub fn urgent_path(&self) -> Option<&Path> {
+        self.extension.as_ref().and(self.path.as_ref())
     }
 
     /// Notes the path that the next connection will take.
@@ -132,7 +159,8 @@ impl Session {
     /// Starts on a new connection over the path last given.
     pub fn handle_connected(&mut self, now: Instant) {
         let (State::Connect, Some(path)) = (self.state, &self.path) else { return };
-        let offer = negotiation::offer(&self.settings, path, self.restarted);
+        let offer =
+            negotiation::offer(&self.settings, path, self.restarted, self.extension.as_ref());
         self.output.clear();
         offer.write(&mut self.output);
         self.counters.opens_sent += 1;
@@ -145,7 +173,8 @@ impl Session {
             input: BytesMut::new(),
             keepalive_at: None,
             blocked_since: None,
-            end_of_rib_sent: false,
+            end_of_rib_written: false,
+            routes_sent: false,
         });
     }
 
@@ -169,7 +198,7 @@ impl Session {
 
     /// Reconnects, because the path no longer has the addresses that the next hops were taken from.
     pub fn handle_renumbered(&mut self, now: Instant) {
-        if !self.restarts_gracefully() {
+        if !self.keeps_routes() {
             self.withdraw_and_cease(&Notification::RECONFIGURED);
         }
         self.disconnect(Some(now));
@@ -195,7 +224,9 @@ impl Session {
     /// Acts on the timers that are due.
     pub fn handle_timeout(&mut self, now: Instant) {
         let due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
-        if due(self.deadline) {
+        if due(self.extension.as_ref().map(Extension::end)) {
+            self.disconnect(None);
+        } else if due(self.deadline) {
             self.handle_deadline(now);
         } else if due(self.send_deadline()) {
             self.fail(Failure::NotReading, Some(Notification::SEND_HOLD_TIMER_EXPIRED), now);
@@ -207,7 +238,8 @@ impl Session {
     /// When [`handle_timeout`](Self::handle_timeout) is next needed.
     pub fn poll_timeout(&self) -> Option<Instant> {
         let keepalive = self.connection.as_ref().and_then(|connection| connection.keepalive_at);
-        [self.deadline, self.send_deadline(), keepalive].into_iter().flatten().min()
+        let end = self.extension.as_ref().map(Extension::end);
+        [self.deadline, self.send_deadline(), keepalive, end].into_iter().flatten().min()
     }
 
     /// The bytes waiting to be sent. UPDATEs are made only once all earlier bytes have gone.
@@ -215,8 +247,16 @@ impl Session {
         if self.output.is_empty() {
             self.write_updates();
         }
-        if let Some(connection) = self.connection.as_mut().filter(|_| !self.output.is_empty()) {
-            connection.blocked_since.get_or_insert(now);
+        match &mut self.connection {
+            Some(connection) if !self.output.is_empty() => {
+                connection.blocked_since.get_or_insert(now);
+            }
+            Some(connection) if connection.end_of_rib_written => {
+                connection.routes_sent = true;
+                // RFC 4724 4.2: at the close, the router drops the routes that are still stale.
+                self.extension.iter_mut().for_each(|extension| extension.handle_routes_sent(now));
+            }
+            _ => {}
         }
         &self.output
     }
@@ -253,6 +293,7 @@ impl Session {
             path: self.path.clone(),
             families: writers.iter().map(|writer| writer.family).collect(),
             graceful_restart: self.restarts_gracefully(),
+            routes_sent: self.connection.as_ref().is_some_and(|connection| connection.routes_sent),
             wanted_prefixes: self.ribs.0.iter().map(Rib::wanted).sum(),
             announced_prefixes: self.ribs.0.iter().map(Rib::announced).sum(),
             counters: self.counters,
@@ -268,6 +309,8 @@ impl Session {
             (_, Message::Keepalive) => {
                 self.counters.keepalives_received += 1;
                 self.state = State::Established;
+                // Some routers hold a neighbour off for a while after any restart.
+                self.last_failure.take_if(|last| self.restarted && *last == Failure::TurnedAway);
             }
             (State::OpenConfirm, _) => self.reject(Notification::UNEXPECTED_IN_OPEN_CONFIRM, now),
             (_, Message::Open(_)) => self.reject(Notification::UNEXPECTED_IN_ESTABLISHED, now),
@@ -325,12 +368,12 @@ impl Session {
     }
 
     fn write_updates(&mut self) {
-        let (State::Established, Some(Connection { terms: Some(terms), end_of_rib_sent, .. })) =
+        let (State::Established, Some(Connection { terms: Some(terms), end_of_rib_written, .. })) =
             (self.state, &mut self.connection)
         else {
             return;
         };
-        let complete = self.synced && !std::mem::replace(end_of_rib_sent, true);
+        let complete = self.synced && !std::mem::replace(end_of_rib_written, true);
         self.restarted &= !complete;
         for writer in &terms.writers {
             let rib = self.ribs.of(writer.family);
@@ -361,6 +404,10 @@ impl Session {
         if let Some(answer) = answer {
             self.notify(&answer);
         }
+        if let Some(extension) = &mut self.extension {
+            let retry_at = extension.handle_failure(now);
+            return self.disconnect(retry_at);
+        }
         // A session that falls as soon as it stands goes on backing off (RFC 4271 8.1.1).
         let lasted = self.connection.as_ref().is_some_and(|c| now - c.opened >= MAX_BACKOFF);
         if self.state == State::Established && lasted {
@@ -385,6 +432,9 @@ impl Session {
     fn disconnect(&mut self, retry_at: Option<Instant>) {
         self.state = State::Idle;
         self.deadline = retry_at;
+        if self.extension.take_if(|_| retry_at.is_none()).is_some_and(|it| !it.has_succeeded()) {
+            self.last_failure = Some(Failure::NotExtended);
+        }
         self.connection = None;
         self.ribs.0.iter_mut().for_each(Rib::forget_router);
     }
@@ -395,6 +445,11 @@ impl Session {
 
     fn restarts_gracefully(&self) -> bool {
         self.terms().is_some_and(|terms| terms.graceful_restart)
+    }
+
+    /// Whether the routes would outlast an ordinary reconnection.
+    fn keeps_routes(&self) -> bool {
+        self.settings.restart.is_always() && self.restarts_gracefully()
     }
 
     fn send_deadline(&self) -> Option<Instant> {

@@ -3,8 +3,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::extension::{BRIEF_RESTART_TIME, Extension};
 use crate::packet::{GracefulRestart, NextHop, Notification, Open, UpdateWriter};
-use crate::{Failure, Family, Path, PeerAs, Settings};
+use crate::{Failure, Family, Path, PeerAs, Restart, Settings};
 
 /// The terms of one connection.
 #[derive(Debug)]
@@ -23,7 +24,17 @@ pub(super) struct Timers {
     pub(super) keepalive: Duration,
 }
 
-pub(super) fn offer(settings: &Settings, path: &Path, restarted: bool) -> Open {
+pub(super) fn offer(
+    settings: &Settings,
+    path: &Path,
+    restarted: bool,
+    extension: Option<&Extension>,
+) -> Open {
+    let restart_time = match settings.restart {
+        Restart::Off => None,
+        Restart::Planned(_) => Some(extension.map_or(BRIEF_RESTART_TIME, |it| it.time)),
+        Restart::Always(time) => Some(time),
+    };
     let link_local = matches!(path.local, IpAddr::V6(local) if local.is_unicast_link_local());
     let extended_next_hop = settings.wants(Family::Ipv4) && (link_local || path.ipv4.is_none());
     Open {
@@ -37,7 +48,7 @@ pub(super) fn offer(settings: &Settings, path: &Path, restarted: bool) -> Open {
             .collect(),
         four_octet_as: true,
         extended_next_hop,
-        graceful_restart: settings.restart_time.map(|time| GracefulRestart { restarted, time }),
+        graceful_restart: restart_time.map(|time| GracefulRestart { restarted, time }),
     }
 }
 

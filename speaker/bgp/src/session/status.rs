@@ -17,6 +17,8 @@ pub struct Status {
     pub families: Vec<Family>,
     /// Whether the router has agreed to keep our routes over a restart.
     pub graceful_restart: bool,
+    /// Whether this connection has carried all routes and End-of-RIB.
+    pub routes_sent: bool,
     /// The routes that the router should have.
     pub wanted_prefixes: usize,
     /// The routes that the router was sent.

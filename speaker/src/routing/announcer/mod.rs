@@ -10,19 +10,19 @@ mod statuses;
 
 use std::collections::BTreeSet;
 use std::io;
-use std::time::Duration;
+use std::time::Instant;
 
 use jiff::Timestamp;
 use lodestone_crds::{Key, Labels, Peer};
-use tokio::time::{Instant, sleep_until};
 
 use self::metrics::Series;
 use self::secrets::Secrets;
 use self::sessions::Sessions;
 use self::statuses::Statuses;
 use super::decision::{connects, routes_from};
+use super::readiness::{LONGEST_CONNECT, Readiness};
 use super::table::Table;
-use crate::announcer::{Announcer, Context, Departure};
+use crate::announcer::{Announcer, Context, Departure, sleep_until};
 use crate::cluster::{Barred, Changes, Cluster};
 
 pub(crate) struct Bgp {
@@ -33,6 +33,7 @@ pub(crate) struct Bgp {
     statuses: Statuses,
     series: Series,
     phase: Phase,
+    readiness: Readiness,
     /// A new speaker that may not yet read its passwords holds the rollout back for as long as
     /// that lasts, or each node in turn would lose its sessions.
     awaits_passwords: bool,
@@ -45,6 +46,7 @@ pub(crate) enum Event {
     Secret,
     Session,
     WaitedEnough,
+    ReadinessDue,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,8 +54,8 @@ enum Phase {
     Unsynced {
         started: Timestamp,
     },
-    /// Until its sessions are up, a new speaker holds the rollout back, so that the next node does
-    /// not go too, and leaves the status objects of its predecessor as they are.
+    /// Until its sessions are up, a new speaker leaves the status objects of its predecessor as
+    /// they are.
     Connecting {
         until: Instant,
     },
@@ -70,6 +72,7 @@ impl Bgp {
             statuses: Statuses::start(context),
             series: Series::register(&context.daemon.metrics),
             phase: Phase::Unsynced { started: Timestamp::now() },
+            readiness: Readiness::default(),
             awaits_passwords: true,
             node: None,
         })
@@ -103,6 +106,9 @@ impl Bgp {
     fn report_sessions(&mut self, cluster: &Cluster) {
         self.sessions.refresh();
         self.series.set(self.sessions.sources());
+        if !self.awaits_passwords {
+            self.readiness.handle_peers(&self.sessions.progress(), Instant::now());
+        }
         if self.sessions.all_established() {
             self.phase = Phase::Running;
         }
@@ -120,6 +126,9 @@ impl Announcer for Bgp {
     fn update(&mut self, cluster: &Cluster, changes: &Changes) {
         if let Phase::Unsynced { started } = self.phase {
             self.statuses.take_over(started);
+            let inherited = self.context.state.bgp().unwrap_or_default().sessions.into_iter();
+            let reached = inherited.filter(|session| session.is_established());
+            self.readiness = Readiness::new(reached.map(|session| session.peer).collect());
             self.phase = Phase::Connecting { until: Instant::now() + LONGEST_CONNECT };
         }
         let mut node_changed = false;
@@ -141,29 +150,29 @@ impl Announcer for Bgp {
     }
 
     async fn next(&mut self) -> io::Result<Event> {
-        let waited = async {
-            let Phase::Connecting { until } = self.phase else { return None };
-            sleep_until(until).await;
-            Some(())
+        let connecting = match self.phase {
+            Phase::Connecting { until } => Some(until),
+            _ => None,
         };
         Ok(tokio::select! {
             () = self.secrets.changed() => Event::Secret,
             () = self.sessions.changed() => Event::Session,
-            Some(()) = waited => Event::WaitedEnough,
+            () = sleep_until(connecting) => Event::WaitedEnough,
+            () = sleep_until(self.readiness.poll_timeout()) => Event::ReadinessDue,
         })
     }
 
     fn handle(&mut self, cluster: &Cluster, event: Event) {
         match event {
             Event::Secret => self.configure(cluster),
-            Event::Session => {}
+            Event::Session | Event::ReadinessDue => {}
             Event::WaitedEnough => self.phase = Phase::Running,
         }
         self.report_sessions(cluster);
     }
 
     fn is_ready(&self) -> bool {
-        self.phase == Phase::Running && !self.awaits_passwords
+        self.readiness.is_ready()
     }
 
     async fn stop(self, departure: Departure) {
@@ -174,6 +183,3 @@ impl Announcer for Bgp {
         }
     }
 }
-
-/// How long a router that is down may delay a speaker's readiness.
-const LONGEST_CONNECT: Duration = Duration::from_secs(10);

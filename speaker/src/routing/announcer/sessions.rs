@@ -7,7 +7,7 @@ use std::{io, thread};
 
 use futures::future::join_all;
 use lodestone_bfd as bfd;
-use lodestone_bgp::{self as bgp, Family, Farewell, RouteChange, State};
+use lodestone_bgp::{self as bgp, Failure, Family, Farewell, RouteChange, State};
 use lodestone_crds::Peer;
 use lodestone_crds::reports::bgp::{BfdState, NodeReport, Session as SessionReport, SessionState};
 use tokio::runtime::{Builder, Handle};
@@ -30,7 +30,7 @@ pub(super) struct Sessions {
     changed: Arc<Notify>,
     sessions: BTreeMap<String, Session>,
     /// The sessions of removed peers, until their routers have heard of it.
-    departing: JoinSet<()>,
+    departing: JoinSet<Option<Failure>>,
     monitors: Monitors,
 }
 
@@ -126,6 +126,11 @@ impl Sessions {
         self.sessions.values().all(Session::is_established)
     }
 
+    /// Each peer, and whether it has been sent all routes.
+    pub(super) fn progress(&self) -> Vec<(&str, bool)> {
+        self.sessions.iter().map(|(name, session)| (&**name, session.status.routes_sent)).collect()
+    }
+
     pub(super) fn reach(&self) -> Reach {
         let established = self.sessions.iter().filter(|(_, session)| session.is_established());
         established.map(|(name, session)| (name.clone(), session.status.families.clone())).collect()
@@ -153,8 +158,13 @@ impl Sessions {
             Departure::Restart => Farewell::Restart,
             Departure::Leave => Farewell::Shutdown,
         };
-        let drivers = self.sessions.into_values().filter_map(|session| session.driver);
-        join_all(drivers.map(|driver| driver.stop(farewell))).await;
+        let stop = async |(peer, session): (String, Session)| {
+            let Some(driver) = session.driver else { return };
+            if let Some(failure @ Failure::NotExtended) = driver.stop(farewell).await {
+                warn!(peer, "{failure}");
+            }
+        };
+        join_all(self.sessions.into_iter().map(stop)).await;
         self.monitors.stop(departure).await;
     }
 }

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use lodestone_bfd as bfd;
-use lodestone_bgp::{self as bgp, Password, PeerAs, Router};
+use lodestone_bgp::{self as bgp, Password, PeerAs, Restart, Router};
 use lodestone_crds::config::{PeerAsn, PeerEndpoint};
 use lodestone_crds::{Bfd, Peer};
 use ring::digest::{SHA256, digest};
@@ -27,7 +27,11 @@ pub(super) fn bgp_settings(peer: &Peer, password: Option<Password>, node: &str) 
         keepalive_time: Some(peer.keepalive_time),
         connect_time: peer.connect_time,
         dual_stack: peer.dual_stack,
-        restart_time: peer.graceful_restart.map(seconds),
+        restart: match (peer.graceful_restart, peer.planned_restart) {
+            (Some(time), _) => Restart::Always(seconds(time)),
+            (None, Some(time)) => Restart::Planned(seconds(time)),
+            (None, None) => Restart::Off,
+        },
     }
 }
 

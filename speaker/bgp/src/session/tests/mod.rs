@@ -1,5 +1,7 @@
 //! A session against a model router, on virtual time.
 
+mod planned_restart;
+
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -105,12 +107,16 @@ fn settings() -> Settings {
         keepalive_time: None,
         connect_time: None,
         dual_stack: true,
-        restart_time: None,
+        restart: Restart::Off,
     }
 }
 
 fn graceful() -> Settings {
-    Settings { restart_time: Some(120), ..settings() }
+    Settings { restart: Restart::Always(120), ..settings() }
+}
+
+fn planned() -> Settings {
+    Settings { restart: Restart::Planned(30), ..settings() }
 }
 
 fn path() -> Path {
@@ -269,12 +275,14 @@ fn only_a_graceful_restart_leaves_the_routes() {
         (graceful(), Farewell::Shutdown, &["Update", "6/2"]),
         (graceful(), Farewell::Deconfigured, &["Update", "6/3"]),
         (settings(), Farewell::Restart, &["Update", "6/2"]),
+        (planned(), Farewell::Shutdown, &["Update", "6/2"]),
+        (planned(), Farewell::Deconfigured, &["Update", "6/3"]),
     ] {
         let mut pair = Pair::established(settings);
         pair.announce(Family::Ipv4, 1);
         pair.read();
         pair.announce(Family::Ipv4, 2);
-        pair.session.stop(farewell);
+        pair.session.stop(farewell, pair.now);
         assert_eq!(pair.read(), expected);
         assert_eq!(pair.table.len(), usize::from(expected.is_empty()));
         assert_eq!(pair.session.poll_timeout(), None);
@@ -289,6 +297,9 @@ fn an_edit_reconnects_at_once_and_gracefully_where_it_can() {
         (graceful(), Settings { port: 1179, ..graceful() }, &["6/6"]),
         (graceful(), settings(), &["6/6"]),
         (settings(), rotated(settings()), &["6/6"]),
+        (planned(), rotated(planned()), &["6/6"]),
+        (planned(), graceful(), &["6/6"]),
+        (graceful(), planned(), &["6/6"]),
     ] {
         let mut pair = Pair::established(old.clone());
         pair.session.configure(Settings { connect_time: Some(MAX_BACKOFF), ..old }, pair.now);
