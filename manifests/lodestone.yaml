@@ -615,12 +615,15 @@ spec:
                 description: The eBGP router is not on a directly connected link, so BFD to it is multihop.
                 type: boolean
               enableGracefulRestart:
-                description: Asks the router to keep a node's routes while its speaker restarts (RFC 4724).
+                description: >-
+                  Asks the router to keep a node's routes while its speaker restarts (RFC 4724).
+                  With true, it keeps them after a crash too. If unset, it keeps them through a
+                  rollout, unless there is a bfdProfile. With false, it never does.
                 type: boolean
               gracefulRestartTime:
                 description: >-
                   How long the router keeps those routes, in whole seconds from 1s to 4095s. By
-                  default 120s.
+                  default 120s, or 30s if enableGracefulRestart is unset.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -946,12 +949,15 @@ spec:
                 description: The eBGP router is not on a directly connected link, so BFD to it is multihop.
                 type: boolean
               enableGracefulRestart:
-                description: Asks the router to keep a node's routes while its speaker restarts (RFC 4724).
+                description: >-
+                  Asks the router to keep a node's routes while its speaker restarts (RFC 4724).
+                  With true, it keeps them after a crash too. If unset, it keeps them through a
+                  rollout, unless there is a bfdProfile. With false, it never does.
                 type: boolean
               gracefulRestartTime:
                 description: >-
                   How long the router keeps those routes, in whole seconds from 1s to 4095s. By
-                  default 120s.
+                  default 120s, or 30s if enableGracefulRestart is unset.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
