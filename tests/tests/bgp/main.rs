@@ -7,6 +7,7 @@ mod diagnosis;
 mod manual;
 mod passwords;
 mod restart;
+mod rollout;
 mod routes;
 mod scripted;
 mod sessions;

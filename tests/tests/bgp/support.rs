@@ -128,13 +128,18 @@ pub(crate) fn apply_signed_peer(lab: &Lab, name: &str, address: &str, mut change
 
 /// Applies a Service with the policy `Local` at these addresses.
 pub(crate) fn expose(lab: &Lab, name: &str, addresses: &[IpAddr]) {
+    expose_pods(lab, name, addresses, json!({}));
+}
+
+/// [`expose`] for the backends that have these labels.
+pub(crate) fn expose_pods(lab: &Lab, name: &str, addresses: &[IpAddr], labels: Value) {
     let families: Vec<&str> =
         addresses.iter().map(|a| if a.is_ipv4() { "IPv4" } else { "IPv6" }).collect();
     let list: Vec<String> = addresses.iter().map(IpAddr::to_string).collect();
     let policy = if addresses.len() == 1 { "SingleStack" } else { "RequireDualStack" };
     let changes = json!({
         "metadata": {"annotations": {"metallb.io/loadBalancerIPs": list.join(",")}},
-        "spec": {"externalTrafficPolicy": "Local", "ipFamilies": families, "ipFamilyPolicy": policy},
+        "spec": {"externalTrafficPolicy": "Local", "ipFamilies": families, "ipFamilyPolicy": policy, "selector": labels},
     });
     lab.apply_web_service(name, changes);
     lab.await_addresses(name, addresses.len());

@@ -1,0 +1,189 @@
+//! Rollouts and crashes under a BGPPeer that has no options.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use lodestone_tests::speakers::Tweak;
+use lodestone_tests::{Daemon, Lab, NAMESPACE, Signal, eventually, eventually_within, holds_for};
+use serde_json::{Value, json};
+
+use crate::CLUSTER;
+use crate::support::*;
+
+#[test]
+#[ignore = "needs the lab"]
+fn frr_keeps_every_route_over_a_rollout_but_not_over_a_crash() {
+    let lab = CLUSTER.exclusive();
+    roll_and_crash(
+        &lab,
+        &Router::frr(&lab, include_str!("../../lab/frr.conf")),
+        pair(21),
+        pair(22),
+    );
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn bird_keeps_every_route_over_a_rollout_but_not_over_a_crash() {
+    let lab = CLUSTER.exclusive();
+    roll_and_crash(&lab, &Router::bird(&lab, "router", &bird("")), pair(23), pair(24));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn routes_lapse_if_no_speaker_follows() {
+    let lab = CLUSTER.exclusive();
+    let router = Router::bird(&lab, "router", &bird(""));
+    let addresses = pair(25);
+    connect(&lab, &router, addresses, json!({"gracefulRestartTime": "5s"}));
+    let hops = || addresses.map(|address| router.next_hops(address).unwrap().len());
+
+    let daemon_set = lab.get("DaemonSet", NAMESPACE, "speaker").unwrap();
+    let image = daemon_set["spec"]["template"]["spec"]["containers"][0]["image"].as_str().unwrap();
+    let set_image = |image: &str| {
+        let change = format!("speaker={image}");
+        lab.kubectl(&["-n", NAMESPACE, "set", "image", "daemonset/speaker", &change]);
+    };
+    set_image("lab.invalid/missing:1");
+    eventually("a speaker has gone", || {
+        equal(router.ask("birdc show protocols")?.matches("Established").count(), 2)
+    });
+    holds_for(Duration::from_secs(2), "its routes stay", || equal(hops(), [2, 2]));
+    eventually_within(Duration::from_secs(10), "its routes go", || equal(hops(), [1, 1]));
+    set_image(image);
+    lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_rollout_waits_for_a_router_that_keeps_no_routes_and_holds_a_node_off() {
+    let lab = CLUSTER.exclusive();
+    let router = Router::bird(&lab, "router", &bird("graceful restart off;"));
+    let addresses = pair(26);
+    connect(&lab, &router, addresses, json!({"connectTime": "1s"}));
+    let hops = || addresses.map(|address| router.next_hops(address).unwrap().len());
+    assert_clean_status(&lab);
+    await_serving(&lab, &addresses, &["n1", "n2"]);
+    let probers = addresses.map(|address| lab.probe_every(PERIOD, "far", (address, 80)));
+
+    let holding_off = refuse_connections(&lab);
+    lab.kubectl(&["-n", NAMESPACE, "rollout", "restart", "daemonset/speaker"]);
+    eventually("one node withdraws", || equal(hops(), [1, 1]));
+    // Beyond the wait for a router that is down, and the readiness probe's period.
+    holds_for(Duration::from_secs(16), "the other stays", || equal(hops(), [1, 1]));
+    drop(holding_off);
+    lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
+    assert_eq!(hops(), [2, 2]);
+    for probe in probers.map(|prober| prober.finish()) {
+        // Those in flight when the router's next hops change may be reset, but none lacks a route.
+        let errors = probe.attempts.iter().filter_map(|attempt| attempt.outcome.as_ref().err());
+        assert_eq!(errors.filter(|error| error.contains("unreachable")).count(), 0);
+    }
+}
+
+/// Both nodes announce `shared`, and one announces `sole`.
+fn roll_and_crash(lab: &Lab, router: &Router<'_>, shared: [IpAddr; 2], sole: [IpAddr; 2]) {
+    connect(lab, router, shared, json!({}));
+    expose_one_pod(lab, "sole", &sole, "n1");
+    let all_is_up = || {
+        shared.iter().for_each(|&address| router.forwards(address, &["n1", "n2"]));
+        sole.iter().for_each(|&address| router.forwards(address, &["n1"]));
+    };
+    all_is_up();
+
+    await_serving(lab, &shared, &["n1", "n2"]);
+    await_serving(lab, &sole, &["n1"]);
+    let addresses = [shared, sole].concat();
+    let monitor = monitor_routes(lab);
+    let clients = Vec::from_iter(addresses.iter().map(|&address| {
+        (lab.hold_connections("far", address, 10), lab.probe_every(PERIOD, "far", (address, 80)))
+    }));
+    roll_speakers(lab);
+    let outcomes =
+        Vec::from_iter(clients.into_iter().map(|(held, new)| (held.finish(), new.finish())));
+    assert_eq!(monitor.log(), "", "the router's routes changed");
+    for (address, (broken, probe)) in addresses.iter().zip(outcomes) {
+        let lost = Vec::from_iter(probe.attempts.iter().filter(|it| it.outcome.is_err()));
+        assert_eq!(
+            (broken, lost.len()),
+            (0, 0),
+            "{address} from {:?}: {lost:?}",
+            probe.attempts[0]
+        );
+    }
+    assert_clean_status(lab);
+
+    // The new speaker must not have kept the long restart time. An idle BIRD acts 3 s late.
+    let staying_dead = refuse_connections(lab);
+    lab.speaker_process("n1").signal(Signal::SIGKILL);
+    eventually_within(Duration::from_secs(8), "the crashed node's routes go", || {
+        let hops = addresses.iter().map(|&address| Ok(router.next_hops(address)?.len()));
+        equal(hops.collect::<anyhow::Result<_>>()?, vec![1, 1, 0, 0])
+    });
+    assert_ne!(monitor.log(), "", "the monitor sees nothing");
+    drop(staying_dead);
+    all_is_up();
+}
+
+/// Connects both nodes in both families, and has both announce a Service.
+fn connect(lab: &Lab, router: &Router<'_>, addresses: [IpAddr; 2], options: Value) {
+    lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
+    advertise(lab, json!({}));
+    for (name, address) in [("four", "198.18.0.1"), ("six", "2001:db8::1")] {
+        let mut spec = json!({"myASN": 64512, "peerASN": 64500, "peerAddress": address});
+        spec.as_object_mut().unwrap().extend(options.as_object().unwrap().clone());
+        lab.apply_configuration("BGPPeer", name, spec);
+    }
+    expose(lab, "shared", &addresses);
+    addresses.iter().for_each(|&address| router.forwards(address, &["n1", "n2"]));
+}
+
+/// A connection that comes before the proxy's rules leaves a conntrack entry with no translation,
+/// which would swallow a later one from the same port. So none is tried until they are there.
+fn await_serving(lab: &Lab, addresses: &[IpAddr], nodes: &[&str]) {
+    for &address in addresses {
+        for node in nodes {
+            eventually("the proxy has its rules", || {
+                contains(&lab.run(node, "nft list ruleset"), &[&format!("{address} ")])
+            });
+        }
+        for &node in nodes {
+            eventually("the node serves", || equal(&*lab.fetch("far", address)?.node, node));
+        }
+    }
+}
+
+fn expose_one_pod(lab: &Lab, service: &str, addresses: &[IpAddr], node: &str) {
+    let pods = lab.list("Pod", "default", "app=web").unwrap();
+    let pod = pods.iter().find(|pod| pod["spec"]["nodeName"] == node).unwrap();
+    let labels = json!({"metadata": {"labels": {"node": node}}});
+    lab.patch("Pod", "default", pod["metadata"]["name"].as_str().unwrap(), labels);
+    expose_pods(lab, service, addresses, json!({"node": node}));
+}
+
+fn assert_clean_status(lab: &Lab) {
+    for (node, peer) in [("n1", "four"), ("n1", "six"), ("n2", "four"), ("n2", "six")] {
+        let report = reports(lab, node, peer, "state", "Established");
+        assert_eq!(report, json!({"peer": peer, "state": "Established"}));
+    }
+}
+
+fn monitor_routes(lab: &Lab) -> Daemon<'_> {
+    let monitor = lab.spawn("monitor", "router", &["ip", "monitor", "route"]);
+    monitor.process();
+    monitor
+}
+
+/// The sessions that are up stay so.
+fn refuse_connections(lab: &Lab) -> Tweak<'_> {
+    Tweak::firewall(lab, "router", "tcp dport 179 tcp flags == syn")
+}
+
+/// The manual's BIRD, with another line in place of the password and those on restarts and BFD.
+fn bird(line: &str) -> String {
+    let lines = "password \"change-me\";\n  graceful restart aware;\n  bfd on;";
+    assert!(documented("bird").contains(lines));
+    documented("bird").replace(lines, line)
+}
+
+const PERIOD: Duration = Duration::from_millis(20);
