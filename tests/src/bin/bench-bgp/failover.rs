@@ -1,4 +1,4 @@
-//! Real nodes and routers: unplugging, rollouts and memory.
+//! Real nodes and routers: unplugging, crashes, rollouts and memory.
 
 use std::io::{BufRead, BufReader};
 use std::net::IpAddr;
@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use lodestone_tests::bench::{Row, median, run_part, seconds};
-use lodestone_tests::{Install, Lab, Options, Process, Signal, eventually};
+use lodestone_tests::{Install, Lab, NAMESPACE, Options, Process, Signal, eventually};
 use serde_json::{Value, json};
 
 use crate::parts::Part;
@@ -25,22 +25,32 @@ pub(crate) fn run(parts: &[Part]) {
     let [address, _] = pair(1);
     expose(&lab, "site", &[address]);
 
+    let start_router = |name| match name {
+        "FRR" => Router::frr(&lab, documented("frr")),
+        _ => Router::bird(&lab, "router", documented("bird")),
+    };
+    let plain_peer = || apply_signed_peer(&lab, "tor", "198.18.0.1", json!({"connectTime": null}));
     for name in ["FRR", "BIRD"] {
-        let router = match name {
-            "FRR" => Router::frr(&lab, documented("frr")),
-            _ => Router::bird(&lab, "router", documented("bird")),
-        };
+        let router = start_router(name);
         let peer = |profile: Value| {
             let options = json!({"enableGracefulRestart": true, "bfdProfile": profile});
             apply_signed_peer(&lab, "tor", "198.18.0.1", options);
         };
+        // An edit that resets the sessions would do so at some moment of the next measurement.
+        let remove_peer = || {
+            lab.delete("BGPPeer", NAMESPACE, "tor");
+            router.forwards(address, &[]);
+        };
         if parts.contains(&Part::Rollout) {
             run_part(Part::Rollout, || {
+                plain_peer();
+                rollout(&lab, &router, address, &format!("no options ({name})"));
+                remove_peer();
                 peer(Value::Null);
-                rollout(&lab, &router, address, &format!("{name}, no BFD"));
+                rollout(&lab, &router, address, &format!("graceful restart ({name}, no BFD)"));
                 peer(json!("fast"));
                 await_bfd(&lab);
-                rollout(&lab, &router, address, &format!("{name}, BFD"));
+                rollout(&lab, &router, address, &format!("graceful restart ({name}, BFD)"));
             });
         }
         peer(json!("fast"));
@@ -49,6 +59,14 @@ pub(crate) fn run(parts: &[Part]) {
         }
         if parts.contains(&Part::Memory) && name == "BIRD" {
             run_part(Part::Memory, || memory(&lab, &router));
+        }
+        remove_peer();
+    }
+    // Last, since the node's Pods take a while to recover.
+    if parts.contains(&Part::Crash) {
+        plain_peer();
+        for name in ["FRR", "BIRD"] {
+            run_part(Part::Crash, || crash(&lab, &start_router(name), address, name));
         }
     }
 }
@@ -80,7 +98,7 @@ fn rollout(lab: &Lab, router: &Router<'_>, address: IpAddr, setting: &str) {
     }
     let (lost, tried) = (probe.lost(), probe.attempts.len());
     Row {
-        measure: &format!("BGP: speaker rollout with graceful restart ({setting})"),
+        measure: &format!("BGP: speaker rollout with {setting}"),
         lodestone: &format!("{broken} of 20 open and {lost} of {tried} new connections lost"),
         baseline: "",
         target: "no connection lost",
@@ -89,30 +107,37 @@ fn rollout(lab: &Lab, router: &Router<'_>, address: IpAddr, setting: &str) {
     .print();
 }
 
+/// Times from just before the kill until the router's kernel has the new route.
+fn crash(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str) {
+    let samples = [(); 3].map(|()| {
+        router.forwards(address, &["n1", "n2"]);
+        let time =
+            time_to_lose_n1(lab, address, || sleep(Duration::from_secs(1)), || lab.stop("n1"));
+        lab.start_again("n1");
+        time
+    });
+    let worst = samples.into_iter().max().unwrap_or_default();
+    Row {
+        measure: &format!(
+            "BGP: every process of a node dies, no options, until {name} stops using it"
+        ),
+        lodestone: &format!("{} (worst of 3: {})", seconds(median(&samples)), seconds(worst)),
+        baseline: "",
+        target: "within 5 s",
+        met: worst <= Duration::from_secs(5),
+    }
+    .print();
+}
+
 /// Times from just before the cut until the router's kernel has the new route.
 fn unplug(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str) {
     let samples = [(); 5].map(|()| {
         router.forwards(address, &["n1", "n2"]);
-        let mut command = lab.command("router", "timeout");
-        command.args(["60", "ip", "-4", "monitor", "route"]).stdout(Stdio::piped());
-        let mut monitor = command.spawn().expect("start ip monitor");
-        let mut lines = BufReader::new(monitor.stdout.take().expect("piped")).lines();
-        await_bfd(lab);
-        equal(router.next_hops(address).expect("read the route").len(), 2).expect("both nodes");
-
-        let start = Instant::now();
-        lab.unplug("n1");
-        let remaining = lab.ipv4("n2").to_string();
-        let changed = lines.any(|line| {
-            line.is_ok_and(|line| {
-                line.contains(&format!("via {remaining} dev"))
-                    && line.starts_with(&address.to_string())
-            })
-        });
-        let time = start.elapsed();
-        assert!(changed, "the router kept the node for a minute");
-        Process(monitor.id().cast_signed()).signal(Signal::SIGTERM);
-        monitor.wait().expect("wait for ip monitor");
+        let settle = || {
+            await_bfd(lab);
+            assert_eq!(router.next_hops(address).expect("read the route").len(), 2);
+        };
+        let time = time_to_lose_n1(lab, address, settle, || lab.unplug("n1"));
         router.forwards(address, &["n2"]);
         lab.replug("n1");
         time
@@ -126,6 +151,34 @@ fn unplug(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str) {
         met: worst <= Duration::from_millis(250),
     }
     .print();
+}
+
+/// `settle` must take long enough for the monitor of routes to start.
+fn time_to_lose_n1(
+    lab: &Lab,
+    address: IpAddr,
+    settle: impl FnOnce(),
+    fault: impl FnOnce(),
+) -> Duration {
+    let mut command = lab.command("router", "timeout");
+    command.args(["60", "ip", "-4", "monitor", "route"]).stdout(Stdio::piped());
+    let mut monitor = command.spawn().expect("start ip monitor");
+    let mut lines = BufReader::new(monitor.stdout.take().expect("piped")).lines();
+    settle();
+
+    let start = Instant::now();
+    fault();
+    let remaining = lab.ipv4("n2").to_string();
+    let changed = lines.any(|line| {
+        line.is_ok_and(|line| {
+            line.contains(&format!("via {remaining} dev")) && line.starts_with(&address.to_string())
+        })
+    });
+    let time = start.elapsed();
+    assert!(changed, "the router kept the node for a minute");
+    Process(monitor.id().cast_signed()).signal(Signal::SIGTERM);
+    monitor.wait().expect("wait for ip monitor");
+    time
 }
 
 fn memory(lab: &Lab, router: &Router<'_>) {

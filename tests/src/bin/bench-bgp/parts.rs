@@ -12,8 +12,10 @@ struct Arguments {
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub(crate) enum Part {
-    /// The speakers are rolled out with graceful restart, before FRR and BIRD
+    /// The speakers are rolled out, by default and with graceful restart, before FRR and BIRD
     Rollout,
+    /// Every process of a node dies under a BGPPeer with no options, before FRR and BIRD
+    Crash,
     /// A node is unplugged under BFD, before FRR and BIRD
     Unplug,
     /// A speaker's memory with BFD and 100 Services
@@ -29,7 +31,10 @@ pub(crate) enum Part {
 pub(crate) fn run() {
     let Arguments { parts } = Arguments::parse();
     let parts = if parts.is_empty() { Part::value_variants() } else { &parts };
-    if parts.iter().any(|part| matches!(part, Part::Rollout | Part::Unplug | Part::Memory)) {
+    if parts
+        .iter()
+        .any(|part| matches!(part, Part::Rollout | Part::Crash | Part::Unplug | Part::Memory))
+    {
         failover::run(parts);
     }
     if parts.iter().any(|part| matches!(part, Part::Latency | Part::Sessions | Part::Scale)) {
