@@ -62,8 +62,8 @@ pub enum Fault {
 
 impl NodeReport {
     /// The report of a node that has no rules.
-    pub fn off(fault: Option<Fault>) -> Self {
-        Self { off: fault.map(|fault| fault.to_string()), ..Self::default() }
+    pub fn off(fault: &Fault) -> Self {
+        Self { off: Some(fault.to_string()), ..Self::default() }
     }
 
     /// The report of a node that has them, and meets these obstacles.

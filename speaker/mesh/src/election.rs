@@ -15,7 +15,9 @@ use crate::ownership::{Origin, Ownership};
 use crate::packet::{Features, Message, Packet, Phase, Profile};
 use crate::sync::Sync;
 use crate::timer::{Timer, Timing};
-use crate::{Answer, Cause, Claim, Event, Group, Health, Member, NodeId, Placement, PlacementId};
+use crate::{
+    Answer, Cause, Claim, Event, Group, Health, Member, NodeId, Placement, PlacementId, Process,
+};
 
 /// Decides which addresses this node holds. Pure: events and the time go in, actions come out.
 ///
@@ -322,6 +324,12 @@ impl Election {
     pub fn heard(&self) -> impl Iterator<Item = (&Member, &[Link], Health)> {
         let heard = self.detector.peers().values().filter(|peer| peer.phase().is_some());
         heard.map(|peer| (peer.member(), peer.links(), peer.health()))
+    }
+
+    /// Whether a node that is not down has a speaker's process which has yet to be heard.
+    pub fn awaits_a_speaker(&self) -> bool {
+        let mut unknown = self.detector.peers().values().filter(|peer| peer.phase().is_none());
+        unknown.any(|peer| !peer.health().is_down() && peer.member().process != Process::Absent)
     }
 
     pub fn member(&self, node: NodeId) -> Option<&Member> {

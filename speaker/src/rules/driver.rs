@@ -1,19 +1,20 @@
 //! The thread that writes the tables, reads their log, and sends probes and resets.
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 use std::time::{Duration, Instant};
 
 use lodestone_crds::reports::host_rules::{Fault, NodeReport};
 use lodestone_host::link_address;
-use lodestone_host::nftables::{Edit, Family, Log, Writer};
+use lodestone_host::nftables::{Edit, Family, Log, check_access};
 use socket2::{Domain, Socket, Type};
 use tokio::sync::{mpsc, watch};
 use tracing::{debug, info, warn};
 
 use super::Options;
 use super::inquiries::{Action, Inquiries};
+use super::keeper::Keeper;
 use super::neighbors::{Hop, Neighbors, RETRY, Surroundings};
 use super::segment::{LONGEST_HEADERS, Segment, probe_source};
 use super::table::{self, Neighbor, table};
@@ -53,18 +54,19 @@ pub(super) fn spawn(
     // Two installations on one node differ in their port, so it names the tables and the log.
     let port = layer2.ml_bindport;
     let name = if port == USUAL_PORT { "lodestone".into() } else { format!("lodestone-{port}") };
+    let now = Instant::now();
     let driver = Driver {
-        writer: Writer::new(name),
+        keeper: Keeper::new(name, now),
         log_group: port,
         log: None,
         frames,
         surroundings,
         wanted: None,
-        neighbors: Neighbors::default(),
+        neighbors: Neighbors::new(options.hand_over_wait),
         inquiries: Inquiries::new(layer2.failure_timeout, options.hand_over_wait),
         written: None,
         fault: None,
-        next_renewal: Instant::now(),
+        inherited_until: Some(now + LONGEST_INHERITANCE),
     };
     let run = move || runtime.block_on(driver.run(inbox, outbox));
     std::thread::Builder::new().name("rules".into()).spawn(run)?;
@@ -72,7 +74,7 @@ pub(super) fn spawn(
 }
 
 struct Driver {
-    writer: Writer,
+    keeper: Keeper,
     log_group: u16,
     log: Option<Log>,
     /// What is sent here passes netfilter by, which would track it as a connection of its own.
@@ -85,7 +87,8 @@ struct Driver {
     /// The neighbours that the tables have, if the tables are otherwise up to date.
     written: Option<[Vec<Neighbor>; 2]>,
     fault: Option<Fault>,
-    next_renewal: Instant,
+    /// How long the last speaker's tables may stay as they are.
+    inherited_until: Option<Instant>,
 }
 
 impl Driver {
@@ -98,8 +101,8 @@ impl Driver {
         let keeps_rules = loop {
             let now = Instant::now();
             if now >= next_review {
-                next_review = now + RETRY;
                 let findings = self.review(now);
+                next_review = now + if self.fault.is_some() { FAULT_INTERVAL } else { RETRY };
                 outbox.send_if_modified(|known| std::mem::replace(known, findings) != *known);
             }
             if now >= next_actions && self.inquiries.poll_timeout().is_some_and(|due| due <= now) {
@@ -130,7 +133,7 @@ impl Driver {
                 next_review = next_review.min(now + SHORTEST_REVIEW);
             }
         };
-        if !keeps_rules && self.writer.delete().is_ok() {
+        if !keeps_rules && self.keeper.delete().is_ok() {
             info!("removed the host rules");
         }
     }
@@ -156,78 +159,70 @@ impl Driver {
             None => info!("the host rules are in place"),
         }
         self.fault.clone_from(&fault);
-        if fault.is_some() {
-            return Findings { report: NodeReport::off(fault), ..Findings::default() };
+        if let Some(fault) = fault {
+            return Findings { report: NodeReport::off(&fault), ..Findings::default() };
         }
         for (hop, probe) in self.neighbors.poll_probes(now) {
             self.send(hop, probe);
         }
         let verdicts = self.neighbors.verdicts(now);
-        let partners = verdicts.iter().filter(|(_, it)| it.is_ok()).map(|(name, _)| name.clone());
+        // In a flood a moved connection is slow to be found, so no move is harmless.
+        let is_calm = self.inherited_until.is_none() && !self.keeper.is_flooded();
+        let partners =
+            verdicts.iter().filter(|(_, it)| it.is_ok() && is_calm).map(|it| it.0.clone());
         let obstacles = verdicts.iter().filter_map(|(name, it)| Some((&**name, it.err()?)));
         Findings { partners: partners.collect(), report: NodeReport::on(obstacles) }
     }
 
     fn keep_tables(&mut self, now: Instant) -> io::Result<()> {
         if self.log.is_none() {
-            self.log = Some(Log::open(self.log_group, LONGEST_HEADERS)?);
+            check_access()?;
+            let group = self.log_group;
+            let log = Log::open(group, LONGEST_HEADERS);
+            let name_it = |error| io::Error::other(format!("reading log group {group}: {error}"));
+            self.log = Some(log.map_err(name_it)?);
         }
-        // Until all is known, the last speaker's rules are better than any that this one can write.
-        let Some(wanted) = self.wanted.as_ref().filter(|_| self.surroundings.borrow().is_some())
-        else {
+        let surroundings = self.surroundings.borrow().clone();
+        let (Some(wanted), Some(surroundings)) = (&self.wanted, surroundings) else {
             return Ok(());
         };
+        // The last speaker's rules know the neighbours that this one has yet to hear or try.
+        let knows_all = !surroundings.lacks_a_peer && self.neighbors.are_tried(now);
+        self.inherited_until.take_if(|end| knows_all || now >= *end || !self.keeper.has_lease());
+        if self.inherited_until.is_some() {
+            return Ok(());
+        }
         let neighbors = Family::ALL.map(|family| self.neighbors.neighbors(family, now));
-        let is_intact = self.writer.check();
-        if !is_intact || self.written.as_ref() != Some(&neighbors) {
-            let surroundings = self.surroundings.borrow().clone().unwrap_or_default();
-            let own = surroundings.links.iter().flat_map(|link| &link.addresses);
-            let own = BTreeSet::from_iter(own.map(|address| address.addr()));
-            let tables = Family::ALL.into_iter().zip(&neighbors).map(|(family, neighbors)| {
-                let addresses = wanted.addresses.difference(&own).copied();
-                table(family, addresses, neighbors, self.neighbors.exits(), self.log_group)
-            });
-            self.writer.write(tables.collect())?;
-            self.written = Some(neighbors);
-        }
-        if !is_intact || now >= self.next_renewal {
-            for family in Family::ALL {
-                let key = family.ether_type().to_be_bytes().into();
-                self.writer.edit(family, table::LEASE, Edit::Replace, &[key])?;
-            }
-            self.next_renewal = now + table::LEASE_TIME / 10;
-        }
+        let tables = || {
+            let families = Family::ALL.into_iter().zip(&neighbors);
+            Vec::from_iter(families.map(|(family, neighbors)| {
+                table(family, &wanted.addresses, neighbors, &surroundings.links, self.log_group)
+            }))
+        };
+        self.keeper.keep(self.written.as_ref() != Some(&neighbors), tables, now)?;
+        self.keeper.make_edits(now);
+        self.written = Some(neighbors);
         Ok(())
     }
 
     /// The sets change first, since a neighbour answers at once.
     fn act(&mut self, now: Instant) {
         let neighbors = Family::ALL.map(|family| self.neighbors.neighbors(family, now));
-        let (mut edits, mut packets) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        let mut packets = Vec::new();
         while let Some((action, hop, segment)) = self.inquiries.poll_action(now) {
-            let family = segment.flow.family();
-            let mut edit = |set, edit| {
-                edits.entry((family, set, edit)).or_default().push(segment.flow.key());
-            };
             match action {
                 Action::Ask => {
-                    edit(table::MOVED, Edit::Remove);
-                    let asked = neighbors[family as usize].iter();
-                    packets.extend(
-                        asked.filter(|it| it.is_asked && it.link == hop.link).map(|it| {
-                            (Hop { mac: it.mac, ..hop }, segment.repeated(table::PASSED))
-                        }),
-                    );
+                    self.keeper.edit(table::MOVED, Edit::Remove, segment.flow);
+                    let all = neighbors[segment.flow.family() as usize].iter();
+                    let asked = all.filter(|it| it.is_asked && it.link == hop.link);
+                    let question = segment.repeated(table::PASSED);
+                    packets.extend(asked.map(|it| (Hop { mac: it.mac, ..hop }, question)));
                 }
-                Action::Release => edit(table::UNKNOWN, Edit::Add),
+                Action::Release => self.keeper.edit(table::UNKNOWN, Edit::Add, segment.flow),
                 Action::Reset => packets.push((hop, segment.reset())),
             }
         }
-        for ((family, set, edit), keys) in edits {
-            if let Err(error) = self.writer.edit(family, set, edit, &keys) {
-                debug!("cannot change the set {set}: {error}");
-            }
-        }
+        self.keeper.make_edits(now);
         packets.into_iter().for_each(|(hop, segment)| self.send(hop, segment));
     }
 
@@ -259,7 +254,7 @@ async fn read(
             has_probe = true;
         } else if segment.ttl != table::ANSWER {
             inquiries.handle_question(hop, segment, now);
-        } else if neighbors.is_neighbor(family, hop) {
+        } else {
             inquiries.handle_answer(segment.flow);
         }
     }
@@ -267,5 +262,7 @@ async fn read(
 }
 
 const SHORTEST_REVIEW: Duration = Duration::from_millis(100);
-/// Each change to a set makes kube-proxy begin its own write again, so they are gathered.
+const FAULT_INTERVAL: Duration = Duration::from_secs(15);
+/// Long enough for the other speakers' images to be pulled.
+const LONGEST_INHERITANCE: Duration = Duration::from_secs(120);
 const ACTION_INTERVAL: Duration = Duration::from_millis(100);

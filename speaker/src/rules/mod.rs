@@ -2,12 +2,13 @@
 //!
 //! `wanted` takes from the cluster what they are about, and `table` makes them. The kernel then
 //! hands connections over by itself. `neighbors` finds out with which nodes that works, and
-//! `inquiries` gives up on the connections that no node knows. All four are pure. `driver` has the
-//! sockets on a thread of its own, since a write to nftables can wait long for the kernel's lock.
+//! `inquiries` gives up on the connections that no node knows. All four are pure. `driver` and `keeper` have the
+//! sockets, on a thread of its own, since a write to nftables can wait long for the kernel's lock.
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 mod driver;
 mod inquiries;
+mod keeper;
 mod neighbors;
 mod segment;
 mod table;
@@ -44,8 +45,9 @@ pub(crate) struct HostRules {
     /// The nodes with which layer 2 was told that hand-over works.
     partners: BTreeSet<NodeName>,
     has_findings: bool,
-    /// When the driver may next be told of the cluster, and whether it has to be.
-    next_update: (Instant, bool),
+    /// The cluster has changed since the driver was told.
+    is_outdated: bool,
+    next_update: Instant,
 }
 
 impl HostRules {
@@ -60,13 +62,14 @@ impl HostRules {
             driver: driver::spawn(options, layer2, surroundings)?,
             partners: BTreeSet::new(),
             has_findings: false,
-            next_update: (Instant::now(), false),
+            is_outdated: false,
+            next_update: Instant::now(),
         })
     }
 
     /// The cluster has changed. The first call comes once all of it has been listed.
     pub(crate) fn update(&mut self) {
-        self.next_update.1 = true;
+        self.is_outdated = true;
     }
 
     /// Waits until [`advance`](Self::advance) has something to do. Cancel safe.
@@ -78,15 +81,16 @@ impl HostRules {
         };
         tokio::select! {
             () = findings => self.has_findings = true,
-            () = sleep_until(self.next_update.1.then_some(self.next_update.0)) => {}
+            () = sleep_until(self.is_outdated.then_some(self.next_update)) => {}
         }
     }
 
     pub(crate) fn advance(&mut self, cluster: &Cluster, layer2: &mut Layer2) {
         let now = Instant::now();
-        if self.next_update.1 && now >= self.next_update.0 {
+        if self.is_outdated && now >= self.next_update {
             // The work is in proportion to the Services, so its pace is too.
-            self.next_update = (now + PAUSE_PER_SERVICE * cluster.services().len() as u32, false);
+            self.next_update = now + PAUSE_PER_SERVICE * cluster.services().len() as u32;
+            self.is_outdated = false;
             // The thread ends only when it is told to.
             let _ = self.driver.commands.send(Command::Want(Wanted::of(cluster)));
         }

@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use lodestone_host::Mac;
 use lodestone_host::nftables::Step::*;
-use lodestone_host::nftables::state::{ESTABLISHED, INVALID, NEW, RELATED};
+use lodestone_host::nftables::state::{ESTABLISHED, INVALID, NEW, RELATED, UNTRACKED};
 use lodestone_host::nftables::{
     CONFIRMED, Chain, Content, ETHERNET, Family, Field, Hook, NextHop, Rule, Set, Step, Table,
     octets,
 };
+use lodestone_host::{Link, Mac};
 
 use super::segment::probe_source;
 
@@ -27,15 +27,21 @@ pub(super) struct Neighbor {
     pub is_asked: bool,
 }
 
-/// `exits` are the links by which a packet for an address would leave for the network again.
+/// `links` are this node's own.
 pub(super) fn table(
     family: Family,
-    addresses: impl Iterator<Item = IpAddr>,
+    addresses: &BTreeSet<IpAddr>,
     neighbors: &[Neighbor],
-    exits: &BTreeSet<u32>,
+    links: &[Link],
     log_group: u16,
 ) -> Table {
-    let addresses = addresses.filter(|&it| Family::of(it) == family).map(octets).collect();
+    let is_of_family = |address: &IpAddr| Family::of(*address) == family;
+    let own = links.iter().flat_map(|link| &link.addresses).map(|it| it.addr());
+    let own = Vec::from_iter(own.filter(is_of_family));
+    let addresses = addresses.iter().copied().filter(|it| is_of_family(it) && !own.contains(it));
+    let addresses = BTreeSet::from_iter(addresses.map(octets));
+    // Any chain would turn connection tracking on for all of the host's traffic.
+    let has_chains = !addresses.is_empty();
     let learnt = |name, key, lifetime, is_map| Set {
         name,
         key,
@@ -44,6 +50,7 @@ pub(super) fn table(
     let sets = vec![
         Set { name: ADDRESSES, key: vec![Field::Destination], content: Content::Fixed(addresses) },
         learnt(LEASE, vec![Field::EtherType], LEASE_TIME, false),
+        learnt(FLOODED, vec![Field::EtherType], Duration::from_secs(5), false),
         learnt(MOVED, flow(), Duration::from_secs(600), true),
         learnt(ANSWERED, flow(), ANSWER_INTERVAL * 2, false),
         learnt(ANSWERS, flow_from_node(), ANSWER_INTERVAL, false),
@@ -55,10 +62,10 @@ pub(super) fn table(
         passing(family, &asked, &Log(log_group)),
         taking(family, neighbors, &Log(log_group)),
         learning(family, neighbors, &Log(log_group)),
-        pinging(family),
-        refusing(exits),
+        pinging(family, &own),
+        refusing(links),
     ];
-    Table { family, sets, chains: chains.concat() }
+    Table { family, sets, chains: if has_chains { chains.concat() } else { Vec::new() } }
 }
 
 /// Before NAT, which would take a stray packet for the first of a connection.
@@ -68,7 +75,7 @@ fn sorting(family: Family, asked: &[Neighbor]) -> Chain {
     rules.extend(only_ours());
     rules.push(vec![Is(ttl(family), vec![ANSWER]), Goto("learn")]);
     rules.push(vec![Is(ttl(family), vec![PASSED]), Goto("take")]);
-    rules.extend(links(asked).map(|(link, _)| vec![arrives_on(link), Goto("pass")]));
+    rules.extend(links_of(asked).map(|(link, _)| vec![arrives_on(link), Goto("pass")]));
     Chain { name: "prerouting", hook: Some((Hook::Prerouting, -160)), rules }
 }
 
@@ -81,7 +88,9 @@ fn passing(family: Family, asked: &[Neighbor], log: &Step) -> Vec<Chain> {
     };
     let unanswered = || NotIn(ANSWERED, flow());
     let mut pass = vec![
-        [is_too_big(family), vec![is(INVALID), Goto("pass-invalid")]].concat(),
+        // A copy of it would look like this node's probe.
+        vec![is_probe(family), Drop],
+        [is_path_error(family), vec![is(INVALID), Goto("pass-invalid")]].concat(),
         vec![IsNot(Field::Protocol, vec![TCP]), Accept],
         vec![is_tcp(), HasAny(Field::TCP_FLAGS, vec![SYN]), Accept],
         vec![HasNone(Field::State, (NEW | INVALID).to_ne_bytes().into()), Accept],
@@ -89,18 +98,21 @@ fn passing(family: Family, asked: &[Neighbor], log: &Step) -> Vec<Chain> {
         vec![is_tcp(), unanswered(), In(UNKNOWN, flow()), Accept],
         vec![is_tcp(), unanswered(), In(MOVED, flow()), is(NEW), Limit(MOST_COPIES), log.clone()],
     ];
-    pass.extend(links(asked).map(|(link, _)| {
+    pass.extend(links_of(asked).map(|(link, _)| {
         let copy = Copy(NextHop::Mapped(MOVED, flow()), link);
         vec![arrives_on(link), is_tcp(), In(MOVED, flow()), mark(), copy, Drop]
     }));
     pass.push(vec![is(INVALID), Goto("pass-invalid")]);
-    pass.extend(links(asked).map(|link| may_ask(link, &[log.clone(), mark(), Goto("pass-new")])));
+    pass.extend(
+        links_of(asked).map(|link| may_ask(link, &[log.clone(), mark(), Goto("pass-new")])),
+    );
+    pass.push(vec![Remember(FLOODED, vec![Field::EtherType], None)]);
     pass.push(vec![Limit(MOST_COPIES), mark(), Goto("copy-to-one")]);
     pass.push(vec![Drop]);
 
     // It may be a packet of this node's own connection, so it goes on its way too.
     let mut invalid =
-        Vec::from_iter(links(asked).map(|link| may_ask(link, &[mark(), Jump("copy-to-all")])));
+        Vec::from_iter(links_of(asked).map(|link| may_ask(link, &[mark(), Jump("copy-to-all")])));
     invalid.push(vec![Is(ttl(family), vec![PASSED + 1]), set_ttl(family, RESTORED)]);
 
     let to_all = asked.iter().map(|neighbor| vec![arrives_on(neighbor.link), copy_to(neighbor)]);
@@ -120,13 +132,17 @@ fn passing(family: Family, asked: &[Neighbor], log: &Step) -> Vec<Chain> {
 /// Nothing here passes a packet on, so none can circle.
 fn taking(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
     let is_due = [NotIn(ANSWERS, flow_from_node()), Remember(ANSWERS, flow_from_node(), None)];
+    let is_for_a_service = IsNot(Field::DESTINATION_PORT, CONTROL_PORT.to_be_bytes().into());
     let take = [
-        vec![is_probe(family), Limit(MOST_ASKED), log.clone(), Jump("answer")],
+        // Where a proxy turns tracking off for the addresses, nothing is ever passed on.
+        vec![is_probe(family), is(UNTRACKED), is_tcp(), is_for_a_service, Drop],
+        vec![is_probe(family), Limit(MOST_ASKED), log.clone()],
+        vec![is_probe(family), Jump("answer")],
         vec![is_probe(family), Drop],
         [&[is_ethernet(), is_tcp(), is_tracked()], &is_due[..], &[Jump("answer")]].concat(),
         vec![is_tracked(), set_ttl(family, RESTORED), Accept],
         vec![is_tcp(), HasNone(Field::TCP_FLAGS, vec![SYN]), Drop],
-        [is_too_big(family), vec![Drop]].concat(),
+        [is_path_error(family), vec![Drop]].concat(),
     ];
     let answer = neighbors.iter().map(|it| [comes_from(it), vec![copy_to(it)]].concat());
     vec![chain("take", take), chain("answer", answer)]
@@ -143,21 +159,25 @@ fn learning(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
     vec![chain("learn", rules)]
 }
 
-fn pinging(family: Family) -> Vec<Chain> {
+fn pinging(family: Family, own: &[IpAddr]) -> Vec<Chain> {
+    // The link of a Pod may have no address.
+    let is_global = |it: &IpAddr| !matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
+    let redirect = Redirect(own.iter().copied().find(is_global));
     let request = if family == Family::V4 { 8 } else { 128 };
     let is_ours = vec![In(ADDRESSES, vec![Field::Destination]), In(LEASE, vec![Field::EtherType])];
-    let rules = vec![[is_icmp(family, request), is_ours, vec![Redirect]].concat()];
+    let rules = vec![[is_icmp(family, request), is_ours, vec![redirect]].concat()];
     let hooks = [("ping", Hook::NatPrerouting), ("ping-from-host", Hook::NatOutput)];
     hooks.map(|(name, hook)| Chain { name, hook: Some((hook, -110)), rules: rules.clone() }).into()
 }
 
-/// What still has one of the addresses after NAT is for no Service. A proxy that translates later,
-/// as Open vSwitch does, gets its packets by a link that is no exit.
-fn refusing(exits: &BTreeSet<u32>) -> Vec<Chain> {
+/// What still has one of the addresses after NAT is for no Service. Only a packet that would go back
+/// to the network is refused. A Pod's may be for another host that has the address too, and a proxy
+/// that translates later, as Open vSwitch does, has a link of its own.
+fn refusing(links: &[Link]) -> Vec<Chain> {
     let mut forward = vec![vec![is(ESTABLISHED | RELATED), Accept]];
     forward.extend(only_ours());
-    let leaves_by = |link: &u32| Is(Field::OutLink, link.to_ne_bytes().into());
-    forward.extend(exits.iter().map(|link| vec![leaves_by(link), Goto("refuse")]));
+    forward.extend(links.iter().map(|link| vec![arrives_on(link.index), Goto("bounce")]));
+    let leaves_by = |link: &Link| Is(Field::OutLink, link.index.to_ne_bytes().into());
     // A healthy connection's packet is invalid if it comes late, and must draw no reset.
     let refuse = [vec![is(INVALID), Drop], vec![is_tcp(), Reset], vec![Refuse]];
     let mut input = vec![vec![HasNone(Field::State, INVALID.to_ne_bytes().into()), Accept]];
@@ -165,6 +185,7 @@ fn refusing(exits: &BTreeSet<u32>) -> Vec<Chain> {
     input.push(vec![is_tcp(), Drop]);
     vec![
         Chain { name: "forward", hook: Some((Hook::Forward, 10)), rules: forward },
+        chain("bounce", links.iter().map(|link| vec![leaves_by(link), Goto("refuse")])),
         chain("refuse", refuse),
         // After IPVS, at 98, has taken the packets of the connections that it knows.
         Chain { name: "input", hook: Some((Hook::Input, 200)), rules: input },
@@ -179,7 +200,7 @@ fn only_ours() -> [Rule; 2] {
 }
 
 /// Each link, with the number of these neighbours on it.
-fn links(neighbors: &[Neighbor]) -> impl Iterator<Item = (u32, u32)> {
+fn links_of(neighbors: &[Neighbor]) -> impl Iterator<Item = (u32, u32)> {
     let links = BTreeSet::from_iter(neighbors.iter().map(|it| it.link));
     links.into_iter().map(|link| (link, neighbors.iter().filter(|it| it.link == link).count() as _))
 }
@@ -229,8 +250,8 @@ fn is_icmp(family: Family, kind: u8) -> Vec<Step> {
     vec![Is(Field::Protocol, vec![family.icmp()]), Is(Field::ICMP_TYPE, vec![kind])]
 }
 
-/// The errors that path MTU discovery needs (RFC 1191, RFC 8201).
-fn is_too_big(family: Family) -> Vec<Step> {
+/// The type of ICMP error that path MTU discovery needs (RFC 1191, RFC 8201).
+fn is_path_error(family: Family) -> Vec<Step> {
     is_icmp(family, if family == Family::V4 { 3 } else { 2 })
 }
 
@@ -256,11 +277,15 @@ pub(super) const PASSED: u8 = 1;
 /// No router forwards a packet with this TTL, so only a neighbour can answer.
 pub(super) const ANSWER: u8 = 0;
 const RESTORED: u8 = 64;
+/// No Service has it, so no proxy translates a probe that goes there.
+pub(super) const CONTROL_PORT: u16 = 0;
 
 const ADDRESSES: &str = "addresses";
 /// The rules act only while this has the table's family.
 pub(super) const LEASE: &str = "lease";
 pub(super) const LEASE_TIME: Duration = Duration::from_secs(600);
+/// It has the family for a while after a packet was over [`MOST_ASKED`].
+pub(super) const FLOODED: &str = "flooded";
 /// The node that answered for each flow.
 pub(super) const MOVED: &str = "moved";
 /// The flows for which it has done so lately.

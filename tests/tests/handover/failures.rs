@@ -112,5 +112,5 @@ fn assert_reset(streams: Vec<TcpStream>) {
     }
     let took = start.elapsed();
     eprintln!("the last client was reset after {took:?}");
-    assert!(took < Duration::from_secs(6), "{took:?}");
+    assert!(took < Duration::from_secs(5), "{took:?}");
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lodestone_tests::Lab;
 use lodestone_tests::speakers::Tweak;
@@ -94,13 +94,16 @@ fn a_stray_packet_reaches_each_other_node_once_and_a_flood_is_not_multiplied() {
         drop(copies);
         const FLOOD: usize = 50_000;
         let copies = Copies::of(&lab, address, "");
+        let start = Instant::now();
         send_strays(&lab, "n2", address, FLOOD, 64);
+        // The kernel makes 11,000 in a second and as many at once, and the speaker up to 3,000.
+        let most = (14_000.0 * (1.0 + start.elapsed().as_secs_f64())) as usize;
         // Until the speaker has asked for the last time.
         sleep(Duration::from_secs(3));
         let count = copies.count();
         eprintln!("{FLOOD} packets to {address} made {count} copies");
         // With no bound there would be two of each.
-        assert!((1..FLOOD * 3 / 2).contains(&count), "{count} copies");
+        assert!((1..most.min(FLOOD * 3 / 2)).contains(&count), "{count} copies");
         assert_eq!(copies.count(), 0, "something still goes round");
     }
     assert_unbroken(held);

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use lodestone_tests::speakers::Tweak;
-use lodestone_tests::{Install, Lab, NAMESPACE, Output, binary, eventually, holds_for, repository};
+use lodestone_tests::{
+    Install, Lab, NAMESPACE, Output, Signal, binary, eventually, holds_for, promptly, repository,
+};
 use serde_json::json;
 
 use crate::site::{Site, advertise_from, assert_unbroken, cluster, rules};
@@ -22,17 +24,44 @@ fn the_rules_return_after_any_flush_and_can_be_saved_by_nft() {
         "delete table ip lodestone",
         "flush table ip6 lodestone",
         "flush set ip lodestone addresses",
+        "flush set ip6 lodestone lease",
         "flush chain ip lodestone copy-to-one",
     ] {
         lab.run("n3", &format!("nft {flush}"));
         site.await_hand_over();
     }
+    promptly("the rules act", || {
+        lab.try_run("n3", &format!("busybox ping -c 1 -W 1 {}", site.addresses[1])).result()
+    });
     advertise_from(&lab, "L2Advertisement", &["n3"]);
     site.await_holder("n3");
     assert_unbroken(held);
     // A firewall that is loaded from such a listing must not fail at the next boot.
     let saved = lab.write("saved.nft", &rules(&lab, "n3").unwrap());
     lab.run("client", &format!("nft --check --file {saved}"));
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn a_new_speaker_goes_on_passing_to_a_node_whose_speaker_it_has_not_heard() {
+    let lab = cluster();
+    let site = Site::on(&lab, "n1");
+    let held = site.hold();
+    advertise_from(&lab, "L2Advertisement", &["n2"]);
+    site.await_holder("n2");
+    let frozen = lab.speaker_process("n1");
+    frozen.signal(Signal::SIGSTOP);
+    let pod = lab.speaker_pod("n2").unwrap();
+    lab.delete("Pod", NAMESPACE, pod["metadata"]["name"].as_str().unwrap());
+    eventually("the new speaker has joined", || {
+        ensure!(lab.log(&lab.speaker_pod("n2")?).contains("announcing by layer 2"));
+        Ok(())
+    });
+    sleep(Duration::from_secs(5));
+    let rules = rules(&lab, "n2").unwrap();
+    frozen.signal(Signal::SIGCONT);
+    assert!(rules.contains(&format!("dup to {}", lab.ipv4("n1"))), "{rules}");
+    assert_unbroken(held);
 }
 
 #[test]

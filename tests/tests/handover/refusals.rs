@@ -1,7 +1,7 @@
 //! An address answers ping, refuses other ports, and still learns the path's MTU.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{IpAddr, TcpStream, UdpSocket};
+use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use lodestone_tests::Lab;
@@ -42,6 +42,24 @@ fn assert_answers_and_refuses(lab: &Lab, site: &Site<'_>, clients: &[&str]) {
 fn by_layer_2_an_address_answers_ping_and_refuses_other_ports() {
     let lab = cluster();
     assert_answers_and_refuses(&lab, &Site::on(&lab, "n1"), &["client", "far"]);
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn a_pod_can_ping_an_address_and_reach_a_port_that_a_host_serves_on_it() {
+    let lab = cluster();
+    let address = Site::on(&lab, "n1").addresses[0];
+    // As kube-vip has the API server's address.
+    let [add, delete] =
+        ["add", "delete"].map(|verb| format!("ip address {verb} {address}/32 dev lo"));
+    let _own = Tweak::new(&lab, "n1", &add, &delete);
+    let server = lab.on("n1", || TcpListener::bind((address, 6443))).unwrap();
+    let pods = lab.list("Pod", "default", "app=web").unwrap();
+    let pod = pods.iter().find(|pod| pod["spec"]["nodeName"] == "n2").unwrap();
+    let in_pod = format!("nsenter --net=/proc/{}/ns/net", lab.process(pod).unwrap().0);
+    lab.run("cp", &format!("{in_pod} busybox ping -c 1 -W 5 {address}"));
+    lab.run("cp", &format!("{in_pod} timeout 10 bash -c ': </dev/tcp/{address}/6443'"));
+    server.accept().unwrap();
 }
 
 #[test]

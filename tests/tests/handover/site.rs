@@ -69,7 +69,11 @@ impl<'a> Site<'a> {
         for (name, policy) in SERVICES.into_iter().zip(["Cluster", "Local"]) {
             let spec =
                 json!({"ipFamilyPolicy": "RequireDualStack", "externalTrafficPolicy": policy});
-            lab.apply_web_service(name, json!({"spec": spec}));
+            // The allocator may not have seen the last site's pool go.
+            let index = addresses.len() as u8 / 2;
+            let request = format!("{four}.{},{six}:{number}{index}", first + index);
+            let metadata = json!({"annotations": {"metallb.io/loadBalancerIPs": request}});
+            lab.apply_web_service(name, json!({"metadata": metadata, "spec": spec}));
             addresses.extend(lab.await_addresses(name, 2));
         }
         for (node, &address) in

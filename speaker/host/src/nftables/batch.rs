@@ -156,8 +156,7 @@ pub(super) fn has_element(family: Family, table: &str, set: &str, key: &[u8]) ->
 
 /// Every kind of request has the table's name as its first attribute.
 fn request(kind: u16, flags: u16, family: Family, table: &str, attributes: &[Vec<u8>]) -> Vec<u8> {
-    let family = if family == Family::V4 { NFPROTO_IPV4 } else { NFPROTO_IPV6 };
-    message(kind, flags, family, 0, &[text(1, table), attributes.concat()].concat())
+    message(kind, flags, family.number(), 0, &[text(1, table), attributes.concat()].concat())
 }
 
 fn element(key: &[u8]) -> Vec<u8> {
@@ -175,8 +174,6 @@ const NFT_SET_TIMEOUT: u32 = 0x10;
 const NFT_SET_EVAL: u32 = 0x20;
 const NFNL_MSG_BATCH_BEGIN: u16 = 16;
 const NFNL_MSG_BATCH_END: u16 = 17;
-const NFPROTO_IPV4: u8 = 2;
-const NFPROTO_IPV6: u8 = 10;
 const SUBSYSTEM: u16 = 10;
 const NFT_MSG_NEWTABLE: u16 = SUBSYSTEM << 8;
 const NFT_MSG_DELTABLE: u16 = SUBSYSTEM << 8 | 2;

@@ -55,7 +55,12 @@ pub(super) fn expressions(step: &Step, family: Family) -> Vec<Vec<u8>> {
             [address, vec![immediate(LAST, &link.to_ne_bytes()), copy]].concat()
         }
         Step::Log(group) => vec![expression("log", &[attribute(1, &group.to_be_bytes())])],
-        Step::Redirect => vec![expression("redir", &[])],
+        Step::Redirect(None) => vec![expression("redir", &[])],
+        Step::Redirect(Some(address)) => {
+            let nat =
+                [number(1, NFT_NAT_DNAT), number(2, family.number().into()), number(3, FIRST)];
+            vec![immediate(FIRST, &octets(*address)), expression("nat", &nat)]
+        }
         Step::Reset => vec![expression("reject", &[number(1, NFT_REJECT_TCP_RST)])],
         Step::Refuse => {
             let port_unreachable = if family == Family::V4 { 3 } else { 4 };
@@ -180,6 +185,7 @@ const NFT_CMP_EQ: u32 = 0;
 const NFT_CMP_NEQ: u32 = 1;
 const NFT_CMP_GT: u32 = 4;
 const NFT_LOOKUP_F_INV: u32 = 1;
+const NFT_NAT_DNAT: u32 = 1;
 const NFT_NG_RANDOM: u32 = 1;
 const NFT_DYNSET_OP_UPDATE: u32 = 1;
 const NFT_REJECT_TCP_RST: u32 = 1;

@@ -10,6 +10,7 @@ mod message;
 mod writer;
 
 use std::collections::BTreeSet;
+use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -29,6 +30,11 @@ impl Family {
 
     pub fn of(address: IpAddr) -> Self {
         if address.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+
+    /// Its `NFPROTO_` constant.
+    fn number(self) -> u8 {
+        if self == Self::V4 { 2 } else { 10 }
     }
 
     pub fn ether_type(self) -> u16 {
@@ -122,8 +128,9 @@ pub enum Step {
     Copy(NextHop, u32),
     /// Shows the packet to the [`Log`] of this group.
     Log(u16),
-    /// Makes this host the connection's destination.
-    Redirect,
+    /// Makes an address of this host the connection's destination: this one, or else one of the
+    /// link that the packet came by.
+    Redirect(Option<IpAddr>),
     /// Drops the packet, and answers with a TCP reset.
     Reset,
     /// Drops the packet, and answers that the port is unreachable.
@@ -184,12 +191,18 @@ pub mod state {
     pub const ESTABLISHED: u32 = 2;
     pub const RELATED: u32 = 4;
     pub const NEW: u32 = 8;
+    pub const UNTRACKED: u32 = 64;
 }
 
 pub const ETHERNET: u16 = 1;
 
 /// In [`Field::Status`]: an earlier packet of the connection has got through.
 pub const CONFIRMED: u32 = 8;
+
+/// Fails unless this process may use nftables, and the kernel has it.
+pub fn check_access() -> io::Result<()> {
+    batch::generation().map(drop)
+}
 
 /// An address as a set or a test has it.
 pub fn octets(address: IpAddr) -> Vec<u8> {

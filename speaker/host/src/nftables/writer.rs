@@ -36,19 +36,21 @@ impl Writer {
         if self.written.as_ref() == Some(&tables) {
             return Ok(());
         }
-        let (old, mut batch) = (self.written.take(), Batch::new(&self.name));
-        for (position, table) in tables.iter().enumerate() {
-            change(&mut batch, old.as_ref().map(|old| &old[position]), table);
-        }
-        // Another program may have changed them, or another release given them another shape.
-        batch.commit().or_else(|_| {
+        let old = self.written.take();
+        let attempt = |old: Option<&[Table]>, is_afresh| {
             let mut batch = Batch::new(&self.name);
-            for table in &tables {
-                batch.delete_table(table.family);
-                change(&mut batch, None, table);
+            for (position, table) in tables.iter().enumerate() {
+                if is_afresh {
+                    batch.delete_table(table.family);
+                }
+                change(&mut batch, old.and_then(|old| old.get(position)), table);
             }
             batch.commit()
-        })?;
+        };
+        // Another program may have changed them, or another release given them another shape.
+        attempt(old.as_deref(), false)
+            .or_else(|_| attempt(None, false))
+            .or_else(|_| attempt(None, true))?;
         self.written = Some(tables);
         Ok(())
     }
@@ -63,13 +65,24 @@ impl Writer {
         self.written.is_some()
     }
 
+    /// Whether a set has an element now.
+    pub fn has(&self, family: Family, set: &str, key: &[u8]) -> bool {
+        has_element(family, &self.name, set, key)
+    }
+
     /// Changes a set whose elements are learnt.
-    pub fn edit(&self, family: Family, set: &str, edit: Edit, keys: &[Vec<u8>]) -> io::Result<()> {
+    pub fn edit(
+        &self,
+        family: Family,
+        set: &str,
+        edit: Edit,
+        keys: &BTreeSet<Vec<u8>>,
+    ) -> io::Result<()> {
         let mut batch = Batch::new(&self.name);
         match edit {
             Edit::Add => batch.add_elements(family, set, keys.iter()),
             Edit::Remove => {
-                let present = keys.iter().filter(|key| has_element(family, &self.name, set, key));
+                let present = keys.iter().filter(|key| self.has(family, set, key));
                 batch.delete_elements(family, set, present);
             }
             Edit::Replace => {

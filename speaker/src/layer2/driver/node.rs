@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant, SystemTime};
 
 use lodestone_crds::reports::layer2::{self, Conflict};
-use lodestone_host::{Echo, Exclusions, Network};
+use lodestone_host::{Echo, Exclusions, Link, Network};
 use lodestone_mesh::{self as mesh, Answer, Election, Health, Input, NodeId, Probe, Summary};
 use lodestone_neighbor::{self as neighbor, Responder, Role, Sender, Traffic};
 use tokio::sync::watch;
@@ -27,8 +27,7 @@ pub(super) struct Node {
     echo: Echo,
     exclusions: watch::Sender<Exclusions>,
     surroundings: watch::Sender<Option<Surroundings>>,
-    /// All of them but the peers.
-    own: Surroundings,
+    links: Vec<Link>,
     setup: Setup,
     store: Option<Store>,
     port: u16,
@@ -66,7 +65,7 @@ impl Node {
             echo: Echo::open(),
             exclusions,
             surroundings,
-            own: Surroundings::default(),
+            links: Vec::new(),
             setup: Setup::default(),
             store: options.state_dir.clone().map(Store::start),
             port: options.ml_bindport,
@@ -133,8 +132,7 @@ impl Node {
         self.neighbor.set_links(&mut network.links);
         self.responder.handle_network(&network);
         self.reports.push(Report::Links(network.links.clone()));
-        self.own.links.clone_from(&network.links);
-        self.own.uplinks = network.gateways.iter().map(|gateway| gateway.link).collect();
+        self.links.clone_from(&network.links);
         self.election.handle_network(network, now);
     }
 
@@ -228,7 +226,11 @@ impl Node {
             links: links.into(),
             is_down: matches!(health, Health::Down { .. }),
         });
-        let new = Some(Surroundings { peers: peers.collect(), ..self.own.clone() });
+        let new = Some(Surroundings {
+            links: self.links.clone(),
+            peers: peers.collect(),
+            lacks_a_peer: self.election.awaits_a_speaker(),
+        });
         self.surroundings.send_if_modified(|known| mem::replace(known, new) != *known);
     }
 

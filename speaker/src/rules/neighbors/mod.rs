@@ -12,7 +12,7 @@ use lodestone_host::nftables::Family;
 use lodestone_host::{Link, Mac};
 
 use super::segment::{Flow, Segment, probe_source};
-use super::table::{Neighbor, PASSED};
+use super::table::{ANSWER, CONTROL_PORT, Neighbor, PASSED};
 use super::wanted::Wanted;
 use crate::cluster::NodeName;
 
@@ -20,10 +20,10 @@ use crate::cluster::NodeName;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Surroundings {
     pub links: Vec<Link>,
-    /// The links of the default routes.
-    pub uplinks: Vec<u32>,
     /// Those whose speaker has been heard.
     pub peers: Vec<Peer>,
+    /// Some other node answers, and its speaker has yet to be heard.
+    pub lacks_a_peer: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,14 +41,14 @@ pub(super) struct Hop {
     pub mac: Mac,
 }
 
-#[derive(Default)]
 pub(super) struct Neighbors {
+    /// How long a peer that is down may only be paused.
+    longest_pause: Duration,
     paths: BTreeMap<(Family, Hop), Path>,
     targets: BTreeMap<Family, SocketAddr>,
     /// Each peer, with since when it is down.
     peers: BTreeMap<NodeName, Option<Instant>>,
     crowded: BTreeSet<NodeName>,
-    exits: BTreeSet<u32>,
 }
 
 /// The way to one peer, on one link and in one family.
@@ -74,16 +74,21 @@ struct Probes {
 }
 
 impl Neighbors {
+    /// Clients are reset `wait` after their node has gone down.
+    pub(super) fn new(wait: Duration) -> Self {
+        let (paths, targets, peers, crowded) = Default::default();
+        Self { longest_pause: wait + RETRY * 2, paths, targets, peers, crowded }
+    }
+
     pub(super) fn set(&mut self, surroundings: &Surroundings, wanted: &Wanted, now: Instant) {
-        let Surroundings { links, uplinks, peers } = surroundings;
+        let Surroundings { links, peers, .. } = surroundings;
         let down_since = |it: &Peer| self.peers.get(&it.name).copied().flatten().unwrap_or(now);
         let downs = peers.iter().map(|it| (it.name.clone(), it.is_down.then(|| down_since(it))));
         let (downs, old) = (downs.collect(), std::mem::take(&mut self.paths));
-        *self = Self { peers: downs, targets: wanted.targets.clone(), ..Self::default() };
-        self.exits.extend(uplinks);
+        let old_peers = std::mem::replace(&mut self.peers, downs);
+        (self.targets, self.crowded) = (wanted.targets.clone(), BTreeSet::new());
         for own in links {
             let beside = Vec::from_iter(peers.iter().filter_map(|it| Some((it, it.beside(own)?))));
-            self.exits.extend(beside.first().map(|_| own.index));
             if beside.len() > MOST_NEIGHBORS {
                 self.crowded.extend(beside.iter().map(|(peer, _)| peer.name.clone()));
                 continue;
@@ -93,7 +98,10 @@ impl Neighbors {
             {
                 let Some(address) = peer.next_hop(family, own, theirs) else { continue };
                 let key = (family, Hop { link: own.index, mac: theirs.mac });
-                let probes = old.get(&key).map_or(Probes::new(now), |path| path.probes);
+                let mut probes = old.get(&key).map_or(Probes::new(now), |path| path.probes);
+                if old_peers.get(&peer.name) != self.peers.get(&peer.name) {
+                    probes.due = now;
+                }
                 let matters = own.shares_subnet_with(theirs) || wanted.listed.contains(&own.name);
                 self.paths.insert(key, Path { peer: peer.name.clone(), address, matters, probes });
             }
@@ -102,7 +110,8 @@ impl Neighbors {
 
     /// Takes a peer's probe, or the answer to one of this node's.
     pub(super) fn handle_probe(&mut self, from: Hop, segment: Segment, now: Instant) {
-        let Some(Path { probes, .. }) = self.paths.get_mut(&(segment.flow.family(), from)) else {
+        let Some(Path { peer, probes, .. }) = self.paths.get_mut(&(segment.flow.family(), from))
+        else {
             return;
         };
         let Flow { source, destination } = segment.flow;
@@ -115,22 +124,27 @@ impl Neighbors {
                     probes.due = probes.due.min(probes.sent.map_or(now, |sent| sent + RETRY));
                 }
             }
-            (_, CONTROL_PORT) => probes.control_answered = Some(now),
-            (_, _) => {
-                probes.due = if probes.is_answered(now) { now + INTERVAL } else { now };
+            (ANSWER, CONTROL_PORT) => probes.control_answered = Some(now),
+            (ANSWER, _) => {
+                // One whose speaker has left may reboot at any time.
+                let interval = if self.peers[peer].is_some() { RETRY } else { INTERVAL };
+                probes.due = if probes.is_answered(now) { now + interval } else { now };
                 probes.answered = Some(now);
             }
+            _ => {}
         }
-    }
-
-    pub(super) fn is_neighbor(&self, family: Family, hop: Hop) -> bool {
-        self.paths.contains_key(&(family, hop))
     }
 
     /// The probes that are due. Call it after every other method, and every [`RETRY`].
     pub(super) fn poll_probes(&mut self, now: Instant) -> Vec<(Hop, Segment)> {
         let mut all = Vec::new();
-        for (&(family, hop), Path { probes, .. }) in &mut self.paths {
+        for (&(family, hop), Path { peer, probes, .. }) in &mut self.paths {
+            // It may come back with no rules, and would then reset what it is asked about.
+            let silent =
+                self.peers[peer].map(|down| probes.answered.map_or(down, |it| it.max(down)));
+            if silent.is_some_and(|since| now >= since + self.longest_pause) {
+                probes.answered = None;
+            }
             if probes.due > now {
                 continue;
             }
@@ -149,23 +163,28 @@ impl Neighbors {
 
     pub(super) fn neighbors(&self, family: Family, now: Instant) -> Vec<Neighbor> {
         let paths = self.paths.iter().filter(|((of, _), _)| *of == family);
-        let neighbors = paths.map(|(&(_, Hop { link, mac }), Path { address, probes, .. })| {
-            // A speaker that starts must not undo the last one's rules before it knows better. A
-            // neighbour that falls silent may only be paused.
-            let until = probes.answered.map_or(probes.began + BENEFIT, |it| it + LONGEST_PAUSE);
-            Neighbor { link, mac, address: *address, is_asked: now < until }
-        });
+        let neighbors =
+            paths.map(|(&(_, Hop { link, mac }), Path { peer, address, probes, .. })| {
+                let may_be_paused = self.peers[peer].is_some() && probes.answered.is_some();
+                Neighbor {
+                    link,
+                    mac,
+                    address: *address,
+                    is_asked: probes.is_answered(now) || may_be_paused,
+                }
+            });
         neighbors.collect()
     }
 
-    /// The links by which a packet that nothing translated would go back to the network.
-    pub(super) fn exits(&self) -> &BTreeSet<u32> {
-        &self.exits
+    /// Whether every neighbour has answered, or has had a few probes.
+    pub(super) fn are_tried(&self, now: Instant) -> bool {
+        let mut all = self.paths.values().map(|path| path.probes);
+        all.all(|probes| probes.is_answered(now) || now >= probes.began + RETRY * 3)
     }
 
-    /// When the latest of the peers that are down was found to be.
+    /// When the latest of the neighbours that are down was found to be.
     pub(super) fn latest_failure(&self) -> Option<Instant> {
-        self.peers.values().copied().max().flatten()
+        self.paths.values().filter_map(|path| self.peers[&path.peer]).max()
     }
 
     /// Each peer that is not down, unless it is too soon to tell.
@@ -232,15 +251,10 @@ const MOST_NEIGHBORS: usize = 255;
 /// The source ports of probes, which say whether the receiver has answered lately.
 const UNANSWERED_PORT: u16 = 7946;
 const ANSWERED_PORT: u16 = 7947;
-/// No Service has it, so no proxy translates a probe that goes there.
-const CONTROL_PORT: u16 = 0;
 
 pub(super) const RETRY: Duration = Duration::from_secs(1);
 const INTERVAL: Duration = Duration::from_secs(15);
 const LONGEST_SILENCE: Duration = Duration::from_secs(25);
-const BENEFIT: Duration = Duration::from_secs(3);
-/// More than [`INTERVAL`] and the longest `--hand-over-wait`.
-const LONGEST_PAUSE: Duration = Duration::from_secs(90);
 
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,4 @@
 use super::*;
-use crate::rules::table::ANSWER;
 
 fn link(index: u32, name: &str, host: u8, addresses: &[&str]) -> Link {
     let link_local = format!("fe80::{host}/64");
@@ -22,8 +21,8 @@ fn neighbors(own: &[Link], theirs: &[Link], listed: &[&str], now: Instant) -> Ne
         listed: listed.iter().map(ToString::to_string).collect(),
         ..Wanted::default()
     };
-    let mut neighbors = Neighbors::default();
-    let surroundings = Surroundings { links: own.into(), uplinks: vec![9], peers: vec![peer] };
+    let mut neighbors = Neighbors::new(Duration::from_secs(3));
+    let surroundings = Surroundings { links: own.into(), peers: vec![peer], lacks_a_peer: false };
     neighbors.set(&surroundings, &wanted, now);
     neighbors
 }
@@ -77,7 +76,7 @@ impl Pair {
 #[test]
 fn hand_over_works_within_a_second_of_a_start_and_then_costs_few_probes() {
     let mut pair = Pair::new();
-    assert_eq!((pair.verdicts(), pair.ask()), ([None; 2], [true; 2]));
+    assert_eq!((pair.verdicts(), pair.ask()), ([None; 2], [false; 2]));
     pair.run(1, |_, _| true);
     assert_eq!(pair.verdicts(), [Some(Ok(())); 2]);
     pair.run(5, |_, _| true);
@@ -109,13 +108,28 @@ fn one_family_that_fails_is_enough() {
 }
 
 #[test]
-fn a_neighbour_that_falls_silent_is_asked_for_longer_than_it_is_trusted() {
+fn a_neighbour_that_is_down_is_asked_through_a_pause_and_not_after_a_reboot() {
     let mut pair = Pair::new();
-    pair.run(1, |_, _| true);
-    pair.run(60, |_, _| false);
-    assert_eq!((pair.verdicts(), pair.ask()), ([Some(Err(Obstacle::NoAnswer)); 2], [true; 2]));
-    pair.run(30, |_, _| false);
+    pair.run(10, |_, _| true);
+    let peer = pair.nodes[0].peers.get_mut("peer").unwrap();
+    *peer = Some(pair.now);
+    assert_eq!(pair.nodes[0].latest_failure(), Some(pair.now));
+    pair.run(4, |_, _| false);
+    assert_eq!(pair.ask(), [true; 2]);
+    pair.run(2, |_, _| false);
+    assert_eq!(pair.ask(), [false, true]);
+    pair.run(20, |_, _| false);
     assert_eq!(pair.ask(), [false; 2]);
+}
+
+#[test]
+fn one_whose_speaker_has_left_is_asked_for_as_long_as_its_rules_answer() {
+    let mut pair = Pair::new();
+    pair.nodes[0].peers.insert("peer".into(), Some(pair.now));
+    for _ in 0..60 {
+        pair.run(1, |_, _| true);
+        assert!(pair.ask()[0]);
+    }
 }
 
 #[test]
@@ -125,7 +139,7 @@ fn only_a_link_that_leads_to_the_peer_counts() {
     let elsewhere = link(1, "eth0", 2, &["198.51.100.2/24"]);
     let apart = neighbors(&[lan(1), bridge(1)], &[elsewhere, bridge(2)], &[], now);
     assert_eq!(apart.verdicts(now)["peer"], Err(Obstacle::NoSharedLink));
-    assert_eq!((apart.neighbors(Family::V6, now), apart.exits()), (vec![], &[9].into()));
+    assert_eq!(apart.neighbors(Family::V6, now), []);
 
     let bare = |host| [link(3, "vlan7", host, &[])];
     let named = neighbors(&bare(1), &bare(2), &["vlan7"], now);
