@@ -68,5 +68,6 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [{{ if .Values.speaker.hostRules }}NET_ADMIN, {{ end }}NET_RAW]
+              {{- /* The values of an earlier release, which --reuse-values keeps, do not have it. */}}
+              add: [{{ if dig "hostRules" true .Values.speaker }}NET_ADMIN, {{ end }}NET_RAW]
 {{- end }}

@@ -36,6 +36,7 @@ mod linux {
         lab.apply_web_service("site", json!({"spec": {"externalTrafficPolicy": "Local"}}));
         let address = lab.await_addresses("site", 1)[0];
         move_to(&lab, address, "n1");
+        run_part("moves", || moves(&lab, address));
         run_part("throughput", || throughput(&lab, address));
         run_part("packets", || packets(&lab, address));
         run_part("resets", || resets(&lab, address));
@@ -49,6 +50,26 @@ mod linux {
             lab.try_run(node, &format!("nft get element ip lodestone addresses '{{ {address} }}'"))
                 .result()
         });
+    }
+
+    fn moves(lab: &Lab, address: IpAddr) {
+        let (prober, mut held) = (lab.probe("client", address), Vec::new());
+        for node in ["n2", "n3", "n1"].repeat(3) {
+            held.push(lab.hold_connections("client", address, 10));
+            move_to(lab, address, node);
+            thread::sleep(Duration::from_millis(500));
+        }
+        let probe = prober.finish();
+        let broken: usize = held.into_iter().map(|connections| connections.finish()).sum();
+        let (lost, opened) = (probe.lost(), probe.attempts.len());
+        Row {
+            measure: "Host rules: nine moves by an edit",
+            lodestone: &format!("{broken} of 90 connections broken, {lost} of {opened} lost"),
+            baseline: "",
+            target: "none",
+            met: broken + lost == 0,
+        }
+        .print();
     }
 
     /// The median times of two pieces of work, and the median of the first's over the second's.

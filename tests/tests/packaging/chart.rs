@@ -158,6 +158,17 @@ fn a_component_that_is_off_leaves_nothing() {
 
 #[test]
 #[ignore = "needs Helm"]
+fn the_speaker_has_net_admin_unless_host_rules_are_off() {
+    let both = json!(["NET_ADMIN", "NET_RAW"]);
+    for (value, expected) in [("true", &both), ("null", &both), ("false", &json!(["NET_RAW"]))] {
+        let objects = render(&format!("speaker: {{hostRules: {value}}}"));
+        let context = &container(only(&objects, "DaemonSet"))["securityContext"];
+        assert_eq!(&context["capabilities"]["add"], expected, "{value}");
+    }
+}
+
+#[test]
+#[ignore = "needs Helm"]
 fn configuration_values_keep_their_types_and_text() {
     let objects = render(EVERYTHING);
     let pool = only(&objects, "IPAddressPool");

@@ -163,8 +163,15 @@ fn add_unproxied_service(lab: &Lab, name: &str, address: IpAddr) {
 
 pub(crate) fn drain_and_return(site: &Site<'_>) {
     let lab = site.lab;
+    // A cordon alone would move an address that has only TCP ports.
+    let edit_ports = |change| {
+        let patch = json!([change]).to_string();
+        lab.kubectl(&["patch", "service", "site", "--type=json", "--patch", &patch]);
+    };
+    let udp = json!({"name": "udp", "port": 7, "protocol": "UDP"});
+    edit_ports(json!({"op": "add", "path": "/spec/ports/0", "value": udp}));
     let owner = site.owner();
-    print_harm(site, "the owner is cordoned", || {
+    print_harm(site, "the owner of an address with a UDP port is cordoned", || {
         lab.kubectl(&["cordon", &owner]);
         sleep(Duration::from_secs(2));
     });
@@ -184,6 +191,7 @@ pub(crate) fn drain_and_return(site: &Site<'_>) {
     }
     .print();
     lab.kubectl(&["uncordon", &owner]);
+    edit_ports(json!({"op": "remove", "path": "/spec/ports/0"}));
     lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
 
     for (event, reboot) in
