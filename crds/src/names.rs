@@ -68,6 +68,8 @@ pub mod label {
 pub mod condition {
     /// On a configuration object: its current spec is in effect and has no fault.
     pub const ACCEPTED: &str = "Accepted";
+    /// On an L2Advertisement or a BGPPeer, while a gateway for its replies is on no node's subnet.
+    pub const GATEWAY_OFF_LINK: &str = "GatewayOffLink";
     /// On the allocator's ConfigurationState.
     pub const POOLS_VALID: &str = "poolReconcilerValid";
     /// On a speaker's ConfigurationState.

@@ -4,6 +4,7 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
+use lodestone_crds::config::Subnets;
 use lodestone_crds::objects::{NodeFacts, ServiceObject, Slim, service_remains};
 use lodestone_crds::service::Classes;
 use lodestone_crds::{Config, Key, Labels, Objects};
@@ -21,6 +22,7 @@ pub(super) struct Inputs {
     survey: Survey,
     /// `None` when it has to be asked again.
     is_surveyed: Option<bool>,
+    subnets: Subnets,
     configuration: ConfigWatch,
     /// Whether the controller has had the pools' statuses.
     has_recalled: bool,
@@ -41,6 +43,7 @@ impl Inputs {
             nodes: Mirror::new(Watch::start(client, Source::nodes(), Some)),
             survey: Survey::start(daemon),
             is_surveyed: None,
+            subnets: Subnets::default(),
             configuration: ConfigWatch::start(client, &daemon.namespace),
             has_recalled: false,
             objects: None,
@@ -68,7 +71,9 @@ impl Inputs {
             },
             change = self.survey.changed() => {
                 self.is_surveyed = None;
-                return change.is_some_and(|(key, new)| controller.observe_dependencies(key, new)).into();
+                let old = std::mem::replace(&mut self.subnets, self.survey.subnets());
+                let matters = change.is_some_and(|(key, new)| controller.observe_dependencies(key, new));
+                return (matters || old != self.subnets).into();
             }
             objects = self.configuration.next() => {
                 (self.objects, self.config) = (Some(objects), None);
@@ -78,7 +83,10 @@ impl Inputs {
     }
 
     /// The configuration, while every watch that a decision depends on has caught up.
-    pub(super) fn config(&mut self, controller: &mut Controller) -> Option<(&Objects, &Config)> {
+    pub(super) fn config(
+        &mut self,
+        controller: &mut Controller,
+    ) -> Option<(&Objects, &Config, &Subnets)> {
         let addresses_of = |name: &str| {
             self.nodes.objects().get(&Key::new("", name)).map_or(&[][..], |node| &node.addresses)
         };
@@ -107,7 +115,7 @@ impl Inputs {
             controller.configure(config.clone());
             config
         });
-        Some((objects, config))
+        Some((objects, config, &self.subnets))
     }
 
     fn feed_node(&mut self, key: Key, old: Option<NodeFacts>, controller: &mut Controller) -> u64 {

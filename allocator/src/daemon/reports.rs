@@ -2,6 +2,7 @@
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 use jiff::Timestamp;
+use lodestone_crds::config::Subnets;
 use lodestone_crds::names::{self, condition, label};
 use lodestone_crds::reports::ComponentState;
 use lodestone_crds::service::Classes;
@@ -32,9 +33,15 @@ impl Reports {
         Self { statuses, summary, _task: task }
     }
 
-    pub(super) fn publish(&self, objects: &Objects, config: &Config, planner: &Planner) {
+    pub(super) fn publish(
+        &self,
+        objects: &Objects,
+        config: &Config,
+        subnets: &Subnets,
+        planner: &Planner,
+    ) {
         let usage = |pool: &_| planner.usage(pool);
-        self.statuses.set_all(&config.status_updates(objects, usage, Timestamp::now()));
+        self.statuses.set_all(&config.status_updates(objects, usage, subnets, Timestamp::now()));
         let new = Some(config.error_summary());
         self.summary.send_if_modified(|old| std::mem::replace(old, new) != *old);
     }

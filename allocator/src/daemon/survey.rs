@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::Pod;
+use lodestone_crds::config::Subnets;
 use lodestone_crds::objects::Slim;
 use lodestone_crds::reports::{Network, speaker_state_name};
 use lodestone_crds::{ConfigurationState, Key};
@@ -94,6 +95,10 @@ impl Survey {
         self.patience = (!is_current).then(|| self.patience.unwrap_or(now + PATIENCE));
         self.deadline = speakers.chain(self.patience).filter(|time| now < *time).min();
         self.deadline.is_none()
+    }
+
+    pub(super) fn subnets(&self) -> Subnets {
+        Subnets::of(self.networks.objects().values().flatten())
     }
 
     /// While other watches are behind too, the time does not count against these.

@@ -108,7 +108,7 @@ impl<'a> Term<'a> {
         if self.controller.planner().deadline().is_some_and(|time| time <= now) {
             self.report_soon();
         }
-        let (objects, config) = self.inputs.config(&mut self.controller)?;
+        let (objects, config, subnets) = self.inputs.config(&mut self.controller)?;
         if now >= until {
             return None;
         }
@@ -119,7 +119,7 @@ impl<'a> Term<'a> {
         }
         if self.report_at.take_if(|time| *time <= now).is_some() {
             let planner = self.controller.planner();
-            self.reports.publish(objects, config, planner);
+            self.reports.publish(objects, config, subnets, planner);
             self.gauges.publish(config, planner);
             self.daemon.config_metrics.config_loaded(config.faults().next().is_some());
             self.daemon.health.set_ready(true);

@@ -1,9 +1,10 @@
 //! Valid advertisements.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use super::fault::{Fault, Problem, no_repeats, within};
-use super::{CommunityValue, Pool};
+use super::{CommunityValue, Pool, gateway};
 use crate::kinds::{BGPAdvertisementSpec, L2AdvertisementSpec};
 use crate::{Family, LabelSelector, Labels, Selector, Selectors};
 
@@ -20,6 +21,8 @@ pub struct L2Advert {
     pub service_selectors: Selectors,
     /// The interfaces to answer on. Empty means all.
     pub interfaces: BTreeSet<String>,
+    /// The routers by which replies leave, in the order of the spec.
+    pub gateways: Vec<IpAddr>,
     /// Weights for the nodes that match.
     pub preferences: Vec<(u32, Selector)>,
 }
@@ -40,6 +43,7 @@ impl L2Advert {
                 &spec.service_selectors,
             )?,
             interfaces: spec.interfaces.iter().cloned().collect(),
+            gateways: gateway::compile(spec)?,
             preferences: preferences.collect::<Result<_, Fault>>()?,
         })
     }

@@ -1,6 +1,7 @@
 //! Why an object is refused.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use crate::address::{AddressRange, SpellingError};
 
@@ -81,6 +82,21 @@ pub enum Problem {
     /// Multihop is set on iBGP.
     #[error("is for eBGP, but peerASN equals myASN; remove it, since iBGP crosses hops anyway")]
     MultihopInternal,
+    /// Replies are to be routed to a peer in a VRF.
+    #[error("cannot be combined with vrf; remove it, and route replies into the VRF on the node")]
+    RepliesInVrf,
+    /// No node can reach a gateway directly.
+    #[error(
+        "{0} is on no node's subnet, so no reply goes through it; correct it, or give the nodes \
+         addresses on its link"
+    )]
+    GatewayOffLink(IpAddr),
+    /// No node can reach directly a peer that is to carry replies.
+    #[error(
+        "the router {0} is on no node's subnet, so no reply goes through it; remove routeReplies, \
+         or peer with a router on the nodes' link"
+    )]
+    PeerOffLink(IpAddr),
     /// An advertisement both selects Services and aggregates.
     #[error(
         "cannot be combined with aggregation, which covers other Services too; keep \

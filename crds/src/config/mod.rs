@@ -6,6 +6,7 @@ mod conflict;
 mod contest;
 mod excerpt;
 mod fault;
+mod gateway;
 mod peer;
 mod pool;
 mod verdict;
@@ -23,6 +24,7 @@ use conflict::Compiled;
 pub use excerpt::Excerpt;
 pub(crate) use fault::no_repeats;
 pub use fault::{Fault, Problem};
+pub use gateway::{OffLink, Subnets};
 pub use peer::{Bfd, Credential, Peer, PeerAsn, PeerEndpoint};
 pub use pool::{Pool, Restriction};
 pub use verdict::{InEffect, StatusUpdate, Verdict};
@@ -187,13 +189,16 @@ impl Config {
         &self,
         objects: &Objects,
         usage: impl Fn(&Pool) -> Usage,
+        subnets: &Subnets,
         now: Timestamp,
     ) -> Vec<StatusUpdate> {
+        let off_link = self.off_link(subnets);
         let updates = objects.statuses().filter_map(|(kind, metadata, previous)| {
             let name = metadata.name.as_deref()?;
             let usage = (kind == Kind::IPAddressPool)
                 .then(|| self.pool(name).map(&usage).unwrap_or_default());
-            let status = self.verdict(kind, name)?.status(previous, usage, now);
+            let own = off_link.iter().filter(|it| (it.kind, it.name) == (kind, name));
+            let status = self.verdict(kind, name)?.status(previous, usage, own, now);
             (status != *previous).then(|| StatusUpdate {
                 kind,
                 metadata: identity(metadata),

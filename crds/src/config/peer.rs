@@ -47,6 +47,8 @@ pub struct Peer {
     pub ebgp_multihop: bool,
     /// The VRF device to connect through.
     pub vrf: Option<String>,
+    /// Whether replies go back through this router.
+    pub routes_replies: bool,
     /// Whether `dualStackAddressFamily` is set. See [`Self::carries`].
     pub dual_stack: bool,
 }
@@ -93,6 +95,10 @@ impl Peer {
         if ebgp_multihop && peer_asn == PeerAsn::Exact(my_asn) {
             return Err(Fault::new("spec.ebgpMultiHop", Problem::MultihopInternal));
         }
+        let routes_replies = spec.route_replies == Some(true);
+        if routes_replies && given(&spec.vrf).is_some() {
+            return Err(Fault::new("spec.routeReplies", Problem::RepliesInVrf));
+        }
         let endpoint = match (given(&spec.peer_address), given(&spec.interface)) {
             (Some(text), None) => PeerEndpoint::Address(ip("spec.peerAddress", text)?),
             (None, Some(interface)) => PeerEndpoint::Interface(interface.into()),
@@ -135,6 +141,7 @@ impl Peer {
             .then(|| restart_time.unwrap_or(Duration::from_secs(30))),
             ebgp_multihop,
             vrf: given(&spec.vrf).map(String::from),
+            routes_replies,
             dual_stack: spec.dual_stack_address_family,
         })
     }

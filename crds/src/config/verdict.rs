@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::core::ObjectMeta;
 use serde_json::Value;
 
-use super::Fault;
+use super::{Fault, OffLink};
 use crate::kinds::{Envelope, Status, Usage};
 use crate::{Condition, Kind, names};
 
@@ -51,14 +51,26 @@ impl Verdict {
     }
 
     /// The status that the object should have. Only a pool has `usage`.
-    pub fn status(&self, previous: &Status, usage: Option<Usage>, now: Timestamp) -> Status {
+    pub(super) fn status<'a>(
+        &self,
+        previous: &Status,
+        usage: Option<Usage>,
+        off_link: impl Iterator<Item = &'a OffLink<'a>>,
+        now: Timestamp,
+    ) -> Status {
         let (type_, valid) = (names::condition::ACCEPTED, self.fault.is_none());
         let reason = self.fault.as_ref().map_or("Accepted", Fault::reason);
-        let condition = Condition {
+        let condition = |type_, holds, reason, message: String| Condition {
             observed_generation: self.generation,
-            ..Condition::new(type_, valid, reason, self.message(), now).since(&previous.conditions)
+            ..Condition::new(type_, holds, reason, message, now).since(&previous.conditions)
         };
-        Status { conditions: vec![condition], accepted_spec: self.accepted_spec.clone(), usage }
+        let mut conditions = vec![condition(type_, valid, reason, self.message())];
+        let off_link = Vec::from_iter(off_link.map(|it| format!("{}.", it.fault)));
+        if !off_link.is_empty() {
+            let type_ = names::condition::GATEWAY_OFF_LINK;
+            conditions.push(condition(type_, true, OffLink::REASON, off_link.join(" ")));
+        }
+        Status { conditions, accepted_spec: self.accepted_spec.clone(), usage }
     }
 }
 

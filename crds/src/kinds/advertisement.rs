@@ -25,6 +25,11 @@ pub struct L2AdvertisementSpec {
     /// Exact names of the interfaces to answer on. By default any suitable one is used.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub interfaces: Vec<String>,
+    /// Routers by which replies leave. For a request that arrives on a link, a node uses the first
+    /// that is on that link's subnet. By default replies follow the node's own routes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 64)))]
+    pub gateways: Vec<String>,
     /// Nodes to favour. Of those that may announce, the one with the highest sum of weights does.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128))]

@@ -87,6 +87,10 @@ pub struct BGPPeerSpec {
     /// The VRF device of the node to connect through.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vrf: Option<String>,
+    /// Sends replies back through this router, which must be on a link of the node. By default
+    /// they follow the node's own routes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route_replies: Option<bool>,
     /// Sends routes of both IP families on this session, not only the family of peerAddress.
     pub dual_stack_address_family: bool,
     /// Deprecated, and without effect. See dualStackAddressFamily.

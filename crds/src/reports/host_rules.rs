@@ -17,6 +17,9 @@ pub struct NodeReport {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub no_hand_over: Vec<Gap>,
+    /// Why some replies do not leave by the gateway that the configuration names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replies: Option<String>,
 }
 
 /// A node with which hand-over does not work.
@@ -74,7 +77,7 @@ impl NodeReport {
                 gaps.push(Gap { node: node.into(), obstacle });
             }
         }
-        Self { off: None, no_hand_over: gaps }
+        Self { no_hand_over: gaps, ..Self::default() }
     }
 
     /// Whether there is nothing to say.

@@ -14,7 +14,7 @@ pub(super) fn add(kind: Kind, spec: &mut Value) {
     visit(spec, &selectors);
     match kind {
         Kind::IPAddressPool => pool(spec),
-        Kind::L2Advertisement => no_repeats(field(spec, "ipAddressPools")),
+        Kind::L2Advertisement => l2_advertisement(spec),
         Kind::BGPAdvertisement => bgp_advertisement(spec),
         Kind::BGPPeer => {
             peer(spec);
@@ -52,6 +52,17 @@ fn pool(spec: &mut Value) {
             end(4)
         ),
         "the range ends before it starts; put the lower address first",
+    );
+}
+
+fn l2_advertisement(spec: &mut Value) {
+    for name in ["ipAddressPools", "gateways"] {
+        no_repeats(field(spec, name));
+    }
+    rule(
+        &mut field(spec, "gateways")["items"],
+        &format!(r"self.matches(r'(?i)^\s*({IPV4}|{IPV6})\s*$')"),
+        "write an IP address, with no host name, prefix length, port or zone",
     );
 }
 
@@ -114,6 +125,11 @@ fn peer(spec: &mut Value) {
         "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && \
          self.peerASN == self.myASN)",
         "ebgpMultiHop is for eBGP, but peerASN equals myASN; remove it, since iBGP crosses hops anyway",
+    );
+    rule(
+        spec,
+        &format!("!(has(self.routeReplies) && self.routeReplies && {})", given("vrf")),
+        "routeReplies cannot be combined with vrf; remove it, and route replies into the VRF on the node",
     );
 }
 

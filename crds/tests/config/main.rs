@@ -1,10 +1,12 @@
 //! Compiling configuration objects.
 
 mod conflicts;
+mod gateways;
 mod peers;
 mod pools;
 
 use jiff::Timestamp;
+use lodestone_crds::config::Subnets;
 use lodestone_crds::kinds::{Body, Object, Status};
 use lodestone_crds::{Config, InEffect, Kind, Labels, Objects, Verdict};
 use serde_json::{Value, json};
@@ -14,6 +16,7 @@ use serde_json::{Value, json};
 struct Cluster {
     objects: Objects,
     nodes: Option<Vec<Labels>>,
+    subnets: Subnets,
     clock: i64,
 }
 
@@ -39,7 +42,12 @@ impl Cluster {
     /// Writes the statuses as the allocator would, and returns how many changed.
     fn record(&mut self) -> usize {
         self.clock += 1;
-        let updates = self.compile().status_updates(&self.objects, |p| p.usage(0, 0), self.now());
+        let updates = self.compile().status_updates(
+            &self.objects,
+            |p| p.usage(0, 0),
+            &self.subnets,
+            self.now(),
+        );
         let count = updates.len();
         for mut update in updates {
             update.status = serde_json::from_value(update.body()["status"].take()).unwrap();

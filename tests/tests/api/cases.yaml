@@ -22,6 +22,9 @@ IPAddressPool:
   - spec: {addresses: [192.0.2.0/24], serviceAllocation: {namespaces: [a, b, a]}}
     refused: listed twice
 L2Advertisement:
+  - spec: {gateways: [192.0.2.1, "2001:db8::1"]}
+  - {spec: {gateways: [192.0.2.1/24]}, refused: write an IP address}
+  - {spec: {gateways: [192.0.2.1, 192.0.2.1]}, refused: listed twice}
   - spec: {}
   - spec: {interfaces: [eth0, eth0], nodeSelectors: [{}]}
   - spec: {nodeSelectors: [{matchLabels: {rack: a}}, {matchLabels: {rack: b}}]}
@@ -45,6 +48,9 @@ BGPAdvertisement:
   - {spec: {peers: [a, a]}, refused: listed twice}
   - {spec: {localPref: -1}, refused: greater than or equal to 0}
 BGPPeer:
+  - spec: {myASN: 1, peerASN: 2, peerAddress: 192.0.2.1, routeReplies: true}
+  - spec: {myASN: 1, peerASN: 2, peerAddress: 192.0.2.1, routeReplies: true, vrf: red}
+    refused: cannot be combined with vrf
   - spec: {myASN: 64512, peerASN: 4200000000, peerAddress: 192.0.2.1, ebgpMultiHop: true}
   - spec: {myASN: 64512, dynamicASN: external, interface: eth1, peerASN: 0, peerAddress: ""}
   - spec: {myASN: 1, peerASN: 1, peerAddress: "2001:db8::1", sourceAddress: "2001:db8::2", routerID: 192.0.2.2}

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
+use lodestone_crds::config::OffLink;
 use lodestone_crds::{Config, names};
 use serde::Serialize;
 
@@ -100,6 +101,9 @@ async fn against_cluster(
     let labels: Vec<_> = inventory.nodes.iter().map(|node| &node.labels).collect();
     let config = Config::compile(&intake.objects, Some(&labels));
     review::review(&intake, &config, &mut findings);
+    for OffLink { kind, name, fault } in config.off_link(&inventory.subnets()) {
+        findings.warn(&intake.place(kind, name), &fault.field, OffLink::REASON, &fault.problem);
+    }
     let changes = impact::predict(&mut inventory, &intake, &config, &mut findings);
     Ok(Outcome::new(
         config.verdicts.len() + intake.services.len(),

@@ -6,6 +6,7 @@ use std::fmt;
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use lodestone_allocator::{ApiServerEntry, Observed, Snapshot};
+use lodestone_crds::config::Subnets;
 use lodestone_crds::kinds::{Body, Object};
 use lodestone_crds::objects::{NodeFacts, ServiceObject, service_remains};
 use lodestone_crds::service::Classes;
@@ -103,6 +104,10 @@ impl Inventory {
             bail!("the cluster has no metallb.io CRDs; install Lodestone, or check --context");
         }
         Ok(())
+    }
+
+    pub(in crate::ctl) fn subnets(&self) -> Subnets {
+        Subnets::of(self.states.iter().flat_map(|state| &state.status.network))
     }
 
     /// The allocator's view.

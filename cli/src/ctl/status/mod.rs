@@ -2,6 +2,7 @@
 
 mod duplicates;
 mod host_rules;
+mod replies;
 mod screen;
 
 use std::net::IpAddr;
@@ -222,6 +223,7 @@ impl Overview {
         }
         problems.extend(duplicates(&site.inventory));
         problems.extend(site.cluster.config().faults().map(ToString::to_string));
+        problems.extend(replies::problems(site));
         problems.extend(site.inventory.strays.iter().map(ToString::to_string));
         for node in daemons.speakers.keys() {
             let fault = daemons.layer2(node).and_then(|report| report.fault.as_ref());
