@@ -765,6 +765,11 @@ spec:
                 maximum: 65535
                 minimum: 0
                 type: integer
+              routeReplies:
+                description: >-
+                  Sends replies back through this router, which must be on a link of the node. By
+                  default they follow the node's own routes.
+                type: boolean
               routerID:
                 description: >-
                   The BGP identifier, written as an IPv4 address. By default each node derives
@@ -808,6 +813,10 @@ spec:
                 ebgpMultiHop is for eBGP, but peerASN equals myASN; remove it, since iBGP
                 crosses hops anyway
               rule: "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && self.peerASN == self.myASN)"
+            - message: >-
+                routeReplies cannot be combined with vrf; remove it, and route replies into the
+                VRF on the node
+              rule: "!(has(self.routeReplies) && self.routeReplies && has(self.vrf) && size(self.vrf) > 0)"
             - message: use a sourceAddress of the same IP family as peerAddress
               rule: "!(has(self.peerAddress) && size(self.peerAddress) > 0 && has(self.sourceAddress) && size(self.sourceAddress) > 0) || self.peerAddress.contains(':') == self.sourceAddress.contains(':')"
             - message: keepaliveTime exceeds holdTime; make it about a third of holdTime
@@ -1099,6 +1108,11 @@ spec:
                 maximum: 65535
                 minimum: 0
                 type: integer
+              routeReplies:
+                description: >-
+                  Sends replies back through this router, which must be on a link of the node. By
+                  default they follow the node's own routes.
+                type: boolean
               routerID:
                 description: >-
                   The BGP identifier, written as an IPv4 address. By default each node derives
@@ -1142,6 +1156,10 @@ spec:
                 ebgpMultiHop is for eBGP, but peerASN equals myASN; remove it, since iBGP
                 crosses hops anyway
               rule: "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && self.peerASN == self.myASN)"
+            - message: >-
+                routeReplies cannot be combined with vrf; remove it, and route replies into the
+                VRF on the node
+              rule: "!(has(self.routeReplies) && self.routeReplies && has(self.vrf) && size(self.vrf) > 0)"
             - message: use a sourceAddress of the same IP family as peerAddress
               rule: "!(has(self.peerAddress) && size(self.peerAddress) > 0 && has(self.sourceAddress) && size(self.sourceAddress) > 0) || self.peerAddress.contains(':') == self.sourceAddress.contains(':')"
             - message: keepaliveTime exceeds holdTime; make it about a third of holdTime
@@ -1517,6 +1535,9 @@ spec:
                     type: array
                   "off":
                     description: Why the node has no host rules.
+                    type: string
+                  replies:
+                    description: Why some replies do not leave by the gateway that the configuration names.
                     type: string
                 type: object
               ignoreExcludeLabel:
@@ -2073,6 +2094,23 @@ spec:
             default: {}
             description: Which addresses to answer ARP and NDP for, and where.
             properties:
+              gateways:
+                description: >-
+                  Routers by which replies leave. For a request that arrives on a link, a node
+                  uses the first that is on that link's subnet. By default replies follow the node's
+                  own routes.
+                items:
+                  maxLength: 64
+                  type: string
+                  x-kubernetes-validations:
+                  - message: write an IP address, with no host name, prefix length, port or zone
+                    rule: >-
+                      self.matches(r'(?i)^\s*(((25[0-5]|(2[0-4]|1\d|[1-9])?\d)\.){3}(25[0-5]|(2[0-4]|1\d|[1-9])?\d)|(([\da-f]{1,4}:){6}|([\da-f]{1,4}:)+:|::)([\da-f]{1,4}:)*([\da-f]{0,4}|[\d.]{7,15}))\s*$')
+                maxItems: 64
+                type: array
+                x-kubernetes-validations:
+                - message: an entry is listed twice; remove one
+                  rule: self.all(a, self.exists_one(b, b == a))
               interfaces:
                 description: Exact names of the interfaces to answer on. By default any suitable one is used.
                 items:

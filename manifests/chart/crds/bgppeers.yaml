@@ -240,6 +240,11 @@ spec:
                 maximum: 65535
                 minimum: 0
                 type: integer
+              routeReplies:
+                description: >-
+                  Sends replies back through this router, which must be on a link of the node. By
+                  default they follow the node's own routes.
+                type: boolean
               routerID:
                 description: >-
                   The BGP identifier, written as an IPv4 address. By default each node derives
@@ -283,6 +288,10 @@ spec:
                 ebgpMultiHop is for eBGP, but peerASN equals myASN; remove it, since iBGP
                 crosses hops anyway
               rule: "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && self.peerASN == self.myASN)"
+            - message: >-
+                routeReplies cannot be combined with vrf; remove it, and route replies into the
+                VRF on the node
+              rule: "!(has(self.routeReplies) && self.routeReplies && has(self.vrf) && size(self.vrf) > 0)"
             - message: use a sourceAddress of the same IP family as peerAddress
               rule: "!(has(self.peerAddress) && size(self.peerAddress) > 0 && has(self.sourceAddress) && size(self.sourceAddress) > 0) || self.peerAddress.contains(':') == self.sourceAddress.contains(':')"
             - message: keepaliveTime exceeds holdTime; make it about a third of holdTime
@@ -574,6 +583,11 @@ spec:
                 maximum: 65535
                 minimum: 0
                 type: integer
+              routeReplies:
+                description: >-
+                  Sends replies back through this router, which must be on a link of the node. By
+                  default they follow the node's own routes.
+                type: boolean
               routerID:
                 description: >-
                   The BGP identifier, written as an IPv4 address. By default each node derives
@@ -617,6 +631,10 @@ spec:
                 ebgpMultiHop is for eBGP, but peerASN equals myASN; remove it, since iBGP
                 crosses hops anyway
               rule: "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && self.peerASN == self.myASN)"
+            - message: >-
+                routeReplies cannot be combined with vrf; remove it, and route replies into the
+                VRF on the node
+              rule: "!(has(self.routeReplies) && self.routeReplies && has(self.vrf) && size(self.vrf) > 0)"
             - message: use a sourceAddress of the same IP family as peerAddress
               rule: "!(has(self.peerAddress) && size(self.peerAddress) > 0 && has(self.sourceAddress) && size(self.sourceAddress) > 0) || self.peerAddress.contains(':') == self.sourceAddress.contains(':')"
             - message: keepaliveTime exceeds holdTime; make it about a third of holdTime

@@ -166,6 +166,9 @@ spec:
                   "off":
                     description: Why the node has no host rules.
                     type: string
+                  replies:
+                    description: Why some replies do not leave by the gateway that the configuration names.
+                    type: string
                 type: object
               ignoreExcludeLabel:
                 description: >-

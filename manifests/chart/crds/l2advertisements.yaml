@@ -55,6 +55,23 @@ spec:
             default: {}
             description: Which addresses to answer ARP and NDP for, and where.
             properties:
+              gateways:
+                description: >-
+                  Routers by which replies leave. For a request that arrives on a link, a node
+                  uses the first that is on that link's subnet. By default replies follow the node's
+                  own routes.
+                items:
+                  maxLength: 64
+                  type: string
+                  x-kubernetes-validations:
+                  - message: write an IP address, with no host name, prefix length, port or zone
+                    rule: >-
+                      self.matches(r'(?i)^\s*(((25[0-5]|(2[0-4]|1\d|[1-9])?\d)\.){3}(25[0-5]|(2[0-4]|1\d|[1-9])?\d)|(([\da-f]{1,4}:){6}|([\da-f]{1,4}:)+:|::)([\da-f]{1,4}:)*([\da-f]{0,4}|[\d.]{7,15}))\s*$')
+                maxItems: 64
+                type: array
+                x-kubernetes-validations:
+                - message: an entry is listed twice; remove one
+                  rule: self.all(a, self.exists_one(b, b == a))
               interfaces:
                 description: Exact names of the interfaces to answer on. By default any suitable one is used.
                 items:
