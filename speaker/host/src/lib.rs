@@ -1,8 +1,8 @@
 //! This host's links, addresses and routes, and the sockets that reach them.
 //!
 //! [`Link`], [`Network`] and [`Exclusions`] are plain data on any platform. On Linux,
-//! `Network::watch` follows the kernel through rtnetlink, `bpf` builds socket filters, and
-//! [`nftables`] writes packet filters.
+//! `Network::watch` follows the kernel through rtnetlink, `bpf` builds socket filters, `routing`
+//! writes rules and routes, and [`nftables`] writes packet filters.
 
 #[cfg(target_os = "linux")]
 pub mod bpf;
@@ -25,7 +25,7 @@ pub use network::{Gateway, Network};
 #[cfg(target_os = "linux")]
 pub use {
     echo::Echo,
-    netlink::{Address, AddressWatch, addresses},
+    netlink::{Address, AddressWatch, addresses, routing},
     outlet::Outlet,
     sys::{AsyncSocket, interface_index, link_address, set_tcp_md5_key},
 };

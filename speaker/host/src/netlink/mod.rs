@@ -4,6 +4,7 @@
 //! interrupted, and drops a message in silence if one of its attributes does not parse.
 
 mod message;
+pub mod routing;
 
 use std::collections::HashSet;
 use std::io::{self, Read};
@@ -65,35 +66,50 @@ pub(crate) enum Table {
 pub(crate) fn dump(table: Table) -> io::Result<Vec<Message>> {
     let mut seen = Vec::new();
     for _ in 0..DUMP_ATTEMPTS {
-        let reply = request(table)?;
-        if !reply.interrupted {
-            return Ok(reply.messages);
+        let (messages, progress) = request(table)?;
+        if !progress.interrupted {
+            return Ok(messages);
         }
-        seen.extend(reply.messages);
+        seen.extend(messages);
     }
     Ok(seen)
 }
 
-fn request(table: Table) -> io::Result<Reply> {
+fn request(table: Table) -> io::Result<(Vec<Message>, Progress)> {
     let (kind, header_length) = match table {
         Table::Interfaces => (libc::RTM_GETLINK, message::INTERFACE_HEADER),
         Table::Addresses => (libc::RTM_GETADDR, message::ADDRESS_HEADER),
         Table::Routes => (libc::RTM_GETROUTE, message::ROUTE_HEADER),
     };
-    let length = size_of::<libc::nlmsghdr>() + header_length;
-    let mut request = NetlinkBuffer::new(vec![0; length]);
-    request.set_length(length as u32);
+    let mut messages = Vec::new();
+    let take = &mut |kind, payload: &[u8]| messages.extend(message::parse(kind, payload));
+    let progress = exchange(&socket(0)?, kind, NLM_F_DUMP, &vec![0; header_length], take)?;
+    Ok((messages, progress))
+}
+
+/// Sends a request, and hands on the type and the payload of each reply. `flags` must ask for a
+/// dump or an acknowledgement.
+fn exchange(
+    mut socket: &Socket,
+    kind: u16,
+    flags: u16,
+    body: &[u8],
+    take: &mut dyn FnMut(u16, &[u8]),
+) -> io::Result<Progress> {
+    let bytes = [&[0; size_of::<libc::nlmsghdr>()][..], body].concat();
+    let length = bytes.len() as u32;
+    let mut request = NetlinkBuffer::new(bytes);
+    request.set_length(length);
     request.set_message_type(kind);
-    request.set_flags(NLM_F_REQUEST | NLM_F_DUMP);
-    let mut socket = socket(0)?;
+    request.set_flags(NLM_F_REQUEST | flags);
     socket.send(&request.into_inner())?;
 
-    let (mut reply, mut buffer) = (Reply::default(), vec![0; LONGEST_DATAGRAM]);
-    while !reply.done {
+    let (mut progress, mut buffer) = (Progress::default(), vec![0; LONGEST_DATAGRAM]);
+    while !progress.done {
         let length = socket.read(&mut buffer)?;
-        reply.extend(&buffer[..length])?;
+        progress.read(&buffer[..length], take)?;
     }
-    Ok(reply)
+    Ok(progress)
 }
 
 /// The notifications of some multicast groups.
@@ -125,12 +141,16 @@ impl Subscription {
 
     /// Reads on after a loss too: what is queued is older than the dump that must follow.
     fn drain(&mut self, mut received: io::Result<usize>) -> io::Result<Vec<Message>> {
-        let (mut reply, mut outcome) = (Reply::default(), Ok(()));
+        let (mut messages, mut outcome) = (Vec::new(), Ok(()));
         loop {
             match received {
-                Ok(length) => outcome = outcome.and(reply.extend(&self.buffer[..length])),
+                Ok(length) => {
+                    let take =
+                        &mut |kind, payload: &[u8]| messages.extend(message::parse(kind, payload));
+                    outcome = outcome.and(Progress::default().read(&self.buffer[..length], take));
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    return outcome.map(|()| reply.messages);
+                    return outcome.map(|()| messages);
                 }
                 Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => outcome = Err(error),
                 Err(error) => return Err(error),
@@ -141,14 +161,13 @@ impl Subscription {
 }
 
 #[derive(Default)]
-struct Reply {
-    messages: Vec<Message>,
+struct Progress {
     interrupted: bool,
     done: bool,
 }
 
-impl Reply {
-    fn extend(&mut self, mut datagram: &[u8]) -> io::Result<()> {
+impl Progress {
+    fn read(&mut self, mut datagram: &[u8], take: &mut dyn FnMut(u16, &[u8])) -> io::Result<()> {
         while !datagram.is_empty() {
             let header = NetlinkBuffer::new_checked(datagram).map_err(io::Error::other)?;
             self.interrupted |= header.flags() & NLM_F_DUMP_INTR != 0;
@@ -160,7 +179,7 @@ impl Reply {
                         return Err(io::Error::from_raw_os_error(-code));
                     }
                 }
-                kind => self.messages.extend(message::parse(kind, header.payload())),
+                kind => take(kind, header.payload()),
             }
             let length = (header.length() as usize).next_multiple_of(4);
             datagram = datagram.get(length..).unwrap_or_default();
@@ -172,6 +191,8 @@ impl Reply {
 /// `groups` is a mask of the multicast groups to subscribe to.
 fn socket(groups: u32) -> io::Result<Socket> {
     let mut socket = sys::Socket::new(NETLINK_ROUTE)?;
+    // It lets a dump be filtered. Before Linux 4.20 all is sent, and the reader filters it.
+    let _ = socket.set_netlink_get_strict_chk(true);
     socket.bind(&sys::SocketAddr::new(0, groups))?;
     Ok(socket.as_fd().try_clone_to_owned()?.into())
 }

@@ -51,6 +51,10 @@ impl<'a> Batch<'a> {
         self.push(NFT_MSG_NEWSET, CREATE, family, &attributes);
     }
 
+    pub(super) fn delete_set(&mut self, family: Family, set: &str) {
+        self.push(NFT_MSG_DELSET, 0, family, &[text(2, set)]);
+    }
+
     pub(super) fn empty_set(&mut self, family: Family, set: &str) {
         self.push(NFT_MSG_DELSETELEM, 0, family, &[text(2, set)]);
     }
@@ -82,6 +86,8 @@ impl<'a> Batch<'a> {
                 Hook::Input => (1, "filter"),
                 Hook::Forward => (2, "filter"),
                 Hook::Output => (3, "filter"),
+                Hook::RouteOutput => (3, "route"),
+                Hook::Postrouting => (4, "filter"),
                 Hook::NatPrerouting => (0, "nat"),
                 Hook::NatOutput => (3, "nat"),
             };
@@ -183,6 +189,7 @@ const NFT_MSG_NEWRULE: u16 = SUBSYSTEM << 8 | 6;
 const NFT_MSG_GETRULE: u16 = SUBSYSTEM << 8 | 7;
 const NFT_MSG_DELRULE: u16 = SUBSYSTEM << 8 | 8;
 const NFT_MSG_NEWSET: u16 = SUBSYSTEM << 8 | 9;
+const NFT_MSG_DELSET: u16 = SUBSYSTEM << 8 | 11;
 const NFT_MSG_NEWSETELEM: u16 = SUBSYSTEM << 8 | 12;
 const NFT_MSG_GETSETELEM: u16 = SUBSYSTEM << 8 | 13;
 const NFT_MSG_DELSETELEM: u16 = SUBSYSTEM << 8 | 14;

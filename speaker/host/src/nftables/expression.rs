@@ -1,7 +1,7 @@
 //! The steps of a rule as the kernel's expressions, as in `linux/netfilter/nf_tables.h`.
 
 use super::message::{attribute, nested, number, text, value};
-use super::{Family, Field, NextHop, Step, octets};
+use super::{Family, Field, Mark, NextHop, Step, octets};
 
 pub(super) fn expressions(step: &Step, family: Family) -> Vec<Vec<u8>> {
     let test = |field, operator, bytes: &[u8]| {
@@ -21,6 +21,20 @@ pub(super) fn expressions(step: &Step, family: Family) -> Vec<Vec<u8>> {
         Step::HasAny(field, mask) => test_bits(*field, mask, NFT_CMP_NEQ, &zeros(mask)),
         Step::HasNone(field, mask) => test_bits(*field, mask, NFT_CMP_EQ, &zeros(mask)),
         &Step::BitsAreNot { field, mask, bits } => test_bits(field, &[mask], NFT_CMP_NEQ, &[bits]),
+        &Step::HasMark(field, Mark { bits, mask }) => {
+            test_bits(field, &mask.to_ne_bytes(), NFT_CMP_EQ, &bits.to_ne_bytes())
+        }
+        &Step::SetMark(field, Mark { bits, mask }) => {
+            let place = [number(1, FIRST), number(2, FIRST), number(3, 4)].concat();
+            let change = [place, value(4, &(!mask).to_ne_bytes()), value(5, &bits.to_ne_bytes())];
+            let store = match field {
+                Field::ConnectionMark => {
+                    expression("ct", &[number(2, NFT_CT_MARK), number(4, FIRST)])
+                }
+                _ => expression("meta", &[number(2, NFT_META_MARK), number(3, FIRST)]),
+            };
+            [load(&[field], family), vec![expression("bitwise", &change), store]].concat()
+        }
         Step::In(set, key) => with_key(key, &[lookup(set, number(5, 0))]),
         Step::NotIn(set, key) => with_key(key, &[lookup(set, number(5, NFT_LOOKUP_F_INV))]),
         &Step::Limit(rate) => {
@@ -98,6 +112,13 @@ fn load(fields: &[Field], family: Family) -> Vec<Vec<u8>> {
             Field::Transport { offset, .. } => payload(TRANSPORT, offset),
             Field::State => ct(NFT_CT_STATE, Vec::new()),
             Field::Status => ct(NFT_CT_STATUS, Vec::new()),
+            Field::Direction => ct(NFT_CT_DIRECTION, Vec::new()),
+            Field::Mark => meta(NFT_META_MARK),
+            Field::ConnectionMark => ct(NFT_CT_MARK, Vec::new()),
+            Field::RouteLink => {
+                let question = [number(2, NFT_FIB_RESULT_OIF), number(3, NFTA_FIB_F_DADDR)];
+                expression("fib", &[target.clone(), question.concat()])
+            }
             Field::FirstDestination => {
                 ct(either(NFT_CT_DST_IP, NFT_CT_DST_IP6), attribute(3, &[0]))
             }
@@ -111,7 +132,8 @@ impl Field {
     /// In bytes.
     pub(super) fn length(self, family: Family) -> u32 {
         match self {
-            Self::Protocol => 1,
+            Self::Protocol | Self::Direction => 1,
+            Self::Mark | Self::ConnectionMark | Self::RouteLink => 4,
             Self::InLink | Self::OutLink | Self::State | Self::Status => 4,
             Self::EtherType | Self::InLinkType => 2,
             Self::SourceMac => 6,
@@ -141,9 +163,11 @@ impl Field {
             Self::EtherType => 10,
             Self::Protocol => 12,
             Self::Transport { .. } => 13,
-            Self::InLink | Self::OutLink => 20,
             Self::InLinkType => 21,
+            Self::Mark | Self::ConnectionMark => 19,
+            Self::InLink | Self::OutLink | Self::RouteLink => 20,
             Self::State => 26,
+            Self::Direction => 27,
             Self::Status => 28,
         }
     }
@@ -189,12 +213,17 @@ const NFT_NAT_DNAT: u32 = 1;
 const NFT_NG_RANDOM: u32 = 1;
 const NFT_DYNSET_OP_UPDATE: u32 = 1;
 const NFT_REJECT_TCP_RST: u32 = 1;
+const NFT_FIB_RESULT_OIF: u32 = 1;
+const NFTA_FIB_F_DADDR: u32 = 2;
 const NFT_META_PROTOCOL: u32 = 1;
+const NFT_META_MARK: u32 = 3;
 const NFT_META_IIF: u32 = 4;
 const NFT_META_OIF: u32 = 5;
 const NFT_META_IIFTYPE: u32 = 8;
 const NFT_META_L4PROTO: u32 = 16;
 const NFT_CT_STATE: u32 = 0;
+const NFT_CT_DIRECTION: u32 = 1;
 const NFT_CT_STATUS: u32 = 2;
+const NFT_CT_MARK: u32 = 3;
 const NFT_CT_DST_IP: u32 = 20;
 const NFT_CT_DST_IP6: u32 = 22;

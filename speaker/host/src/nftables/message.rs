@@ -12,13 +12,13 @@ pub(super) fn message(kind: u16, flags: u16, family: u8, resource: u16, body: &[
     [&length[..], &kind, &flags, &[0; 8], &[family, 0], &resource.to_be_bytes(), body].concat()
 }
 
-pub(super) fn attribute(kind: u16, body: &[u8]) -> Vec<u8> {
+pub(crate) fn attribute(kind: u16, body: &[u8]) -> Vec<u8> {
     let mut bytes = [&(4 + body.len() as u16).to_ne_bytes(), &kind.to_ne_bytes(), body].concat();
     bytes.resize(bytes.len().next_multiple_of(4), 0);
     bytes
 }
 
-pub(super) fn nested(kind: u16, attributes: &[Vec<u8>]) -> Vec<u8> {
+pub(crate) fn nested(kind: u16, attributes: &[Vec<u8>]) -> Vec<u8> {
     attribute(kind | NLA_F_NESTED, &attributes.concat())
 }
 
@@ -30,7 +30,7 @@ pub(super) fn number(kind: u16, number: u32) -> Vec<u8> {
     attribute(kind, &number.to_be_bytes())
 }
 
-pub(super) fn text(kind: u16, text: &str) -> Vec<u8> {
+pub(crate) fn text(kind: u16, text: &str) -> Vec<u8> {
     attribute(kind, &[text.as_bytes(), &[0]].concat())
 }
 

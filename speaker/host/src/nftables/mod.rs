@@ -6,7 +6,7 @@ mod batch;
 mod expression;
 #[cfg(target_os = "linux")]
 mod log;
-mod message;
+pub(crate) mod message;
 mod writer;
 
 use std::collections::BTreeSet;
@@ -89,6 +89,9 @@ pub enum Hook {
     Input,
     Forward,
     Output,
+    /// A packet whose mark changes here is routed again.
+    RouteOutput,
+    Postrouting,
     NatPrerouting,
     NatOutput,
 }
@@ -110,6 +113,10 @@ pub enum Step {
         mask: u8,
         bits: u8,
     },
+    /// These bits of [`Field::Mark`] or [`Field::ConnectionMark`] have this value.
+    HasMark(Field, Mark),
+    /// Gives them this value, and leaves the other bits alone.
+    SetMark(Field, Mark),
     In(&'static str, Vec<Field>),
     NotIn(&'static str, Vec<Field>),
     /// Passes this many packets in a second, and as many at once.
@@ -140,6 +147,13 @@ pub enum Step {
     Goto(&'static str),
     Accept,
     Drop,
+}
+
+/// Some bits of a mark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub bits: u32,
+    pub mask: u32,
 }
 
 /// The neighbour that gets a copy.
@@ -176,6 +190,12 @@ pub enum Field {
     Status,
     /// Where the packet's connection was going before any NAT.
     FirstDestination,
+    /// 0 if it goes the way of its connection's first packet, and 1 for a reply.
+    Direction,
+    Mark,
+    ConnectionMark,
+    /// The link by which the routes for unmarked packets reach its destination.
+    RouteLink,
 }
 
 impl Field {

@@ -94,7 +94,8 @@ impl Writer {
     }
 
     /// Removes the tables, whoever wrote them.
-    pub fn delete(self) -> io::Result<()> {
+    pub fn delete(&mut self) -> io::Result<()> {
+        self.written = None;
         let mut batch = Batch::new(&self.name);
         Family::ALL.into_iter().for_each(|family| batch.delete_table(family));
         batch.commit()
@@ -134,6 +135,10 @@ fn change(batch: &mut Batch<'_>, old: Option<&Table>, new: &Table) {
     changed.iter().for_each(|chain| batch.add_rules(family, chain));
     for gone in outdated.iter().filter(|old| changed.iter().all(|new| new.name != old.name)) {
         batch.delete_chain(family, gone.name);
+    }
+    let sets = old.iter().flat_map(|old| &old.sets);
+    for gone in sets.filter(|old| new.sets.iter().all(|new| new.name != old.name)) {
+        batch.delete_set(family, gone.name);
     }
 }
 
