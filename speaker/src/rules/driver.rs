@@ -16,6 +16,7 @@ use super::Options;
 use super::inquiries::{Action, Inquiries};
 use super::keeper::Keeper;
 use super::neighbors::{Hop, Neighbors, RETRY, Surroundings};
+use super::replies::{Replies, Wish};
 use super::segment::{LONGEST_HEADERS, Segment, probe_source};
 use super::table::{self, Neighbor, table};
 use super::wanted::Wanted;
@@ -25,6 +26,7 @@ use crate::layer2::{self, USUAL_PORT};
 
 pub(super) enum Command {
     Want(Wanted),
+    Route(Vec<Wish>),
     Stop { keeps_rules: bool },
 }
 
@@ -53,9 +55,11 @@ pub(super) fn spawn(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // Two installations on one node differ in their port, so it names the tables and the log.
     let port = layer2.ml_bindport;
-    let name = if port == USUAL_PORT { "lodestone".into() } else { format!("lodestone-{port}") };
+    let name: String =
+        if port == USUAL_PORT { "lodestone".into() } else { format!("lodestone-{port}") };
     let now = Instant::now();
     let driver = Driver {
+        replies: Replies::new(&name, port, options.reply_mark_mask, now),
         keeper: Keeper::new(name, now),
         log_group: port,
         log: None,
@@ -75,6 +79,7 @@ pub(super) fn spawn(
 
 struct Driver {
     keeper: Keeper,
+    replies: Replies,
     log_group: u16,
     log: Option<Log>,
     /// What is sent here passes netfilter by, which would track it as a connection of its own.
@@ -119,6 +124,7 @@ impl Driver {
                         self.take_inputs();
                         true
                     }
+                    Some(Command::Route(wishes)) => self.replies.want(wishes),
                     Some(Command::Stop { keeps_rules }) => break keeps_rules,
                     None => break true,
                 },
@@ -133,6 +139,9 @@ impl Driver {
                 next_review = next_review.min(now + SHORTEST_REVIEW);
             }
         };
+        if !keeps_rules && let Err(error) = self.replies.remove() {
+            debug!("cannot remove the routes of replies: {error}");
+        }
         if !keeps_rules && self.keeper.delete().is_ok() {
             info!("removed the host rules");
         }
@@ -171,7 +180,9 @@ impl Driver {
         let partners =
             verdicts.iter().filter(|(_, it)| it.is_ok() && is_calm).map(|it| it.0.clone());
         let obstacles = verdicts.iter().filter_map(|(name, it)| Some((&**name, it.err()?)));
-        Findings { partners: partners.collect(), report: NodeReport::on(obstacles) }
+        let replies = self.replies.review(&self.surroundings, now);
+        let report = NodeReport { replies, ..NodeReport::on(obstacles) };
+        Findings { partners: partners.collect(), report }
     }
 
     fn keep_tables(&mut self, now: Instant) -> io::Result<()> {

@@ -79,7 +79,7 @@ impl Keeper {
         }
     }
 
-    pub(super) fn delete(self) -> io::Result<()> {
+    pub(super) fn delete(&mut self) -> io::Result<()> {
         self.writer.delete()
     }
 

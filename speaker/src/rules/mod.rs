@@ -10,6 +10,7 @@ mod driver;
 mod inquiries;
 mod keeper;
 mod neighbors;
+mod replies;
 mod segment;
 mod table;
 mod wanted;
@@ -36,10 +37,15 @@ pub(crate) struct Options {
     /// How long a node may be down before the clients of its connections are reset
     #[arg(long, default_value = "3s", value_name = "DURATION", value_parser = parse_wait)]
     hand_over_wait: Duration,
+
+    /// The bits of packet and connection marks by which replies find their gateway
+    #[arg(long, default_value = "0x7f", value_name = "MASK", value_parser = replies::Mask::parse)]
+    reply_mark_mask: replies::Mask,
 }
 
 /// The daemon's side of the host rules.
 pub(crate) struct HostRules {
+    node: NodeName,
     state: State,
     driver: driver::Handle,
     /// The nodes with which layer 2 was told that hand-over works.
@@ -58,6 +64,7 @@ impl HostRules {
         surroundings: watch::Receiver<Option<Surroundings>>,
     ) -> io::Result<Self> {
         Ok(Self {
+            node: context.node.clone(),
             state: context.state.clone(),
             driver: driver::spawn(options, layer2, surroundings)?,
             partners: BTreeSet::new(),
@@ -93,6 +100,7 @@ impl HostRules {
             self.is_outdated = false;
             // The thread ends only when it is told to.
             let _ = self.driver.commands.send(Command::Want(Wanted::of(cluster)));
+            let _ = self.driver.commands.send(Command::Route(replies::wishes(cluster, &self.node)));
         }
         if std::mem::take(&mut self.has_findings) {
             let Findings { partners, report } = self.driver.findings.borrow().clone();

@@ -217,7 +217,7 @@ fn flow_from_node() -> Vec<Field> {
     [flow(), vec![Field::SourceMac]].concat()
 }
 
-fn ttl(family: Family) -> Field {
+pub(super) fn ttl(family: Family) -> Field {
     Field::Network { offset: ttl_offset(family), length: 1 }
 }
 
@@ -238,7 +238,7 @@ fn is_tracked() -> Step {
     HasAny(Field::Status, CONFIRMED.to_ne_bytes().into())
 }
 
-fn is_ethernet() -> Step {
+pub(super) fn is_ethernet() -> Step {
     Is(Field::InLinkType, ETHERNET.to_ne_bytes().into())
 }
 
@@ -259,7 +259,7 @@ fn is_probe(family: Family) -> Step {
     Is(Field::Source, octets(probe_source(family)))
 }
 
-fn arrives_on(link: u32) -> Step {
+pub(super) fn arrives_on(link: u32) -> Step {
     Is(Field::InLink, link.to_ne_bytes().into())
 }
 

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant, SystemTime};
 
 use lodestone_crds::reports::layer2::{self, Conflict};
-use lodestone_host::{Echo, Exclusions, Link, Network};
+use lodestone_host::{Echo, Exclusions, Gateway, Link, Network};
 use lodestone_mesh::{self as mesh, Answer, Election, Health, Input, NodeId, Probe, Summary};
 use lodestone_neighbor::{self as neighbor, Responder, Role, Sender, Traffic};
 use tokio::sync::watch;
@@ -28,6 +28,7 @@ pub(super) struct Node {
     exclusions: watch::Sender<Exclusions>,
     surroundings: watch::Sender<Option<Surroundings>>,
     links: Vec<Link>,
+    gateways: Vec<Gateway>,
     setup: Setup,
     store: Option<Store>,
     port: u16,
@@ -66,6 +67,7 @@ impl Node {
             exclusions,
             surroundings,
             links: Vec::new(),
+            gateways: Vec::new(),
             setup: Setup::default(),
             store: options.state_dir.clone().map(Store::start),
             port: options.ml_bindport,
@@ -133,6 +135,7 @@ impl Node {
         self.responder.handle_network(&network);
         self.reports.push(Report::Links(network.links.clone()));
         self.links.clone_from(&network.links);
+        self.gateways.clone_from(&network.gateways);
         self.election.handle_network(network, now);
     }
 
@@ -228,6 +231,7 @@ impl Node {
         });
         let new = Some(Surroundings {
             links: self.links.clone(),
+            gateways: self.gateways.clone(),
             peers: peers.collect(),
             lacks_a_peer: self.election.awaits_a_speaker(),
         });

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use lodestone_crds::reports::host_rules::Obstacle;
 use lodestone_host::nftables::Family;
-use lodestone_host::{Link, Mac};
+use lodestone_host::{Gateway, Link, Mac};
 
 use super::segment::{Flow, Segment, probe_source};
 use super::table::{ANSWER, CONTROL_PORT, Neighbor, PASSED};
@@ -20,6 +20,8 @@ use crate::cluster::NodeName;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Surroundings {
     pub links: Vec<Link>,
+    /// The routers of the default routes.
+    pub gateways: Vec<Gateway>,
     /// Those whose speaker has been heard.
     pub peers: Vec<Peer>,
     /// Some other node answers, and its speaker has yet to be heard.

@@ -22,7 +22,8 @@ fn neighbors(own: &[Link], theirs: &[Link], listed: &[&str], now: Instant) -> Ne
         ..Wanted::default()
     };
     let mut neighbors = Neighbors::new(Duration::from_secs(3));
-    let surroundings = Surroundings { links: own.into(), peers: vec![peer], lacks_a_peer: false };
+    let surroundings =
+        Surroundings { links: own.into(), peers: vec![peer], ..Surroundings::default() };
     neighbors.set(&surroundings, &wanted, now);
     neighbors
 }
