@@ -115,7 +115,7 @@ pub(crate) fn serve_by_layer2(lab: &Lab, node: &str) -> Vec<IpAddr> {
 }
 
 pub(crate) fn example(heading: &str) -> String {
-    manual::section("replies.md", heading, "yaml")
+    manual::section("host-rules.md", heading, "yaml")
 }
 
 pub(crate) fn announce_from(lab: &Lab, node: &str) {

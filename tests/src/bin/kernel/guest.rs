@@ -19,10 +19,11 @@ pub(crate) fn run(lab: &Lab) {
         lab.script(&["bare-node", node, "--proxy-mode=ipvs", "--ipvs-strict-arp"]);
     }
     let _speakers = NODES.map(|node| speakers::spawn(lab, node, &[]));
-    let jobs: [(&str, Job); 6] = [
+    let jobs: [(&str, Job); 7] = [
         ("kube-proxy in IPVS mode", ipvs),
         ("the host rules in IPVS mode", host_rules),
         ("a VLAN", vlan),
+        ("replies by the VLAN in IPVS mode", replies),
         ("a bond whose active member fails", bond),
         ("BGP in a VRF", vrf),
         ("the edge's IPVS mode", edge),
@@ -152,6 +153,37 @@ fn vlan(lab: &Lab) {
     }
     let address = serve_by_layer2(lab, "vlan", "198.19.207.50", &[1, 2]);
     assert!(lab.answerers(address).is_empty(), "it is answered for outside its VLAN");
+}
+
+/// After [`vlan`]. The router is on both links, and drops a reply that takes the default route.
+fn replies(lab: &Lab) {
+    lab.run("router", "ip link add link eth0 name eth0.7 up type vlan id 7");
+    lab.run("router", "ip address add 198.19.207.1/24 dev eth0.7");
+    for (host, number) in [("router", 1), ("n1", 11), ("n2", 12)] {
+        lab.run(host, &format!("ip address add 2001:db8:7::{number}/64 dev eth0.7"));
+    }
+    let astray =
+        "iifname eth0 ip saddr 198.19.207.0/24 drop; iifname eth0 ip6 saddr 2001:db8:7::/64 drop;";
+    let chain = format!("chain forward {{ type filter hook forward priority 0; {astray} }};");
+    lab.run("router", &format!("nft 'table inet firewall {{ {chain} }}'"));
+    let _strict = NODES.map(|node| {
+        let set = |value| format!("sysctl -qw net.ipv4.conf.all.rp_filter={value}");
+        speakers::Tweak::new(lab, node, &set(1), &set(0))
+    });
+    lab.apply_pool("replies", &["198.19.207.60/31", "2001:db8:7::60/127"]);
+    let spec =
+        json!({"ipAddressPools": ["replies"], "gateways": ["198.19.207.1", "2001:db8:7::1"]});
+    lab.apply_configuration("L2Advertisement", "replies", spec);
+    let addresses = ["198.19.207.60", "198.19.207.61", "2001:db8:7::60", "2001:db8:7::61"];
+    for (number, address) in addresses.into_iter().enumerate() {
+        let spec = json!({"externalTrafficPolicy": (["Local", "Cluster"][number % 2])});
+        let address = address.parse().expect("an address");
+        serve_from_a_pool(lab, &format!("replies{number}"), address, &[1, 2], spec);
+        // Under `Cluster`, IPVS takes each node's Pod in turn.
+        slowly("two pages in a row are served", || {
+            lab.fetch("far", address).and_then(|_| lab.fetch("far", address))
+        });
+    }
 }
 
 fn bond(lab: &Lab) {
