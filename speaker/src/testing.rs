@@ -57,7 +57,7 @@ pub(crate) fn add(
         addresses: addresses.iter().map(|text| text.parse().unwrap()).collect(),
         local: true,
         tcp_port: Some(80),
-        tcp_only: true,
+        is_movable: true,
         mentions_sharing: true,
         grants: None,
         kept: None,

@@ -90,6 +90,13 @@ impl Lab {
         })
     }
 
+    /// Whether a node's kube-proxy, in nftables mode, has a rule for an address.
+    pub fn proxy_has(&self, node: &str, address: IpAddr) -> bool {
+        let family = if address.is_ipv4() { "ip" } else { "ip6" };
+        let rules = self.try_run(node, &format!("nft list map {family} kube-proxy service-ips"));
+        rules.stdout.contains(&format!("{address} "))
+    }
+
     /// [Heals](Self::heal) the lab, uncordons its nodes, and deletes the Services outside the
     /// install namespace and all configuration objects. Labels, links and daemons stay as they are.
     pub fn reset(&self) {

@@ -18,8 +18,8 @@ pub struct Group {
     pub placement: PlacementId,
     /// If only some nodes of the placement may hold it: those, sorted.
     pub hosts: Option<Box<[NodeId]>>,
-    /// All of its ports are TCP, so hand-over can keep every connection through a move.
-    pub tcp_only: bool,
+    /// Hand-over can keep all that its clients rely on through a move.
+    pub is_movable: bool,
 }
 
 /// The nodes that may hold a group. Thousands of groups share a few of these.
@@ -146,7 +146,8 @@ mod tests {
             [("192.0.2.10", "cba"), ("192.0.2.11", "acb"), ("2001:db8::10", "bac")]
         {
             let addresses = [address.parse().unwrap()].into();
-            let group = Group { addresses, placement: PlacementId(0), hosts: None, tcp_only: true };
+            let group =
+                Group { addresses, placement: PlacementId(0), hosts: None, is_movable: true };
             let mut nodes = ['a', 'b', 'c'];
             nodes.sort_by_key(|node| Reverse(group.tie_break(&format!("node-{node}"))));
             assert_eq!(String::from_iter(nodes), expected);

@@ -28,8 +28,9 @@ pub struct Service {
     pub local: bool,
     /// Its first TCP port.
     pub tcp_port: Option<u16>,
-    /// It has no UDP or SCTP port.
-    pub tcp_only: bool,
+    /// Hand-over keeps all that its clients rely on: it has only TCP ports, and no session affinity,
+    /// which each node's proxy keeps for itself.
+    pub is_movable: bool,
     /// It has the `allow-shared-ip` annotation, with any value.
     pub mentions_sharing: bool,
     /// When it got its addresses, if it may share them.
@@ -66,7 +67,8 @@ impl Service {
             addresses: addresses.into(),
             local: spec.external_traffic_policy.as_deref() == Some("Local"),
             tcp_port: ports.iter().find(|it| is_tcp(it)).and_then(|it| it.port.try_into().ok()),
-            tcp_only: ports.iter().all(is_tcp),
+            is_movable: ports.iter().all(is_tcp)
+                && spec.session_affinity.as_deref() != Some("ClientIP"),
             mentions_sharing,
             grants,
             announced,
@@ -77,5 +79,27 @@ impl Service {
     /// The Service as the subject of an event.
     pub fn subject(&self) -> Subject {
         Subject::service(&self.key, &self.uid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn only_tcp_with_no_session_affinity_is_movable() {
+        let read = |ports: Value, affinity: &str| {
+            let spec = json!({"type": "LoadBalancer", "ports": ports, "sessionAffinity": affinity});
+            let status = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}});
+            let object = serde_json::from_value(json!({"spec": spec, "status": status})).unwrap();
+            let service = Service::read(object, &Classes::new(None)).unwrap();
+            (service.tcp_port, service.is_movable)
+        };
+        let (tcp, udp) = (json!({"port": 80}), json!({"port": 53, "protocol": "UDP"}));
+        assert_eq!(read(json!([tcp]), "None"), (Some(80), true));
+        assert_eq!(read(json!([tcp]), "ClientIP"), (Some(80), false));
+        assert_eq!(read(json!([udp, tcp]), "None"), (Some(80), false));
     }
 }

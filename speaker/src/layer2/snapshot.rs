@@ -80,7 +80,7 @@ impl<'a> Snapshot<'a> {
             }
         }
         // Each node gives from the end, so it first gives what hand-over can move with no harm.
-        wanted.sort_by_key(|one| one.group.tcp_only);
+        wanted.sort_by_key(|one| one.group.is_movable);
         while self.improve(&mut wanted, &mut loads, &nodes, order) {}
         let name = |id| nodes.iter().find(|node| node.id == id).map(|node| node.name);
         let moves = wanted.into_iter().filter(|one| one.from != one.to);
@@ -194,7 +194,7 @@ mod tests {
             let service = add(&mut cluster, &index.to_string(), &[&address], &["a", "b", "c"]);
             cluster.set_service(
                 service.key.clone(),
-                Some(Service { tcp_only: index % 2 == 0, ..service }),
+                Some(Service { is_movable: index % 2 == 0, ..service }),
             );
         }
         cluster.commit();

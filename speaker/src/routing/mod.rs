@@ -9,6 +9,7 @@ mod announcer;
 mod decision;
 #[cfg(any(test, target_os = "linux"))]
 mod readiness;
+#[cfg(any(test, target_os = "linux"))]
 mod table;
 #[cfg(test)]
 mod tests;

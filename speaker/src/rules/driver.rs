@@ -107,7 +107,8 @@ impl Driver {
             let now = Instant::now();
             if now >= next_review {
                 let findings = self.review(now);
-                next_review = now + if self.fault.is_some() { FAULT_INTERVAL } else { RETRY };
+                next_review =
+                    Instant::now() + if self.fault.is_some() { FAULT_INTERVAL } else { RETRY };
                 outbox.send_if_modified(|known| std::mem::replace(known, findings) != *known);
             }
             if now >= next_actions && self.inquiries.poll_timeout().is_some_and(|due| due <= now) {
@@ -222,6 +223,10 @@ impl Driver {
         let mut packets = Vec::new();
         while let Some((action, hop, segment)) = self.inquiries.poll_action(now) {
             match action {
+                // The log may have lost its answer.
+                _ if self.keeper.has(table::ANSWERED, segment.flow) => {
+                    self.inquiries.handle_answer(segment.flow);
+                }
                 Action::Ask => {
                     self.keeper.edit(table::MOVED, Edit::Remove, segment.flow);
                     let all = neighbors[segment.flow.family() as usize].iter();

@@ -30,12 +30,12 @@ impl Keeper {
 
     /// Whether the kernel has tables of this name that act.
     pub(super) fn has_lease(&self) -> bool {
-        Family::ALL.into_iter().all(|family| self.has(family, LEASE))
+        Family::ALL.into_iter().all(|family| self.has_flag(family, LEASE))
     }
 
     /// Whether more unknown packets have come lately than are passed to every neighbour.
     pub(super) fn is_flooded(&self) -> bool {
-        Family::ALL.into_iter().any(|family| self.has(family, FLOODED))
+        Family::ALL.into_iter().any(|family| self.has_flag(family, FLOODED))
     }
 
     /// Writes the tables if they have changed, or if the kernel has lost them.
@@ -57,11 +57,14 @@ impl Keeper {
         Ok(())
     }
 
+    pub(super) fn has(&self, set: &str, flow: Flow) -> bool {
+        self.writer.has(flow.family(), set, &flow.key())
+    }
+
     /// Takes effect with a later [`Self::make_edits`].
     pub(super) fn edit(&mut self, set: &'static str, edit: Edit, flow: Flow) {
-        let (family, key) = (flow.family(), flow.key());
-        if edit != Edit::Remove || self.writer.has(family, set, &key) {
-            self.edits.entry((family, set, edit)).or_default().insert(key);
+        if edit != Edit::Remove || self.has(set, flow) {
+            self.edits.entry((flow.family(), set, edit)).or_default().insert(flow.key());
         }
     }
 
@@ -83,7 +86,7 @@ impl Keeper {
         self.writer.delete()
     }
 
-    fn has(&self, family: Family, set: &str) -> bool {
+    fn has_flag(&self, family: Family, set: &str) -> bool {
         self.writer.has(family, set, &key(family))
     }
 }

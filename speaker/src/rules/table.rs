@@ -3,7 +3,7 @@
 //! A node *passes* on a packet whose connection it does not know. The node that knows it takes the
 //! copy, and *answers* by sending one back. The TTL tells the three kinds of packet apart.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -25,6 +25,8 @@ pub(super) struct Neighbor {
     pub address: IpAddr,
     /// Packets are passed to it. It is answered either way.
     pub is_asked: bool,
+    /// It was asked until it died. Its clients have to be reset, even if no other is left to ask.
+    pub is_missed: bool,
 }
 
 /// `links` are this node's own.
@@ -56,10 +58,9 @@ pub(super) fn table(
         learnt(ANSWERS, flow_from_node(), ANSWER_INTERVAL, false),
         learnt(UNKNOWN, flow(), Duration::from_secs(120), false),
     ];
-    let asked = Vec::from_iter(neighbors.iter().copied().filter(|it| it.is_asked));
     let chains = [
-        vec![sorting(family, &asked)],
-        passing(family, &asked, &Log(log_group)),
+        vec![sorting(family, neighbors)],
+        passing(family, neighbors, &Log(log_group)),
         taking(family, neighbors, &Log(log_group)),
         learning(family, neighbors, &Log(log_group)),
         pinging(family, &own),
@@ -69,21 +70,21 @@ pub(super) fn table(
 }
 
 /// Before NAT, which would take a stray packet for the first of a connection.
-fn sorting(family: Family, asked: &[Neighbor]) -> Chain {
+fn sorting(family: Family, neighbors: &[Neighbor]) -> Chain {
     let mut rules =
         vec![vec![Exceeds(ttl(family), vec![PASSED]), is(ESTABLISHED | RELATED), Accept]];
     rules.extend(only_ours());
     rules.push(vec![Is(ttl(family), vec![ANSWER]), Goto("learn")]);
     rules.push(vec![Is(ttl(family), vec![PASSED]), Goto("take")]);
-    rules.extend(links_of(asked).map(|(link, _)| vec![arrives_on(link), Goto("pass")]));
+    rules.extend(links_of(neighbors).map(|(link, _)| vec![arrives_on(link), Goto("pass")]));
     Chain { name: "prerouting", hook: Some((Hook::Prerouting, -160)), rules }
 }
 
-fn passing(family: Family, asked: &[Neighbor], log: &Step) -> Vec<Chain> {
+fn passing(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
     // A copy loses one more.
     let mark = || set_ttl(family, PASSED + 1);
     let may_ask = |(link, count): (u32, u32), then: &[Step]| {
-        let rate = MOST_ASKED.min(MOST_COPIES / count);
+        let rate = MOST_ASKED.min(MOST_COPIES / count.max(1));
         [&[arrives_on(link), Limit(rate)], then].concat()
     };
     let unanswered = || NotIn(ANSWERED, flow());
@@ -98,23 +99,25 @@ fn passing(family: Family, asked: &[Neighbor], log: &Step) -> Vec<Chain> {
         vec![is_tcp(), unanswered(), In(UNKNOWN, flow()), Accept],
         vec![is_tcp(), unanswered(), In(MOVED, flow()), is(NEW), Limit(MOST_COPIES), log.clone()],
     ];
-    pass.extend(links_of(asked).map(|(link, _)| {
+    pass.extend(links_of(neighbors).map(|(link, _)| {
         let copy = Copy(NextHop::Mapped(MOVED, flow()), link);
         vec![arrives_on(link), is_tcp(), In(MOVED, flow()), mark(), copy, Drop]
     }));
     pass.push(vec![is(INVALID), Goto("pass-invalid")]);
     pass.extend(
-        links_of(asked).map(|link| may_ask(link, &[log.clone(), mark(), Goto("pass-new")])),
+        links_of(neighbors).map(|link| may_ask(link, &[log.clone(), mark(), Goto("pass-new")])),
     );
     pass.push(vec![Remember(FLOODED, vec![Field::EtherType], None)]);
     pass.push(vec![Limit(MOST_COPIES), mark(), Goto("copy-to-one")]);
     pass.push(vec![Drop]);
 
     // It may be a packet of this node's own connection, so it goes on its way too.
-    let mut invalid =
-        Vec::from_iter(links_of(asked).map(|link| may_ask(link, &[mark(), Jump("copy-to-all")])));
+    let mut invalid = Vec::from_iter(
+        links_of(neighbors).map(|link| may_ask(link, &[mark(), Jump("copy-to-all")])),
+    );
     invalid.push(vec![Is(ttl(family), vec![PASSED + 1]), set_ttl(family, RESTORED)]);
 
+    let asked = Vec::from_iter(neighbors.iter().filter(|it| it.is_asked));
     let to_all = asked.iter().map(|neighbor| vec![arrives_on(neighbor.link), copy_to(neighbor)]);
     let to_one = asked.iter().enumerate().map(|(position, neighbor)| {
         let left = asked[position..].iter().filter(|it| it.link == neighbor.link).count();
@@ -199,10 +202,13 @@ fn only_ours() -> [Rule; 2] {
     ]
 }
 
-/// Each link, with the number of these neighbours on it.
+/// Each link on which unknown packets are held back, with the number of neighbours to ask there.
 fn links_of(neighbors: &[Neighbor]) -> impl Iterator<Item = (u32, u32)> {
-    let links = BTreeSet::from_iter(neighbors.iter().map(|it| it.link));
-    links.into_iter().map(|link| (link, neighbors.iter().filter(|it| it.link == link).count() as _))
+    let mut links = BTreeMap::<u32, u32>::new();
+    for neighbor in neighbors.iter().filter(|it| it.is_asked || it.is_missed) {
+        *links.entry(neighbor.link).or_default() += u32::from(neighbor.is_asked);
+    }
+    links.into_iter()
 }
 
 fn chain(name: &'static str, rules: impl IntoIterator<Item = Rule>) -> Chain {
@@ -289,7 +295,7 @@ pub(super) const FLOODED: &str = "flooded";
 /// The node that answered for each flow.
 pub(super) const MOVED: &str = "moved";
 /// The flows for which it has done so lately.
-const ANSWERED: &str = "answered";
+pub(super) const ANSWERED: &str = "answered";
 /// The answers that this node has given lately.
 const ANSWERS: &str = "answers";
 const ANSWER_INTERVAL: Duration = Duration::from_millis(250);

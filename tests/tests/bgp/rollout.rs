@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use anyhow::ensure;
 use lodestone_tests::speakers::Tweak;
 use lodestone_tests::{Daemon, Lab, NAMESPACE, Signal, eventually, eventually_within, holds_for};
 use serde_json::{Value, json};
@@ -144,7 +145,8 @@ fn await_serving(lab: &Lab, addresses: &[IpAddr], nodes: &[&str]) {
     for &address in addresses {
         for node in nodes {
             eventually("the proxy has its rules", || {
-                contains(&lab.run(node, "nft list ruleset"), &[&format!("{address} ")])
+                ensure!(lab.proxy_has(node, address));
+                Ok(())
             });
         }
         for &node in nodes {

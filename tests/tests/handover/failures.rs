@@ -5,10 +5,11 @@ use std::net::{IpAddr, TcpStream};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
+use anyhow::ensure;
 use lodestone_tests::speakers::await_successor;
-use lodestone_tests::{Lab, Signal};
+use lodestone_tests::{Lab, Signal, eventually};
 
-use crate::site::{Site, advertise_from, assert_unbroken, cluster};
+use crate::site::{Site, advertise_from, assert_unbroken, cluster, rules};
 
 /// The site on `n2`, with `n3` to take over.
 fn site_with_a_successor(lab: &Lab) -> Site<'_> {
@@ -58,7 +59,22 @@ fn the_clients_of_a_dead_holder_are_reset() {
 
 #[test]
 #[ignore = "needs root: run `make test`"]
-fn so_are_those_of_a_former_holder_that_dies_later() {
+fn the_last_node_resets_clients_that_were_idle_when_their_holder_died() {
+    let lab = cluster();
+    let site = site_with_a_successor(&lab);
+    let streams = open(&lab, &site.addresses);
+    lab.unplug("n1");
+    lab.unplug("n2");
+    eventually("no neighbour is asked any more", || {
+        ensure!(!rules(&lab, "n3")?.contains("numgen"));
+        Ok(())
+    });
+    assert_reset(streams);
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn the_clients_of_a_former_holder_that_dies_later_are_reset() {
     let lab = cluster();
     let site = Site::on(&lab, "n2");
     let mut streams = open(&lab, &site.addresses);

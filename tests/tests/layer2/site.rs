@@ -58,7 +58,7 @@ impl<'a> Site<'a> {
         for node in lab.nodes() {
             for address in site.addresses {
                 eventually("the proxies have the Service", || {
-                    ensure!(lab.run(&node, "nft list ruleset").contains(&format!("{address} ")));
+                    ensure!(lab.proxy_has(&node, address));
                     Ok(())
                 });
             }

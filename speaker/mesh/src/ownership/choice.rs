@@ -72,7 +72,8 @@ impl View<'_> {
 
     /// The node that gets a group of this one's on request: the one named, or else the best (M5).
     pub(super) fn rebalanced_to(&self, contest: &Contest, named: Option<NodeId>) -> Option<NodeId> {
-        let mine = self.own_merit(contest)?;
+        // Each of a group's Services asks, and the first may have brought it here.
+        let mine = self.own_merit(contest).filter(|_| named != Some(self.me()))?;
         let mut rivals = self.rivals(contest, Peer::is_up);
         if let Some(named) = named.filter(|id| self.detector.peers().contains_key(id)) {
             return rivals.any(|((id, _), merit)| id == named && merit >= mine).then_some(named);
@@ -91,8 +92,9 @@ impl View<'_> {
     /// one with outdated inputs cannot pass a group to and fro (O3).
     pub(super) fn accepts(&self, contest: &Contest, holder: NodeId, purpose: Purpose) -> bool {
         let Some(mine) = self.own_merit(contest) else { return false };
-        let is_harmless =
-            contest.group().tcp_only && self.balance.can_hand_over(holder) && mine.is_in_service();
+        let is_harmless = contest.group().is_movable
+            && self.balance.can_hand_over(holder)
+            && mine.is_in_service();
         let is_due = is_harmless && self.balance.has_room(self.now);
         let theirs = || self.merit_of(contest, holder);
         match purpose {
@@ -109,8 +111,10 @@ impl View<'_> {
 
     /// The other candidates that can be expected to answer an offer.
     fn takers<'a>(&'a self, contest: &'a Contest) -> impl Iterator<Item = (NodeId, Merit)> {
+        // The proxy of a node that is not ready may know only outdated endpoints.
         let is_ready = |peer: &Peer| {
-            peer.is_up() && peer.takes_offers() && self.now >= peer.since() + self.timing.recovery
+            let has_recovered = self.now >= peer.since() + self.timing.recovery;
+            peer.is_up() && peer.member().ready && peer.takes_offers() && has_recovered
         };
         let rivals = self.rivals(contest, is_ready).map(|((id, _), merit)| (id, merit));
         rivals.filter(|&(id, _)| !self.detector.is_silent(id, self.now))

@@ -63,7 +63,7 @@ impl Ownership {
 
     fn step(&mut self, moment: Moment<'_>) -> Turn {
         let is_movable =
-            |it: &Contest| it.group().tcp_only && matches!(it.outcome, Outcome::Here(..));
+            |it: &Contest| it.group().is_movable && matches!(it.outcome, Outcome::Here(..));
         if self.agenda.unseen.is_empty() {
             let movable = self.contests.iter().filter(|(_, it)| is_movable(it));
             self.agenda.unseen = movable.map(|(&key, _)| key).collect();

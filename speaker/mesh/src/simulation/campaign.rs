@@ -179,7 +179,7 @@ fn edit(world: &mut World) {
     let key = address(world.lan.rng.random_range(0..ADDRESSES));
     match (world.lan.rng.random_range(0..8), world.api.groups.get_mut(&key)) {
         (0 | 1, _) if !world.settings.failback => world.nodes[node].member.cordoned ^= true,
-        (2, Some(group)) => group.tcp_only ^= true,
+        (2, Some(group)) => group.is_movable ^= true,
         _ => {}
     }
 }

@@ -50,7 +50,7 @@ fn assert_even(loads: &[usize]) {
 
 fn add_udp(world: &mut World, has_udp: impl Fn(usize) -> bool) {
     let groups = world.api.groups.values_mut().enumerate();
-    groups.for_each(|(number, group)| group.tcp_only = !has_udp(number));
+    groups.for_each(|(number, group)| group.is_movable = !has_udp(number));
 }
 
 fn first_by_hash(world: &World, number: usize, nodes: impl Iterator<Item = usize>) -> usize {
@@ -299,6 +299,16 @@ fn a_cordon_moves_what_it_can_without_harm_and_evenly() {
 }
 
 #[test]
+fn a_node_that_is_not_ready_is_given_nothing() {
+    let mut world = filled(0, 3, 12);
+    world.nodes[1].member.ready = false;
+    world.run(1.0);
+    world.nodes[0].member.cordoned = true;
+    world.run(100.0);
+    assert_eq!(loads(&world), [0, 4, 8]);
+}
+
+#[test]
 fn a_node_that_has_not_seen_its_own_cordon_end_plays_no_ping_pong() {
     let mut world = filled(0, 3, 12);
     world.nodes[0].member.cordoned = true;
@@ -344,6 +354,8 @@ fn a_rebalance_moves_a_group_with_udp_to_the_node_named_or_else_towards_evenness
     let other = (world.cache[&address(0)] + 1) % 3;
     ask(&mut world, 0, Some(other));
     assert_eq!(world.holders(address(0)), [other]);
+    ask(&mut world, 0, Some(other));
+    assert_eq!(world.holders(address(0)), [other], "a late request for the same move");
 }
 
 #[test]

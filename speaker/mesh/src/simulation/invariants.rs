@@ -173,7 +173,7 @@ impl World {
         };
         let what = format!("{}, tick {}: {address} from {giver} to {taker}", self.name, self.tick);
         let group = groups(taker).find(|it| it.addresses.contains(&address)).expect(&what);
-        assert!(group.tcp_only && self.has_hand_over(giver, taker), "{what} breaks connections");
+        assert!(group.is_movable && self.has_hand_over(giver, taker), "{what} breaks connections");
         assert!(claim.is_firm() && !is_cordoned(taker), "{what} is unsafe");
         if !is_cordoned(giver) && group.key() == address {
             let steady = self.now() - from.judged.max(to.judged);
@@ -189,7 +189,7 @@ impl World {
     #[track_caller]
     pub(super) fn assert_even(&self) {
         let load = |node| self.api.groups.keys().filter(|&key| self.cache[key] == node).count();
-        for (key, group) in self.api.groups.iter().filter(|(_, group)| group.tcp_only) {
+        for (key, group) in self.api.groups.iter().filter(|(_, group)| group.is_movable) {
             let holder = self.cache[key];
             for other in group.allowed(&self.api.placement).map(|(id, _)| self.index_of[&id]) {
                 let rank = |node: usize, load| (self.nodes[node].member.cordoned, load);

@@ -110,7 +110,7 @@ impl World {
         numbers.iter().for_each(|&number| self.remove_address(number));
         self.api.groups.insert(
             addresses[0],
-            Group { addresses, placement: PlacementId(0), hosts: None, tcp_only: true },
+            Group { addresses, placement: PlacementId(0), hosts: None, is_movable: true },
         );
     }
 

@@ -174,7 +174,7 @@ impl Plan {
             placement: self.entries.get(&services.first()?.key)?.placement,
             addresses: addresses.copied().collect(),
             hosts: hosts.map(Box::from_iter),
-            tcp_only: services.iter().all(|service| service.tcp_only),
+            is_movable: services.iter().all(|service| service.is_movable),
         })
     }
 }

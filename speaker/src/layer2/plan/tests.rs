@@ -40,11 +40,11 @@ fn services_join_and_split_groups_which_the_oldest_names() {
     assert_eq!(revise(&mut plan, &mut cluster), ["192.0.2.1 gone", "2001:db8::1 of 2"]);
     let joined = plan.group(&cluster, &plan.joined_to("192.0.2.1".parse().unwrap())).unwrap();
     assert_eq!(joined.hosts, Some([NodeId::of("b")].into()), "only b serves them all");
-    assert!(joined.tcp_only);
-    let udp = Service { tcp_only: false, ..cluster.service(&key("young")).unwrap().clone() };
+    assert!(joined.is_movable);
+    let udp = Service { is_movable: false, ..cluster.service(&key("young")).unwrap().clone() };
     cluster.set_service(key("young"), Some(udp));
     let joined = plan.group(&cluster, &plan.joined_to("2001:db8::1".parse().unwrap())).unwrap();
-    assert!(!joined.tcp_only, "one sharer has a UDP port");
+    assert!(!joined.is_movable, "one sharer has a UDP port");
 
     cluster.set_service(key("dual-stack"), None);
     assert_eq!(revise(&mut plan, &mut cluster), ["192.0.2.1 of 1", "2001:db8::1 of 1"]);

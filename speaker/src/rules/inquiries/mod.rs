@@ -150,7 +150,7 @@ const SPACING: Duration = Duration::from_millis(300);
 const SHORTEST_RETRANSMISSION: Duration = Duration::from_millis(150);
 const LONGEST_RETRANSMISSION: Duration = Duration::from_secs(130);
 /// Kubernetes takes about a minute to notice a dead node.
-const ENDPOINTS_LAG: Duration = Duration::from_secs(120);
+pub(super) const ENDPOINTS_LAG: Duration = Duration::from_secs(120);
 const MOST_INQUIRIES: usize = 4096;
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use lodestone_crds::reports::host_rules::Obstacle;
 use lodestone_host::nftables::Family;
 use lodestone_host::{Gateway, Link, Mac};
 
+use super::inquiries::ENDPOINTS_LAG;
 use super::segment::{Flow, Segment, probe_source};
 use super::table::{ANSWER, CONTROL_PORT, Neighbor, PASSED};
 use super::wanted::Wanted;
@@ -71,6 +72,8 @@ struct Probes {
     answered: Option<Instant>,
     /// The same for a port that no Service has.
     control_answered: Option<Instant>,
+    /// It has answered at some time.
+    has_worked: bool,
     /// The peer's latest probe said that this node answers it.
     is_mutual: bool,
 }
@@ -103,6 +106,8 @@ impl Neighbors {
                 let mut probes = old.get(&key).map_or(Probes::new(now), |path| path.probes);
                 if old_peers.get(&peer.name) != self.peers.get(&peer.name) {
                     probes.due = now;
+                    // One that is back from a pause has the rules that it had.
+                    probes.answered = probes.answered.map(|it| if peer.is_down { it } else { now });
                 }
                 let matters = own.shares_subnet_with(theirs) || wanted.listed.contains(&own.name);
                 self.paths.insert(key, Path { peer: peer.name.clone(), address, matters, probes });
@@ -131,7 +136,7 @@ impl Neighbors {
                 // One whose speaker has left may reboot at any time.
                 let interval = if self.peers[peer].is_some() { RETRY } else { INTERVAL };
                 probes.due = if probes.is_answered(now) { now + interval } else { now };
-                probes.answered = Some(now);
+                (probes.answered, probes.has_worked) = (Some(now), true);
             }
             _ => {}
         }
@@ -165,16 +170,13 @@ impl Neighbors {
 
     pub(super) fn neighbors(&self, family: Family, now: Instant) -> Vec<Neighbor> {
         let paths = self.paths.iter().filter(|((of, _), _)| *of == family);
-        let neighbors =
-            paths.map(|(&(_, Hop { link, mac }), Path { peer, address, probes, .. })| {
-                let may_be_paused = self.peers[peer].is_some() && probes.answered.is_some();
-                Neighbor {
-                    link,
-                    mac,
-                    address: *address,
-                    is_asked: probes.is_answered(now) || may_be_paused,
-                }
-            });
+        let neighbors = paths.map(|(&(_, Hop { link, mac }), path)| {
+            let (&Path { address, probes, .. }, down) = (path, self.peers[&path.peer]);
+            let may_be_paused = down.is_some() && probes.answered.is_some();
+            let is_missed = probes.has_worked && down.is_some_and(|it| now < it + ENDPOINTS_LAG);
+            let is_asked = probes.is_answered(now) || may_be_paused;
+            Neighbor { link, mac, address, is_asked, is_missed }
+        });
         neighbors.collect()
     }
 
@@ -231,7 +233,15 @@ impl Peer {
 impl Probes {
     fn new(now: Instant) -> Self {
         let (answered, control_answered) = (None, None);
-        Self { began: now, sent: None, due: now, answered, control_answered, is_mutual: false }
+        Self {
+            began: now,
+            sent: None,
+            due: now,
+            answered,
+            control_answered,
+            has_worked: false,
+            is_mutual: false,
+        }
     }
 
     fn is_answered(&self, now: Instant) -> bool {

@@ -121,6 +121,8 @@ fn a_neighbour_that_is_down_is_asked_through_a_pause_and_not_after_a_reboot() {
     assert_eq!(pair.ask(), [false, true]);
     pair.run(20, |_, _| false);
     assert_eq!(pair.ask(), [false; 2]);
+    let is_missed = |now| pair.nodes[0].neighbors(Family::V4, now)[0].is_missed;
+    assert_eq!([is_missed(pair.now), is_missed(pair.now + ENDPOINTS_LAG)], [true, false]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::Instant;
 
-use lodestone_host::nftables::Family;
+use lodestone_host::nftables::{Family, check_access};
 use lodestone_host::routing::{self, Route, Rule};
 use tokio::sync::watch;
 use tracing::{info, warn};
@@ -58,7 +58,9 @@ impl Replies {
 
     /// Returns whether that is news.
     pub(in crate::rules) fn want(&mut self, wishes: Vec<Wish>) -> bool {
-        self.wishes.replace(wishes) != self.wishes
+        let is_news = self.wishes.as_ref() != Some(&wishes);
+        self.wishes = Some(wishes);
+        is_news
     }
 
     /// Puts all of it right, and returns what falls short, as words that continue the speaker's
@@ -90,6 +92,7 @@ impl Replies {
 
     /// Removes all that this installation has put there.
     pub(in crate::rules) fn remove(&mut self) -> io::Result<()> {
+        check_access()?;
         self.keeper.delete().and(self.sweep(&Policy::default()))
     }
 
@@ -108,7 +111,7 @@ impl Replies {
         let ways = site.ways(wishes);
         let count = ways.len();
         let ways = self.mask.number(ways, before, &foreign, self.owner.0);
-        let mut policy = Policy::of(&ways, self.mask, self.owner);
+        let mut policy = Policy::of(&ways, self.mask, self.owner, routing::has_strict_filter);
         self.numbers = Some(self.owner.numbers(&policy.routes));
         let trouble = if ways.len() < count {
             Some(TOO_MANY.into())
@@ -129,7 +132,7 @@ impl Replies {
         let reminded = self.turned_on.iter().filter(|link| policy.links.contains(link));
         policy.routes.extend(reminded.map(|&link| self.owner.reminder(link)));
 
-        // Each step is tried, since one gateway that the kernel refuses must not stop the others.
+        // Each step is tried, since a route or a family that the kernel refuses must not stop the others.
         let added = add(&policy, &rules, &off);
         let uplinks = site.uplinks();
         let mut unknown = uplinks.iter().filter(|it| it.needs_resolving(&ways));
@@ -192,7 +195,12 @@ fn add(policy: &Policy, rules: &[Rule], off: &[u32]) -> io::Result<()> {
         outcome = outcome.and(routing::set_src_valid_mark(link, true));
     }
     // A rule that came without the one before it would send requests back to the gateway.
-    policy.rules.iter().filter(|rule| !rules.contains(rule)).try_for_each(Rule::add).and(outcome)
+    for family in Family::ALL {
+        let mut lacking =
+            policy.rules.iter().filter(|it| it.family == family && !rules.contains(it));
+        outcome = outcome.and(lacking.try_for_each(Rule::add));
+    }
+    outcome
 }
 
 fn all_routes() -> io::Result<Vec<Route>> {

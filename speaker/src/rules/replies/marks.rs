@@ -84,11 +84,13 @@ impl Mask {
             let is_free = |&number: &u32| {
                 let marks = [Lookup::Across, Lookup::Back, Lookup::Onward]
                     .map(|it| self.packet(number, it));
-                let catches = |test: &Mark| {
-                    test.bits != 0 && marks.iter().any(|mark| mark.bits & test.mask == test.bits)
+                let collides = |test: &Mark| {
+                    let is_caught = marks.iter().any(|mark| mark.bits & test.mask == test.bits);
+                    let own = self.way(number);
+                    test.bits != 0 && (is_caught || test.bits & own.mask == own.bits)
                 };
                 (1..=self.most()).contains(&number)
-                    && !foreign.iter().any(|(family, test)| *family == way.family && catches(test))
+                    && !foreign.iter().any(|(family, test)| *family == way.family && collides(test))
                     && !all.iter().any(|(it, other)| (*it, other.family) == (number, way.family))
             };
             let held = || before.iter().filter(|it| it.family == way.family);

@@ -23,7 +23,13 @@ pub(super) struct Policy {
 pub(super) struct Owner(pub u16);
 
 impl Policy {
-    pub(super) fn of(ways: &[(u32, Way)], mask: Mask, owner: Owner) -> Self {
+    /// `is_strict` says whether a link's reverse-path filter is.
+    pub(super) fn of(
+        ways: &[(u32, Way)],
+        mask: Mask,
+        owner: Owner,
+        is_strict: fn(&str) -> bool,
+    ) -> Self {
         let mut policy = Self::default();
         for &(number, ref way) in ways {
             let (family, link, table) = (way.family, way.link.index, owner.table(number));
@@ -56,7 +62,10 @@ impl Policy {
                 policy.rules.push(rule(PRIORITY, onward, Action::LookupSpecific));
             }
             policy.rules.push(rule(PRIORITY + 1, mask.way(number), Action::Lookup(table)));
-            policy.links.extend((family == Family::V4).then_some(link));
+            // It changes the source check of other programs' marked packets too.
+            policy
+                .links
+                .extend((family == Family::V4 && is_strict(&way.link.name)).then_some(link));
         }
         policy
     }

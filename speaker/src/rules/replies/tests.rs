@@ -145,7 +145,7 @@ fn on_the_uplink_a_peer_gets_only_the_replies_to_its_own_requests() {
 #[test]
 fn a_way_keeps_the_number_that_its_route_has_when_another_comes_before_it() {
     let first = mask().number(listed(&["10.0.2.1"]), &[], &[], OWNER.0);
-    let before = OWNER.numbers(&Policy::of(&first, mask(), OWNER).routes);
+    let before = OWNER.numbers(&Policy::of(&first, mask(), OWNER, |_| true).routes);
     let both = mask().number(listed(&["10.0.1.2", "10.0.2.1"]), &before, &[], OWNER.0);
     assert_eq!(both[1], first[0]);
     assert_ne!(both[0].0, first[0].0);
@@ -156,10 +156,10 @@ fn two_installations_share_no_mark_table_or_rule() {
     // Their ports would give them the same first number.
     let other = Owner(OWNER.0 + 31);
     let theirs = mask().number(listed(&["10.0.2.1"]), &[], &[], other.0);
-    let theirs = Policy::of(&theirs, mask(), other);
+    let theirs = Policy::of(&theirs, mask(), other, |_| true);
     let foreign = Vec::from_iter(theirs.rules.iter().map(|rule| (rule.family, rule.mark)));
     let own = mask().number(listed(&["10.0.2.1"]), &[], &foreign, OWNER.0);
-    let own = Policy::of(&own, mask(), OWNER);
+    let own = Policy::of(&own, mask(), OWNER, |_| true);
     let all = [theirs.rules.clone(), own.rules.clone()].concat();
     assert!(own.rules.iter().all(|it| OWNER.has_rule(it, &all) && !other.has_rule(it, &all)));
     assert!(theirs.rules.iter().all(|it| !OWNER.has_rule(it, &all)));
@@ -183,4 +183,19 @@ fn a_mask_is_a_few_adjacent_bits_that_kube_proxy_does_not_use() {
         assert!(Mask::parse(text).unwrap_err().contains("adjacent"), "{text}");
     }
     assert!(Mask::parse("0x7000").unwrap_err().contains("kube-proxy"));
+}
+
+#[test]
+fn no_rule_takes_another_programs_packets() {
+    let number = |foreign: &[_]| mask().number(listed(&["10.0.2.1"]), &[], foreign, OWNER.0)[0].0;
+    let usual = number(&[]);
+    let theirs = lodestone_host::nftables::Mark { bits: 0x100 | mask().way(usual).bits, mask: !0 };
+    assert_ne!(number(&[(Family::V4, theirs)]), usual);
+}
+
+#[test]
+fn src_valid_mark_is_left_alone_unless_the_filter_is_strict() {
+    let ways = mask().number(listed(&["10.0.2.1"]), &[], &[], OWNER.0);
+    assert_eq!(Policy::of(&ways, mask(), OWNER, |_| true).links.len(), 1);
+    assert_eq!(Policy::of(&ways, mask(), OWNER, |_| false).links.len(), 0);
 }
