@@ -69,6 +69,24 @@ fn a_new_speaker_goes_on_passing_to_a_node_whose_speaker_it_has_not_heard() {
 
 #[test]
 #[ignore = "needs root: run `make test`"]
+fn a_speaker_that_starts_with_no_api_server_keeps_the_rules_in_force() {
+    let lab = cluster();
+    Site::on(&lab, "n1");
+    let speaker = lab.speaker_process("n1");
+    lab.stop("apiserver");
+    speaker.signal(Signal::SIGSTOP);
+    lab.run("n1", "nft 'flush set ip lodestone lease; add element ip lodestone lease { ip timeout 2m }'");
+    speaker.signal(Signal::SIGKILL);
+    eventually("the lease is renewed", || {
+        let lease = lab.run("n1", "nft list set ip lodestone lease");
+        ensure!(lease.contains("expires 9m"), "{lease}");
+        Ok(())
+    });
+    lab.start_again("apiserver");
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
 fn an_uninstall_leaves_no_table() {
     let lab = cluster();
     Site::on(&lab, "n1");

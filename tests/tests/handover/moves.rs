@@ -69,6 +69,22 @@ fn a_node_leaves_and_joins_the_routers_ecmp_set() {
 
 #[test]
 #[ignore = "needs root: run `make test`"]
+fn a_node_that_has_rebooted_joins_the_ecmp_set_only_once_it_has_its_rules() {
+    let lab = cluster();
+    let site = Site::routed(&lab);
+    lab.stop("n2");
+    lab.run("n2", "nft 'delete table ip lodestone; delete table ip6 lodestone'");
+    site.await_next_hops(2);
+    // Under `Cluster`, some would go to the stopped node's Pod.
+    let held = site.addresses[2..].iter().map(|&it| lab.hold_connections("far", it, 20)).collect();
+    lab.start_again("n2");
+    site.await_next_hops(3);
+    site.await_hand_over();
+    assert_unbroken(held);
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
 fn the_speakers_are_rolled_out_behind_a_peer_with_no_options() {
     let lab = cluster();
     let site = Site::routed(&lab);

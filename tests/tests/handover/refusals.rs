@@ -76,7 +76,11 @@ fn a_narrow_path_is_discovered_before_and_after_a_move() {
     let site = Site::on(&lab, "n1");
     let connect = |&address: &IpAddr| lab.on("far", || TcpStream::connect((address, 7))).unwrap();
     let mut streams = Vec::from_iter(site.addresses.iter().map(connect));
-    for (holder, mtu) in [("n1", 1400), ("n2", 1300)] {
+    // A Linux router with no IPv4 address sends its errors from the address that probes have.
+    let rename = "nft 'table ip unnumbered { chain errors { type filter hook postrouting priority 200;
+        icmp code frag-needed icmp type destination-unreachable icmp mtu 1290 ip saddr set 192.0.0.8; }; }'";
+    let _unnumbered = Tweak::new(&lab, "router", rename, "nft delete table ip unnumbered");
+    for (holder, mtu) in [("n1", 1400), ("n2", 1300), ("n3", 1290)] {
         advertise_from(&lab, "L2Advertisement", &[holder]);
         site.await_holder(holder);
         let routes = |verb| {

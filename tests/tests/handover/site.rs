@@ -150,7 +150,7 @@ impl Probers {
 #[track_caller]
 pub(crate) fn assert_unbroken(held: Vec<Connections>) {
     let broken = Vec::from_iter(held.into_iter().map(Connections::finish));
-    assert_eq!(broken, vec![0; broken.len()], "of {HELD} each");
+    assert_eq!(broken, vec![0; broken.len()]);
 }
 
 /// Lets only these nodes announce the site.
