@@ -79,15 +79,24 @@ pub trait Advertisement: Sized {
 impl<'a, A: Advertisement> Coverage<'a, A> {
     /// Fails for a gap that is not about any node.
     pub fn of(cluster: &'a Cluster, service: &'a Service) -> Result<Self, ServiceGap> {
+        let coverage = Self::whatever_its_endpoints(cluster, service)?;
+        if !cluster.endpoints(&service.key).any() {
+            return Err(ServiceGap::NoEndpoints);
+        }
+        Ok(coverage)
+    }
+
+    /// Fails for a gap in the configuration.
+    pub(crate) fn whatever_its_endpoints(
+        cluster: &'a Cluster,
+        service: &'a Service,
+    ) -> Result<Self, ServiceGap> {
         let placement = cluster.pool_of(&service.key).ok_or(ServiceGap::OutsidePools)?;
         let (pool, all) = (placement.pool, A::all(placement.config).iter());
         let advertisements: Vec<_> =
             all.filter(|advert| advert.applies_to(pool, &service.labels)).collect();
         if advertisements.is_empty() {
             return Err(ServiceGap::NoAdvertisement { pool: pool.name.clone() });
-        }
-        if !cluster.endpoints(&service.key).any() {
-            return Err(ServiceGap::NoEndpoints);
         }
         Ok(Self { cluster, service, pool, advertisements })
     }

@@ -124,7 +124,7 @@ impl Speaker {
                 outcome = &mut end => return Ok(outcome),
             }
             self.conditions.advance(&self.cluster, &mut self.announcers.0);
-            self.rules.advance(&self.cluster, &mut self.announcers.0);
+            self.rules.advance(&self.cluster, &mut self.announcers);
             let Context { daemon, node, .. } = &self.context;
             let is_known = self.verdicts.is_some() && self.cluster.nodes().contains_key(node);
             daemon.health.set_ready(is_known && self.announcers.is_ready());

@@ -15,5 +15,5 @@ mod table;
 mod tests;
 
 #[cfg(target_os = "linux")]
-pub(crate) use announcer::Bgp;
+pub(crate) use announcer::{Bgp, Event};
 pub use decision::{Assessment, Route, Silence, Withheld, assess};

@@ -35,6 +35,8 @@ pub(super) struct Findings {
     /// The nodes with which hand-over works.
     pub partners: BTreeSet<NodeName>,
     pub report: NodeReport,
+    /// Hand-over works as far as it is going to.
+    pub is_settled: bool,
 }
 
 /// The daemon's ends of the channels to the thread.
@@ -170,7 +172,8 @@ impl Driver {
         }
         self.fault.clone_from(&fault);
         if let Some(fault) = fault {
-            return Findings { report: NodeReport::off(&fault), ..Findings::default() };
+            let report = NodeReport::off(&fault);
+            return Findings { partners: BTreeSet::new(), report, is_settled: true };
         }
         for (hop, probe) in self.neighbors.poll_probes(now) {
             self.send(hop, probe);
@@ -183,7 +186,11 @@ impl Driver {
         let obstacles = verdicts.iter().filter_map(|(name, it)| Some((&**name, it.err()?)));
         let replies = self.replies.review(&self.surroundings, now);
         let report = NodeReport { replies, ..NodeReport::on(obstacles) };
-        Findings { partners: partners.collect(), report }
+        let is_settled = match self.written {
+            Some(_) => self.neighbors.are_tried(now),
+            None => self.inherited_until.is_some() && self.keeper.has_lease(),
+        };
+        Findings { partners: partners.collect(), report, is_settled }
     }
 
     fn keep_tables(&mut self, now: Instant) -> io::Result<()> {
@@ -196,7 +203,8 @@ impl Driver {
         }
         let surroundings = self.surroundings.borrow().clone();
         let (Some(wanted), Some(surroundings)) = (&self.wanted, surroundings) else {
-            return Ok(());
+            // With no API server, layer 2 goes on as the last speaker did. So must its rules.
+            return if self.keeper.has_lease() { self.keeper.renew_lease(now) } else { Ok(()) };
         };
         // The last speaker's rules know the neighbours that this one has yet to hear or try.
         let knows_all = !surroundings.lacks_a_peer && self.neighbors.are_tried(now);

@@ -48,6 +48,10 @@ impl Keeper {
         if !self.writer.check() || have_changed {
             self.writer.write(tables())?;
         }
+        self.renew_lease(now)
+    }
+
+    pub(super) fn renew_lease(&mut self, now: Instant) -> io::Result<()> {
         if now >= self.next_renewal || !self.has_lease() {
             for family in Family::ALL {
                 self.writer.edit(family, LEASE, Edit::Replace, &[key(family)].into())?;

@@ -27,9 +27,10 @@ use tokio::sync::watch;
 use self::driver::{Command, Findings};
 pub(crate) use self::neighbors::{Peer, Surroundings};
 use self::wanted::Wanted;
-use crate::announcer::{Context, State, sleep_until};
+use crate::announcer::{Announcer, Context, State, sleep_until};
 use crate::cluster::{Cluster, NodeName};
 use crate::layer2::{self, Layer2};
+use crate::routing::{self, Bgp};
 
 #[derive(Args, Clone, Debug)]
 #[group(id = "rules")]
@@ -92,7 +93,7 @@ impl HostRules {
         }
     }
 
-    pub(crate) fn advance(&mut self, cluster: &Cluster, layer2: &mut Layer2) {
+    pub(crate) fn advance(&mut self, cluster: &Cluster, (layer2, bgp): &mut (Layer2, Bgp)) {
         let now = Instant::now();
         if self.is_outdated && now >= self.next_update {
             // The work is in proportion to the Services, so its pace is too.
@@ -103,12 +104,15 @@ impl HostRules {
             let _ = self.driver.commands.send(Command::Route(replies::wishes(cluster, &self.node)));
         }
         if std::mem::take(&mut self.has_findings) {
-            let Findings { partners, report } = self.driver.findings.borrow().clone();
+            let Findings { partners, report, is_settled } = self.driver.findings.borrow().clone();
             for node in partners.symmetric_difference(&self.partners) {
                 layer2.set_hand_over(cluster, node, partners.contains(node));
             }
             self.partners = partners;
             self.state.set_host_rules(report);
+            if is_settled {
+                bgp.handle(cluster, routing::Event::RulesSettled);
+            }
         }
     }
 

@@ -90,7 +90,7 @@ fn passing(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
     let unanswered = || NotIn(ANSWERED, flow());
     let mut pass = vec![
         // A copy of it would look like this node's probe.
-        vec![is_probe(family), Drop],
+        if_probe(family, [Drop]),
         [is_path_error(family), vec![is(INVALID), Goto("pass-invalid")]].concat(),
         vec![IsNot(Field::Protocol, vec![TCP]), Accept],
         vec![is_tcp(), HasAny(Field::TCP_FLAGS, vec![SYN]), Accept],
@@ -138,10 +138,10 @@ fn taking(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
     let is_for_a_service = IsNot(Field::DESTINATION_PORT, CONTROL_PORT.to_be_bytes().into());
     let take = [
         // Where a proxy turns tracking off for the addresses, nothing is ever passed on.
-        vec![is_probe(family), is(UNTRACKED), is_tcp(), is_for_a_service, Drop],
-        vec![is_probe(family), Limit(MOST_ASKED), log.clone()],
-        vec![is_probe(family), Jump("answer")],
-        vec![is_probe(family), Drop],
+        if_probe(family, [is(UNTRACKED), is_for_a_service, Drop]),
+        if_probe(family, [Limit(MOST_ASKED), log.clone()]),
+        if_probe(family, [Jump("answer")]),
+        if_probe(family, [Drop]),
         [&[is_ethernet(), is_tcp(), is_tracked()], &is_due[..], &[Jump("answer")]].concat(),
         vec![is_tracked(), set_ttl(family, RESTORED), Accept],
         vec![is_tcp(), HasNone(Field::TCP_FLAGS, vec![SYN]), Drop],
@@ -153,7 +153,7 @@ fn taking(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
 
 fn learning(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
     let mut rules =
-        vec![vec![is_tcp(), NotIn(ANSWERED, flow()), log.clone()], vec![is_probe(family), Drop]];
+        vec![vec![is_tcp(), NotIn(ANSWERED, flow()), log.clone()], if_probe(family, [Drop])];
     rules.extend(neighbors.iter().map(|neighbor| {
         let moved = Remember(MOVED, flow(), Some(neighbor.address));
         [comes_from(neighbor), vec![is_tcp(), moved, Remember(ANSWERED, flow(), None)]].concat()
@@ -261,8 +261,9 @@ fn is_path_error(family: Family) -> Vec<Step> {
     is_icmp(family, if family == Family::V4 { 3 } else { 2 })
 }
 
-fn is_probe(family: Family) -> Step {
-    Is(Field::Source, octets(probe_source(family)))
+/// A router with no IPv4 address sends its ICMP errors from the same source (RFC 7600).
+fn if_probe(family: Family, then: impl IntoIterator<Item = Step>) -> Rule {
+    [Is(Field::Source, octets(probe_source(family))), is_tcp()].into_iter().chain(then).collect()
 }
 
 pub(super) fn arrives_on(link: u32) -> Step {

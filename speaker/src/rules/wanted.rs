@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
+use lodestone_crds::config::PeerEndpoint;
 use lodestone_crds::{BgpAdvert, L2Advert};
+use lodestone_host::Link;
 use lodestone_host::nftables::Family;
 
 use crate::cluster::{Cluster, Service};
-use crate::eligibility::{Advertisement, Coverage, ServiceGap};
+use crate::eligibility::{Advertisement, Coverage};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Wanted {
@@ -15,19 +17,35 @@ pub(super) struct Wanted {
     pub addresses: BTreeSet<IpAddr>,
     /// For each family, a TCP port that the proxies translate. Probes go to it.
     pub targets: BTreeMap<Family, SocketAddr>,
-    /// The interfaces that advertisements name.
+    /// The interfaces that advertisements and peers name.
     pub listed: BTreeSet<String>,
+    /// The addresses of the BGP peers.
+    pub routers: BTreeSet<IpAddr>,
+    /// The layer 2 addresses for which no interfaces are named.
+    pub unconfined: Vec<IpAddr>,
 }
 
 impl Wanted {
     pub(super) fn of(cluster: &Cluster) -> Self {
         let own = BTreeSet::from_iter(cluster.nodes().values().flat_map(|node| &node.addresses));
         let adverts = &cluster.config().l2_advertisements;
-        let listed = adverts.iter().flat_map(|advert| advert.interfaces.clone()).collect();
+        let mut listed = BTreeSet::from_iter(adverts.iter().flat_map(|it| it.interfaces.clone()));
+        let mut routers = BTreeSet::new();
+        for peer in &cluster.config().peers {
+            match &peer.endpoint {
+                PeerEndpoint::Address(address) => routers.insert(*address),
+                PeerEndpoint::Interface(name) => listed.insert(name.clone()),
+            };
+        }
         let (mut addresses, mut targets) = (BTreeSet::new(), BTreeMap::new());
+        let mut unconfined = Vec::new();
         for service in cluster.services() {
-            if !covers::<L2Advert>(cluster, service) && !covers::<BgpAdvert>(cluster, service) {
+            let layer2 = covering::<L2Advert>(cluster, service);
+            if layer2.is_empty() && covering::<BgpAdvert>(cluster, service).is_empty() {
                 continue;
+            }
+            if layer2.iter().any(|advert| advert.interfaces.is_empty()) {
+                unconfined.extend(&service.addresses);
             }
             for &address in service.addresses.iter().filter(|it| !own.contains(it)) {
                 addresses.insert(address);
@@ -40,13 +58,23 @@ impl Wanted {
             }
         }
         let targets = targets.into_iter().map(|(family, (_, target))| (family, target)).collect();
-        Self { addresses, targets, listed }
+        Self { addresses, targets, listed, routers, unconfined }
+    }
+
+    /// Whether the configuration has clients arrive on a link, of this node or another.
+    pub(super) fn names(&self, link: &Link) -> bool {
+        self.listed.contains(&link.name) || self.routers.iter().any(|&it| link.is_on_subnet_of(it))
+    }
+
+    /// Whether some address is answered on all of these links, since it is on no subnet of theirs.
+    pub(super) fn uses_all(&self, links: &[Link]) -> bool {
+        self.unconfined.iter().any(|&it| !links.iter().any(|link| link.is_on_subnet_of(it)))
     }
 }
 
 /// Connections outlast the endpoints' readiness, so the rules must too.
-fn covers<A: Advertisement>(cluster: &Cluster, service: &Service) -> bool {
-    matches!(Coverage::<A>::of(cluster, service), Ok(_) | Err(ServiceGap::NoEndpoints))
+fn covering<'a, A: Advertisement>(cluster: &'a Cluster, service: &'a Service) -> Vec<&'a A> {
+    Coverage::whatever_its_endpoints(cluster, service).map_or(Vec::new(), |it| it.advertisements)
 }
 
 #[cfg(test)]
@@ -55,7 +83,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{add, bgp, cluster, l2};
+    use crate::testing::{add, bgp, cluster, l2, peer};
 
     fn wanted(mut cluster: Cluster) -> Wanted {
         add(&mut cluster, "node", &["192.0.2.1"], &["a"]);
@@ -77,6 +105,17 @@ mod tests {
             let targets = Vec::from_iter(targets.values().map(ToString::to_string));
             assert_eq!(targets, ["192.0.2.3:80", "[2001:db8::3]:80"]);
         }
+    }
+
+    #[test]
+    fn advertisements_and_peers_say_where_clients_arrive() {
+        let named = l2("all", json!({"interfaces": ["vlan7"]}));
+        let Wanted { listed, routers, unconfined, .. } =
+            wanted(cluster(&[named, peer("tor", "203.0.113.1")]));
+        assert_eq!((listed, unconfined), (["vlan7".into()].into(), vec![]));
+        assert_eq!(routers, ["203.0.113.1".parse().unwrap()].into());
+        let unconfined = |advertisement| wanted(cluster(&[advertisement])).unconfined.len();
+        assert_eq!([l2("all", json!({})), bgp("all", json!({}))].map(unconfined), [4, 0]);
     }
 
     #[test]

@@ -75,7 +75,10 @@ fn a_speaker_that_starts_with_no_api_server_keeps_the_rules_in_force() {
     let speaker = lab.speaker_process("n1");
     lab.stop("apiserver");
     speaker.signal(Signal::SIGSTOP);
-    lab.run("n1", "nft 'flush set ip lodestone lease; add element ip lodestone lease { ip timeout 2m }'");
+    lab.run(
+        "n1",
+        "nft 'flush set ip lodestone lease; add element ip lodestone lease { ip timeout 2m }'",
+    );
     speaker.signal(Signal::SIGKILL);
     eventually("the lease is renewed", || {
         let lease = lab.run("n1", "nft list set ip lodestone lease");

@@ -18,6 +18,8 @@ pub(super) struct Plan {
     users: BTreeMap<IpAddr, Vec<Key>>,
     /// One for each set of advertisements in use. Its position is its ID.
     placements: Vec<(Vec<L2Advert>, Arc<Placement>)>,
+    /// The addresses that Nodes list. The host rules leave them alone, so a move would do harm.
+    of_nodes: BTreeSet<IpAddr>,
 }
 
 struct Entry {
@@ -82,6 +84,12 @@ impl Plan {
             for (adverts, placement) in &mut self.placements {
                 *placement = Arc::new(place(cluster, &Vec::from_iter(&*adverts)));
             }
+        }
+        if !changes.nodes.is_empty() {
+            let listed = cluster.nodes().values().flat_map(|node| &node.addresses);
+            let old = std::mem::replace(&mut self.of_nodes, listed.copied().collect());
+            let changed = old.symmetric_difference(&self.of_nodes);
+            revision.services.extend(changed.flat_map(|&it| self.users_of(it)).cloned());
         }
         let mut unsettled = BTreeSet::new();
         for key in &revision.services {
@@ -174,7 +182,9 @@ impl Plan {
             placement: self.entries.get(&services.first()?.key)?.placement,
             addresses: addresses.copied().collect(),
             hosts: hosts.map(Box::from_iter),
-            is_movable: services.iter().all(|service| service.is_movable),
+            is_movable: services.iter().all(|service| {
+                service.is_movable && !service.addresses.iter().any(|it| self.of_nodes.contains(it))
+            }),
         })
     }
 }

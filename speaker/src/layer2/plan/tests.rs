@@ -70,6 +70,20 @@ fn a_change_to_a_node_replaces_a_placement_that_it_bears_on_and_revises_no_group
 }
 
 #[test]
+fn an_address_is_not_movable_while_a_node_lists_it() {
+    let (mut plan, mut cluster) = (Plan::default(), cluster(&[l2("all", json!({}))]));
+    add(&mut cluster, "web", &["192.0.2.1"], &["a"]);
+    revise(&mut plan, &mut cluster);
+    let addresses = vec!["192.0.2.1".parse().unwrap()];
+    let listing = NodeFacts { addresses, ..NodeFacts::default() };
+    for (node, is_movable) in [(Some(listing), false), (None, true)] {
+        cluster.set_node("d", node);
+        assert_eq!(revise(&mut plan, &mut cluster), ["192.0.2.1 of 1"]);
+        assert_eq!(plan.group(&cluster, &[key("web")].into()).unwrap().is_movable, is_movable);
+    }
+}
+
+#[test]
 fn scores_add_up_and_interfaces_unite_over_the_advertisements_that_select_a_node() {
     let weighing = |weight| json!([{"weight": weight, "preference": {}}]);
     let mut cluster = cluster(&[

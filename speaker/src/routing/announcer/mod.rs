@@ -10,7 +10,7 @@ mod statuses;
 
 use std::collections::BTreeSet;
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use lodestone_crds::{Key, Labels, Peer};
@@ -37,6 +37,7 @@ pub(crate) struct Bgp {
     /// A new speaker that may not yet read its passwords holds the rollout back for as long as
     /// that lasts, or each node in turn would lose its sessions.
     awaits_passwords: bool,
+    rules: Rules,
     /// All that routes and sessions depend on of this Node.
     node: Option<(Labels, Option<Barred>)>,
 }
@@ -47,6 +48,17 @@ pub(crate) enum Event {
     Session,
     WaitedEnough,
     ReadinessDue,
+    /// The host rules hand over as far as they are going to, or have been awaited long enough.
+    RulesSettled,
+}
+
+/// A router that gains a next hop sends it some of the other nodes' connections. So no session
+/// begins until this node can pass them on.
+#[derive(Clone, Copy, PartialEq)]
+enum Rules {
+    Unsettled,
+    Awaited { until: Instant },
+    Settled,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,6 +86,7 @@ impl Bgp {
             phase: Phase::Unsynced { started: Timestamp::now() },
             readiness: Readiness::default(),
             awaits_passwords: true,
+            rules: Rules::Unsettled,
             node: None,
         })
     }
@@ -96,6 +109,12 @@ impl Bgp {
         let selected = |peer: &&Peer| node.is_some_and(|node| connects(peer, node));
         let peers: Vec<&Peer> = cluster.config().peers.iter().filter(selected).collect();
         self.secrets.watch(&peers);
+        if self.rules == Rules::Unsettled && !peers.is_empty() {
+            self.rules = Rules::Awaited { until: Instant::now() + LONGEST_WAIT_FOR_RULES };
+        }
+        if self.awaits_rules_until().is_some() {
+            return;
+        }
         self.sessions.configure(&peers, &self.secrets, &self.table);
         if self.awaits_passwords && !self.secrets.are_awaited() {
             self.awaits_passwords = false;
@@ -103,7 +122,17 @@ impl Bgp {
         }
     }
 
+    fn awaits_rules_until(&self) -> Option<Instant> {
+        match self.rules {
+            Rules::Awaited { until } => Some(until),
+            Rules::Unsettled | Rules::Settled => None,
+        }
+    }
+
     fn report_sessions(&mut self, cluster: &Cluster) {
+        if self.awaits_rules_until().is_some() {
+            return;
+        }
         self.sessions.refresh();
         self.series.set(self.sessions.sources());
         if !self.awaits_passwords {
@@ -154,11 +183,13 @@ impl Announcer for Bgp {
             Phase::Connecting { until } => Some(until),
             _ => None,
         };
+        let rules = self.awaits_rules_until();
         Ok(tokio::select! {
             () = self.secrets.changed() => Event::Secret,
             () = self.sessions.changed() => Event::Session,
             () = sleep_until(connecting) => Event::WaitedEnough,
             () = sleep_until(self.readiness.poll_timeout()) => Event::ReadinessDue,
+            () = sleep_until(rules) => Event::RulesSettled,
         })
     }
 
@@ -167,6 +198,10 @@ impl Announcer for Bgp {
             Event::Secret => self.configure(cluster),
             Event::Session | Event::ReadinessDue => {}
             Event::WaitedEnough => self.phase = Phase::Running,
+            Event::RulesSettled => match std::mem::replace(&mut self.rules, Rules::Settled) {
+                Rules::Awaited { .. } => self.configure(cluster),
+                Rules::Unsettled | Rules::Settled => return,
+            },
         }
         self.report_sessions(cluster);
     }
@@ -183,3 +218,5 @@ impl Announcer for Bgp {
         }
     }
 }
+
+const LONGEST_WAIT_FOR_RULES: Duration = Duration::from_secs(5);

@@ -3,7 +3,7 @@
 //! A probe looks like a packet that was passed on, from a source that no client has. A neighbour's
 //! rules answer it, unless a switch, a firewall or its proxy would stop a real one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
@@ -51,7 +51,8 @@ pub(super) struct Neighbors {
     targets: BTreeMap<Family, SocketAddr>,
     /// Each peer, with since when it is down.
     peers: BTreeMap<NodeName, Option<Instant>>,
-    crowded: BTreeSet<NodeName>,
+    /// The peers with which no probe can show that hand-over works.
+    barred: BTreeMap<NodeName, Obstacle>,
 }
 
 /// The way to one peer, on one link and in one family.
@@ -81,8 +82,8 @@ struct Probes {
 impl Neighbors {
     /// Clients are reset `wait` after their node has gone down.
     pub(super) fn new(wait: Duration) -> Self {
-        let (paths, targets, peers, crowded) = Default::default();
-        Self { longest_pause: wait + RETRY * 2, paths, targets, peers, crowded }
+        let (paths, targets, peers, barred) = Default::default();
+        Self { longest_pause: wait + RETRY * 2, paths, targets, peers, barred }
     }
 
     pub(super) fn set(&mut self, surroundings: &Surroundings, wanted: &Wanted, now: Instant) {
@@ -91,11 +92,15 @@ impl Neighbors {
         let downs = peers.iter().map(|it| (it.name.clone(), it.is_down.then(|| down_since(it))));
         let (downs, old) = (downs.collect(), std::mem::take(&mut self.paths));
         let old_peers = std::mem::replace(&mut self.peers, downs);
-        (self.targets, self.crowded) = (wanted.targets.clone(), BTreeSet::new());
+        self.targets = wanted.targets.clone();
+        let apart = peers.iter().filter(|peer| peer.is_apart_from(links, wanted));
+        self.barred = apart.map(|peer| (peer.name.clone(), Obstacle::NoSharedLink)).collect();
+        let uses_all = wanted.uses_all(links);
         for own in links {
             let beside = Vec::from_iter(peers.iter().filter_map(|it| Some((it, it.beside(own)?))));
             if beside.len() > MOST_NEIGHBORS {
-                self.crowded.extend(beside.iter().map(|(peer, _)| peer.name.clone()));
+                let crowd = beside.iter().map(|(peer, _)| peer.name.clone());
+                self.barred.extend(crowd.map(|name| (name, Obstacle::TooManyNodes)));
                 continue;
             }
             for (&family, (peer, theirs)) in
@@ -109,7 +114,7 @@ impl Neighbors {
                     // One that is back from a pause has the rules that it had.
                     probes.answered = probes.answered.map(|it| if peer.is_down { it } else { now });
                 }
-                let matters = own.shares_subnet_with(theirs) || wanted.listed.contains(&own.name);
+                let matters = own.shares_subnet_with(theirs) || wanted.names(own) || uses_all;
                 self.paths.insert(key, Path { peer: peer.name.clone(), address, matters, probes });
             }
         }
@@ -199,11 +204,12 @@ impl Neighbors {
         }
         let up = self.peers.iter().filter(|(_, down)| down.is_none() && !self.targets.is_empty());
         let verdicts = up.filter_map(|(name, _)| {
-            let verdict = match probes.get(name) {
-                _ if self.crowded.contains(name) => Err(Obstacle::TooManyNodes),
-                None => Err(Obstacle::NoSharedLink),
-                Some(all) if all.iter().all(|it| it.is_answered(now) && it.is_mutual) => Ok(()),
-                Some(all) => Err(all.iter().find_map(|it| it.obstacle(now))?),
+            let works = |it: &Probes| it.is_answered(now) && it.is_mutual;
+            let verdict = match (self.barred.get(name), probes.get(name)) {
+                (Some(&obstacle), _) => Err(obstacle),
+                (None, None) => Err(Obstacle::NoSharedLink),
+                (None, Some(all)) if all.iter().all(works) => Ok(()),
+                (None, Some(all)) => Err(all.iter().find_map(|it| it.obstacle(now))?),
             };
             Some((name.clone(), verdict))
         });
@@ -217,6 +223,15 @@ impl Peer {
         let is_twin = |theirs: &Link| theirs.addresses.iter().any(|it| own.addresses.contains(it));
         let adjoining = self.links.iter().filter(|it| it.adjoins(own) && !is_twin(it));
         adjoining.min_by_key(|theirs| !theirs.shares_subnet_with(own))
+    }
+
+    /// Whether it and this node each get clients on a link that the other is not on. A packet is
+    /// passed on by the link that it came in on, so a management network in common is of no use.
+    fn is_apart_from(&self, own: &[Link], wanted: &Wanted) -> bool {
+        let has_lone_link = |one: &[Link], other: &[Link]| {
+            one.iter().any(|link| wanted.names(link) && !other.iter().any(|it| it.adjoins(link)))
+        };
+        has_lone_link(own, &self.links) && has_lone_link(&self.links, own)
     }
 
     fn next_hop(&self, family: Family, own: &Link, theirs: &Link) -> Option<IpAddr> {

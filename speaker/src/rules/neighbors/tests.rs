@@ -12,15 +12,16 @@ fn lan(host: u8) -> Link {
 }
 
 fn neighbors(own: &[Link], theirs: &[Link], listed: &[&str], now: Instant) -> Neighbors {
+    let listed = listed.iter().map(ToString::to_string).collect();
+    neighbors_for(own, theirs, Wanted { listed, ..Wanted::default() }, now)
+}
+
+fn neighbors_for(own: &[Link], theirs: &[Link], wanted: Wanted, now: Instant) -> Neighbors {
     let address = "192.0.2.2".parse().ok();
     let peer = Peer { name: "peer".into(), address, links: theirs.into(), is_down: false };
     let targets =
         ["192.0.2.80:80", "[2001:db8::80]:80"].map(|it| it.parse::<SocketAddr>().unwrap());
-    let wanted = Wanted {
-        targets: targets.map(|it| (Family::of(it.ip()), it)).into(),
-        listed: listed.iter().map(ToString::to_string).collect(),
-        ..Wanted::default()
-    };
+    let wanted = Wanted { targets: targets.map(|it| (Family::of(it.ip()), it)).into(), ..wanted };
     let mut neighbors = Neighbors::new(Duration::from_secs(3));
     let surroundings =
         Surroundings { links: own.into(), peers: vec![peer], ..Surroundings::default() };
@@ -53,7 +54,7 @@ impl Pair {
                 for (hop, probe) in self.nodes[from].poll_probes(self.now) {
                     self.sent += 1;
                     let answer = Segment { ttl: ANSWER, ..probe };
-                    if arrives(to, probe) {
+                    if hop.link == lan(1).index && arrives(to, probe) {
                         let back = Hop { mac: lan(1 + from as u8).mac, ..hop };
                         self.nodes[to].handle_probe(back, probe, self.now);
                         if arrives(from, answer) {
@@ -152,4 +153,38 @@ fn only_a_link_that_leads_to_the_peer_counts() {
         (["192.0.2.2", "fe80::2"].map(Into::into), [].into())
     );
     assert_eq!(neighbors(&bare(1), &bare(2), &[], now).verdicts(now).len(), 1);
+}
+
+/// Two nodes on a management network that works, each with one more link on which nothing answers.
+fn verdict_beside(more: [Link; 2], wanted: &Wanted) -> Option<Result<(), Obstacle>> {
+    let mut pair = Pair::new();
+    let links = |side: usize| [lan(1 + side as u8), more[side].clone()];
+    pair.nodes =
+        [0, 1].map(|it| neighbors_for(&links(it), &links(1 - it), wanted.clone(), pair.now));
+    pair.run(20, |_, _| true);
+    let [verdict, theirs] = pair.verdicts();
+    assert_eq!(verdict, theirs);
+    verdict
+}
+
+#[test]
+fn a_management_network_does_not_vouch_for_the_links_of_the_clients() {
+    let address = |text: &str| text.parse::<IpAddr>().unwrap();
+    let named_apart = || [link(2, "eth1", 1, &[]), link(2, "ens224", 2, &[])];
+    let listed = |names: &[&str]| Wanted {
+        listed: names.iter().map(ToString::to_string).collect(),
+        ..Wanted::default()
+    };
+    let apart = Some(Err(Obstacle::NoSharedLink));
+    assert_eq!(verdict_beside(named_apart(), &listed(&["eth1", "ens224"])), apart);
+    assert_eq!(verdict_beside(named_apart(), &listed(&["eth0", "eth1"])), Some(Ok(())));
+
+    let racks = [link(2, "eth1", 1, &["10.1.0.2/24"]), link(2, "eth1", 2, &["10.2.0.2/24"])];
+    let routers = ["10.1.0.1", "10.2.0.1"].map(address).into();
+    assert_eq!(verdict_beside(racks, &Wanted { routers, ..Wanted::default() }), apart);
+
+    let vlans = || [1, 2].map(|host| link(2, "vlan7", host, &[]));
+    let with = |text| Wanted { unconfined: vec![address(text)], ..Wanted::default() };
+    assert_eq!(verdict_beside(vlans(), &with("203.0.113.9")), Some(Err(Obstacle::NoAnswer)));
+    assert_eq!(verdict_beside(vlans(), &with("192.0.2.80")), Some(Ok(())));
 }
