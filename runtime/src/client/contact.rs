@@ -1,9 +1,11 @@
 //! How fresh a daemon's knowledge of the cluster is.
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
+use http::StatusCode;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::gauge::ConstGauge;
@@ -22,6 +24,7 @@ pub(crate) struct Contact(Arc<Shared>);
 struct Shared {
     interests: Mutex<Vec<Weak<Since>>>,
     lost: Notify,
+    is_turned_away: AtomicBool,
 }
 
 /// Since when an answer is owed, or `None` while an open watch keeps the daemon current.
@@ -51,6 +54,10 @@ impl Contact {
         self.0.lost.notified().await;
     }
 
+    pub(super) fn note_answer(&self, status: StatusCode) {
+        self.0.is_turned_away.store(status == StatusCode::UNAUTHORIZED, Ordering::Relaxed);
+    }
+
     fn age(&self) -> Duration {
         let interests = lock(&self.0.interests);
         let oldest = interests.iter().filter_map(|interest| *lock(&*interest.upgrade()?)).min();
@@ -59,6 +66,12 @@ impl Contact {
 }
 
 impl Client {
+    /// Whether the API server's latest answer refused the credentials. Each such answer ends the
+    /// connection, so other requests fail or wait meanwhile as they would in an outage.
+    pub fn is_turned_away(&self) -> bool {
+        self.contact.0.is_turned_away.load(Ordering::Relaxed)
+    }
+
     /// Pings the API server from now on, and exports the age of its last answer.
     ///
     /// An open watch proves little. It outlives its token, and a proxy may keep it open for a server

@@ -17,7 +17,7 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 use super::connector::Connector;
 use super::oidc::Oidc;
 use super::proxy::Proxy;
-use super::{Client, Unusable, unusable};
+use super::{Client, Contact, Unusable, unusable};
 
 pub(super) fn client(
     config: Config,
@@ -26,14 +26,16 @@ pub(super) fn client(
 ) -> Result<Client, Unusable> {
     let transport = Arc::new(Transport::new(Connector::new(&config, proxy)?));
     let oidc = oidc.map(|oidc| Arc::new(Mutex::new(oidc)));
+    let contact = Contact::default();
+    let answers = contact.clone();
     let send = tower::service_fn(move |mut request: Request<Body>| {
-        let (transport, oidc) = (transport.clone(), oidc.clone());
+        let (transport, oidc, answers) = (transport.clone(), oidc.clone(), answers.clone());
         async move {
             if let Some(oidc) = oidc {
                 let bearer = oidc.lock().await.bearer().await?;
                 request.headers_mut().insert(AUTHORIZATION, bearer);
             }
-            transport.send(request).await
+            transport.send(request).await.inspect(|response| answers.note_answer(response.status()))
         }
     });
     let service = ServiceBuilder::new()
@@ -41,7 +43,7 @@ pub(super) fn client(
         .option_layer(config.auth_layer().map_err(unusable)?)
         .layer(config.extra_headers_layer().map_err(unusable)?)
         .service(send.map_err(BoxError::from));
-    Ok(kube::Client::new(service, config.default_namespace).into())
+    Ok(Client { kube: kube::Client::new(service, config.default_namespace), contact })
 }
 
 pub(super) struct Transport {

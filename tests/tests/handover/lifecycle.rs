@@ -95,7 +95,27 @@ fn an_uninstall_leaves_no_table() {
     Site::on(&lab, "n1");
     let manifest = repository().join("manifests/lodestone.yaml").display().to_string();
     lab.kubectl(&["delete", "--filename", &manifest]);
-    await_no_tables(&lab);
+    await_no_tables(&lab, &lab.nodes());
+    lab.install(&Install::default());
+}
+
+/// In an uninstall on a busy cluster, each refused watch holds up the speaker's last question.
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn a_speaker_that_has_lost_its_account_removes_its_tables_even_with_no_further_answer() {
+    let lab = cluster();
+    Site::on(&lab, "n1");
+    let (pod, speaker) = (lab.speaker_pod("n1").unwrap(), lab.speaker_process("n1"));
+    lab.delete("ServiceAccount", NAMESPACE, "speaker");
+    eventually("the speaker is turned away", || {
+        ensure!(lab.log(&pod).contains("refuses these credentials"));
+        Ok(())
+    });
+    let silence = Tweak::firewall(&lab, "n1", "tcp sport 6443");
+    speaker.signal(Signal::SIGTERM);
+    await_no_tables(&lab, &["n1".into()]);
+    drop(silence);
+    lab.kubectl(&["delete", "--namespace", NAMESPACE, "daemonset/speaker", "--cascade=foreground"]);
     lab.install(&Install::default());
 }
 
@@ -111,7 +131,7 @@ fn with_net_raw_alone_the_tables_go_and_addresses_move_as_they_did() {
         lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
     };
     grant(json!(["NET_RAW"]));
-    await_no_tables(&lab);
+    await_no_tables(&lab, &lab.nodes());
     await_status(&lab, "The speaker of n1, n2, n3 has no host rules, since it lacks NET_ADMIN");
     assert_a_cordon_moves_nothing(&lab, &site);
     advertise_from(&lab, "L2Advertisement", &["n2"]);
@@ -154,10 +174,10 @@ fn assert_a_cordon_moves_nothing(lab: &Lab, site: &Site<'_>) {
     });
 }
 
-fn await_no_tables(lab: &Lab) {
-    for node in lab.nodes() {
+fn await_no_tables(lab: &Lab, nodes: &[String]) {
+    for node in nodes {
         eventually(&format!("{node} has no table of the speaker's"), || {
-            let tables = lab.run(&node, "nft list tables");
+            let tables = lab.run(node, "nft list tables");
             ensure!(!tables.contains("lodestone"), "{tables}");
             Ok(())
         });

@@ -29,8 +29,8 @@ pub(super) async fn decide(daemon: &Daemon, node: &str) -> Decision {
         .unwrap_or_else(timed_out);
     let keeps_rules = match &facts {
         Ok(facts) => facts.rules_have_an_heir(node),
-        Err(Leaving::Unknown(error)) if error.is_outage() => true,
-        // An uninstall may take the speaker's rights first.
+        // An uninstall may take the speaker's account or its rights first.
+        Err(Leaving::Unknown(error)) => error.is_outage() && !daemon.client.is_turned_away(),
         Err(_) => false,
     };
     let departure = match facts.and_then(|facts| facts.successor_is_coming(node)) {
