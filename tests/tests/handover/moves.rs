@@ -3,9 +3,11 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use lodestone_tests::{Lab, Options};
+use lodestone_tests::{Lab, NAMESPACE, Options};
 
-use crate::site::{Site, advertise_from, assert_unbroken, cluster, installed, roll_out_speakers};
+use crate::site::{
+    Site, advertise_from, assert_unbroken, cluster, installed, roll_out_speakers, rules,
+};
 
 /// Long enough for every connection to send several packets to wherever it now goes.
 const USE: Duration = Duration::from_millis(500);
@@ -69,15 +71,16 @@ fn a_node_leaves_and_joins_the_routers_ecmp_set() {
 
 #[test]
 #[ignore = "needs root: run `make test`"]
-fn a_node_that_has_rebooted_joins_the_ecmp_set_only_once_it_has_its_rules() {
+fn a_new_node_joins_the_ecmp_set_only_once_it_has_its_rules() {
     let lab = cluster();
     let site = Site::routed(&lab);
-    lab.stop("n2");
-    lab.run("n2", "nft 'delete table ip lodestone; delete table ip6 lodestone'");
+    let pod = lab.speaker_pod("n2").unwrap();
+    lab.kubectl(&["taint", "node", "n2", "new:NoSchedule"]);
+    lab.kubectl(&["delete", "-n", NAMESPACE, "pod", pod["metadata"]["name"].as_str().unwrap()]);
     site.await_next_hops(2);
-    // Under `Cluster`, some would go to the stopped node's Pod.
-    let held = site.addresses[2..].iter().map(|&it| lab.hold_connections("far", it, 20)).collect();
-    lab.start_again("n2");
+    let (old_rules, held) = (rules(&lab, "n2"), site.hold());
+    lab.kubectl(&["taint", "node", "n2", "new:NoSchedule-"]);
+    assert!(old_rules.is_err(), "{old_rules:?}");
     site.await_next_hops(3);
     site.await_hand_over();
     assert_unbroken(held);
