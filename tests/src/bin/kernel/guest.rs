@@ -127,9 +127,10 @@ fn host_rules(lab: &Lab) {
     };
     move_to("n1");
     slowly("both nodes pass packets on", || {
-        let is_passing =
-            |node| lab.run(node, "nft list ruleset").matches("jump copy-to-all").count() == 4;
-        ensure!(NODES.into_iter().all(is_passing));
+        for node in NODES {
+            let rules = lab.run(node, "nft list ruleset");
+            ensure!(rules.matches("jump copy-to-all").count() == 4, "{node}: {rules}");
+        }
         Ok(())
     });
     let mut held = Vec::new();
