@@ -88,6 +88,7 @@ fn passing(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
         [&[arrives_on(link), Limit(rate)], then].concat()
     };
     let unanswered = || NotIn(ANSWERED, flow());
+    let has_moved = || IsMapped(MOVED, flow());
     let mut pass = vec![
         // A copy of it would look like this node's probe.
         if_probe(family, [Drop]),
@@ -97,11 +98,11 @@ fn passing(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
         vec![HasNone(Field::State, (NEW | INVALID).to_ne_bytes().into()), Accept],
         vec![is_tracked(), Accept],
         vec![is_tcp(), unanswered(), In(UNKNOWN, flow()), Accept],
-        vec![is_tcp(), unanswered(), In(MOVED, flow()), is(NEW), Limit(MOST_COPIES), log.clone()],
+        vec![is_tcp(), unanswered(), has_moved(), is(NEW), Limit(MOST_COPIES), log.clone()],
     ];
     pass.extend(links_of(neighbors).map(|(link, _)| {
         let copy = Copy(NextHop::Mapped(MOVED, flow()), link);
-        vec![arrives_on(link), is_tcp(), In(MOVED, flow()), mark(), copy, Drop]
+        vec![arrives_on(link), is_tcp(), has_moved(), mark(), copy, Drop]
     }));
     pass.push(vec![is(INVALID), Goto("pass-invalid")]);
     pass.extend(

@@ -119,6 +119,8 @@ pub enum Step {
     SetMark(Field, Mark),
     In(&'static str, Vec<Field>),
     NotIn(&'static str, Vec<Field>),
+    /// A map has an address for the key. Linux 6.1 refuses [`In`](Self::In) for a map.
+    IsMapped(&'static str, Vec<Field>),
     /// Passes this many packets in a second, and as many at once.
     Limit(u32),
     /// Passes one packet in this many, at random.
