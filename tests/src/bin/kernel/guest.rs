@@ -18,6 +18,12 @@ pub(crate) fn run(lab: &Lab) {
         speakers::add_node(lab, node);
         lab.script(&["bare-node", node, "--proxy-mode=ipvs", "--ipvs-strict-arp"]);
     }
+    // As a network plugin would, for the policy `Cluster`.
+    for (node, other) in NODES.into_iter().zip([2, 1]) {
+        let (pods, host) = (64 + other, 10 + other);
+        lab.run(node, &format!("ip route add 198.18.{pods}.0/24 via 198.18.0.{host}"));
+        lab.run(node, &format!("ip route add 2001:db8:a:{other}::/64 via 2001:db8::{host}"));
+    }
     let _speakers = NODES.map(|node| speakers::spawn(lab, node, &[]));
     let jobs: [(&str, Job); 7] = [
         ("kube-proxy in IPVS mode", ipvs),
