@@ -1,6 +1,6 @@
 //! What runs in the guest: two nodes with kube-proxy in IPVS mode, and speakers with default settings.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
@@ -40,6 +40,8 @@ pub(crate) fn run(lab: &Lab) {
     }
     println!("{} passed, 0 failed", jobs.len());
 }
+
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[track_caller]
 fn slowly<T>(what: &str, check: impl FnMut() -> Result<T>) -> T {
@@ -141,16 +143,29 @@ fn host_rules(lab: &Lab) {
     });
     let mut held = Vec::new();
     for node in ["n2", "n1"] {
-        held.extend(addresses.map(|address| lab.hold_connections("far", address, 2)));
+        // Under `Cluster`, IPVS takes each node's Pod in turn.
+        held.extend(addresses.repeat(2).into_iter().map(|address| connect(lab, address)));
+        held.iter().for_each(assert_echoes);
         move_to(node);
+        held.iter().for_each(assert_echoes);
     }
-    let broken = Vec::from_iter(held.into_iter().map(|connections| connections.finish()));
-    assert_eq!(broken, [0; 8]);
     for address in addresses {
         lab.run("far", &format!("busybox ping -c 1 -W 20 {address}"));
         let closed = lab.on("far", || TcpStream::connect((address, 81)));
         assert_eq!(closed.map_err(|error| error.kind()).err(), Some(ErrorKind::ConnectionRefused));
     }
+}
+
+fn connect(lab: &Lab, address: IpAddr) -> TcpStream {
+    let stream = lab.on("far", || TcpStream::connect_timeout(&(address, 7).into(), PATIENCE));
+    let stream = stream.unwrap_or_else(|error| panic!("connect to {address}: {error}"));
+    stream.set_read_timeout(Some(PATIENCE)).expect("set a timeout");
+    stream
+}
+
+fn assert_echoes(mut stream: &TcpStream) {
+    let echoed = stream.write_all(b".").and_then(|()| stream.read_exact(&mut [0]));
+    assert!(echoed.is_ok(), "{stream:?}: {echoed:?}");
 }
 
 fn vlan(lab: &Lab) {
