@@ -157,8 +157,9 @@ fn host_rules(lab: &Lab) {
 }
 
 fn connect(lab: &Lab, address: IpAddr) -> TcpStream {
-    let stream = lab.on("far", || TcpStream::connect_timeout(&(address, 7).into(), PATIENCE));
-    let stream = stream.unwrap_or_else(|error| panic!("connect to {address}: {error}"));
+    let stream = slowly("the proxy has the echo port too", || {
+        Ok(lab.on("far", || TcpStream::connect_timeout(&(address, 7).into(), PATIENCE))?)
+    });
     stream.set_read_timeout(Some(PATIENCE)).expect("set a timeout");
     stream
 }
