@@ -36,6 +36,8 @@ pub(crate) fn run(lab: &Lab) {
     ];
     for (name, job) in jobs {
         job(lab);
+        // Each Service adds seconds to every sync of an emulated proxy.
+        lab.kubectl(&["delete", "service", "--field-selector=spec.type=LoadBalancer"]);
         println!("passed   {name}");
     }
     println!("{} passed, 0 failed", jobs.len());
