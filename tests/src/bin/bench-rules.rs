@@ -25,7 +25,7 @@ mod linux {
     use serde_json::json;
 
     /// The two sides of a comparison take turns this often, since the machine's speed drifts.
-    const TURNS: usize = 201;
+    const TURNS: usize = 101;
 
     pub(super) fn run() {
         let lab = Lab::start(Options::nodes(3));
@@ -36,6 +36,15 @@ mod linux {
         lab.apply_web_service("site", json!({"spec": {"externalTrafficPolicy": "Local"}}));
         let address = lab.await_addresses("site", 1)[0];
         move_to(&lab, address, "n1");
+        // The speakers can probe each other only once there is a Service.
+        for node in lab.nodes() {
+            eventually("the node passes packets to both others", || {
+                let chain =
+                    lab.try_run(&node, "nft list chain ip lodestone copy-to-all").result()?;
+                ensure!(chain.matches("dup to").count() == 2, "{chain}");
+                Ok(())
+            });
+        }
         run_part("moves", || moves(&lab, address));
         run_part("throughput", || throughput(&lab, address));
         run_part("packets", || packets(&lab, address));
@@ -116,6 +125,8 @@ mod linux {
         };
         let ([without, with], kept) = compare(|side| {
             set_rules(side == 1);
+            // The change of hooks disturbs the transfer that follows it.
+            echo(&first);
             echo(&first)
         });
         set_rules(true);
