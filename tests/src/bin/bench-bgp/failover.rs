@@ -123,8 +123,8 @@ fn crash(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str) {
         ),
         lodestone: &format!("{} (worst of 3: {})", seconds(median(&samples)), seconds(worst)),
         baseline: "",
-        target: "within 5 s",
-        met: worst <= Duration::from_secs(5),
+        target: "at once, as with no graceful restart: within 0.5 s",
+        met: worst <= Duration::from_millis(500),
     }
     .print();
 }
