@@ -37,10 +37,8 @@ pub(super) fn expressions(step: &Step, family: Family) -> Vec<Vec<u8>> {
         }
         Step::In(set, key) => with_key(key, &[lookup(set, number(5, 0))]),
         Step::NotIn(set, key) => with_key(key, &[lookup(set, number(5, NFT_LOOKUP_F_INV))]),
-        Step::IsMapped(map, key) => {
-            let unspecified = vec![0; Field::Destination.length(family) as usize];
-            with_key(key, &[lookup(map, number(3, FIRST)), compare(NFT_CMP_NEQ, &unspecified)])
-        }
+        // A miss ends the rule. The value goes unused: nft cannot load its listing of a comparison.
+        Step::IsMapped(map, key) => with_key(key, &[lookup(map, number(3, FIRST))]),
         &Step::Limit(rate) => {
             let long = |kind, number: u32| attribute(kind, &u64::from(number).to_be_bytes());
             vec![expression("limit", &[long(1, rate), long(2, 1), number(3, rate)])]
