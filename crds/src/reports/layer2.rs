@@ -154,6 +154,10 @@ pub struct NodeReport {
     /// The nodes whose speakers are ready but cannot be heard: a firewall, or keys that differ.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unheard: Vec<String>,
+    /// The nodes that this speaker watches and has judged down while a witness answered. A node is
+    /// listed once it has been silent for a second, and until it is heard again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub down: Vec<String>,
     /// Why the speaker can hear no other at all, such as another program on its port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
