@@ -3109,7 +3109,7 @@ metadata:
     component: controller
     app.kubernetes.io/part-of: lodestone
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels:
       app: metallb
@@ -3133,6 +3133,15 @@ spec:
         runAsUser: 65534
         seccompProfile:
           type: RuntimeDefault
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app: metallb
+              component: controller
       containers:
         - name: controller
           image: lodestone:0.2.0

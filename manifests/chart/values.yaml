@@ -34,8 +34,8 @@ rbac:
 # The allocator, which gives Services their addresses.
 controller:
   enabled: true
-  # One replica leads and the others stand by.
-  replicas: 1
+  # One replica leads and the others stand by. They are put on different nodes where there are any.
+  replicas: 2
   # How long a Service keeps an address that has left every pool. 30s when empty.
   releaseDelay: ""
   image: {}

@@ -27,6 +27,8 @@ spec:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
+          {{- /* Or the Pods that a rollout replaces would count, and their successors could share a node. */}}
+          matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels:
               {{- include "lodestone.selectorLabels" $component | nindent 14 }}

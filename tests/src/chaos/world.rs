@@ -59,7 +59,7 @@ impl Pool {
 pub(super) fn set_up(lab: &Lab) {
     lab.reset();
     lab.start_frr(None);
-    lab.install(&Install { replicas: Some(2), ..Install::default() });
+    lab.install(&Install::default());
     lab.deploy_web();
     for pool in [LAN, SHARED, ROUTED] {
         lab.apply_configuration("IPAddressPool", pool.name, json!({"addresses": pool.ranges()}));

@@ -45,7 +45,7 @@ fn a_grant_outlasts_the_allocator_and_a_rollout_waits_for_one_that_is_missing() 
     holds_for(Duration::from_secs(15), "the other node keeps its session", || {
         equal(sessions()?, 1)
     });
-    scale_allocator(&lab, 1);
+    scale_allocator(&lab, 2);
     lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
     eventually("both connect again", || equal(sessions()?, 2));
 

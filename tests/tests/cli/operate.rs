@@ -86,7 +86,7 @@ fn status_puts_problems_first() {
         ensure!(problems.len() == starts.len() && in_order, "{problems:?}");
         Ok(())
     });
-    scale(1);
+    scale(2);
     await_healthy(&lab, "waiting");
 
     let ports = json!([{"port": 80, "targetPort": "htpp"}]);

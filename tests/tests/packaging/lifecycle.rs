@@ -38,7 +38,7 @@ fn helm_installs_upgrades_and_uninstalls() {
          kubectl diff --server-side --field-manager=gitops -f rendered.yaml >&2",
     );
 
-    user.save("values.yaml", &format!("{values}controller: {{replicas: 2}}"));
+    user.save("values.yaml", &format!("{values}controller: {{replicas: 3}}"));
     let connections = user.hold_connections("client", address, 5);
     user.upgrade(&manual::section(PAGE, "Upgrading the chart", "sh"));
     user.await_rollout("DaemonSet", NAMESPACE, "lodestone-speaker");

@@ -30,8 +30,8 @@ fn prometheus_scrapes_over_https_and_evaluates_every_query() {
     }
     user.apply_web_service("waiting", json!({}));
 
-    await_targets(&user, "metallb-https", 3);
-    await_targets(&user, "annotated", 3);
+    await_targets(&user, "metallb-https", 4);
+    await_targets(&user, "annotated", 4);
 
     eventually("the alerts fire", || {
         // Another host claims an address, as a misconfigured machine would.
@@ -98,7 +98,7 @@ fn the_pod_monitor_scrapes_the_manifest_with_a_token_that_has_no_rights() {
     let jobs = vec![operator::job(&user, "podmonitor"), shipped_job(&user)];
     let _prometheus =
         start_prometheus(&user, jobs, json!({"groups": [{"name": "none", "rules": []}]}));
-    for (job, count) in [("metallb-controller", 1), ("metallb-speaker", 2), ("metallb-https", 3)] {
+    for (job, count) in [("metallb-controller", 2), ("metallb-speaker", 2), ("metallb-https", 4)] {
         await_targets(&user, job, count);
     }
 }
@@ -121,7 +121,7 @@ fn the_service_monitor_verifies_a_certificate_that_is_given() {
     assert!(job["tls_config"]["insecure_skip_verify"].is_null(), "{job}");
     let _prometheus =
         start_prometheus(&user, vec![job], json!({"groups": [{"name": "none", "rules": []}]}));
-    await_targets(&user, "metallb-controller", 1);
+    await_targets(&user, "metallb-controller", 2);
     await_targets(&user, "metallb-speaker", 2);
 }
 
