@@ -31,6 +31,7 @@ mod install;
 mod lab;
 pub mod manual;
 mod process;
+mod proxy;
 mod shared;
 pub mod speakers;
 mod traffic;

@@ -19,7 +19,7 @@ impl Process {
         })
     }
 
-    fn all() -> impl Iterator<Item = Self> {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
         let entries = fs::read_dir("/proc").expect("list /proc").flatten();
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Self))
     }
