@@ -16,6 +16,8 @@ pub struct NodeFacts {
     pub labels: Labels,
     /// Its internal addresses, then its external ones.
     pub addresses: Vec<IpAddr>,
+    /// Where its kubelet listens, once it has said so.
+    pub kubelet_port: Option<u16>,
     /// The Ready condition is True.
     pub ready: bool,
     /// It is marked unschedulable.
@@ -48,11 +50,13 @@ impl From<Slim<Spec, Status>> for NodeFacts {
         let of_type = |wanted| status.addresses.iter().filter(move |entry| entry.r#type == wanted);
         let addresses = of_type("InternalIP").chain(of_type("ExternalIP"));
         let conditions = Conditions { conditions: status.conditions };
+        let kubelet = status.daemon_endpoints.kubelet_endpoint;
         Self {
             deleted: metadata.is_deleted(),
             name: metadata.name,
             labels: metadata.labels,
             addresses: addresses.filter_map(|entry| entry.address.parse().ok()).collect(),
+            kubelet_port: u16::try_from(kubelet.port).ok().filter(|&port| port != 0),
             ready: conditions.holds("Ready"),
             cordoned: spec.unschedulable,
             network_unavailable: conditions.holds("NetworkUnavailable"),
@@ -69,10 +73,23 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
     conditions: Vec<Flag>,
     addresses: Vec<Address>,
+    daemon_endpoints: DaemonEndpoints,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct DaemonEndpoints {
+    kubelet_endpoint: DaemonEndpoint,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct DaemonEndpoint {
+    port: i32,
 }
 
 #[derive(Default, Deserialize)]
