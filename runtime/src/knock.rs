@@ -60,6 +60,7 @@ async fn close(mut stream: impl AsyncReadExt + AsyncWriteExt + Unpin) -> io::Res
 }
 
 static CONFIG: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
+    #[expect(deprecated, reason = "the only provider is the API client's")]
     let builder = ClientConfig::builder();
     let schemes = builder.crypto_provider().signature_verification_algorithms.supported_schemes();
     let mut config = builder
@@ -122,6 +123,7 @@ mod tests {
     async fn a_server_that_runs_is_told_from_one_that_hangs_and_from_none() {
         let identity = rcgen::generate_simple_self_signed(["node".into()]).unwrap();
         let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
+        #[expect(deprecated, reason = "the only provider is the API client's")]
         let config = ServerConfig::builder()
             .with_no_client_auth()
             .with_single_cert(vec![identity.cert.der().clone()], key)

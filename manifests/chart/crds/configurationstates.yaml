@@ -204,6 +204,14 @@ spec:
                       - mac
                       type: object
                     type: array
+                  down:
+                    description: >-
+                      The nodes that this speaker watches and has judged down while a witness
+                      answered. A node is listed once it has been silent for a second, and until it is heard
+                      again.
+                    items:
+                      type: string
+                    type: array
                   failback:
                     description: >-
                       The speaker runs with `--l2-failback`, so addresses go by their hash and are

@@ -202,7 +202,8 @@ impl Election {
                     );
                 }
             }
-            Message::Ask(_) | Message::Vouch { .. } | Message::Verdict(..) => {}
+            Message::Ask(_) | Message::Vouch { .. } | Message::Verdict(..) | Message::Halted(_) => {
+            }
         }
     }
 
@@ -225,8 +226,10 @@ impl Election {
             // Not at once: first the claims from the other side have to arrive.
             let due = timers.get(Timer::Reannounce).unwrap_or(now + self.timing.timeout);
             timers.set(Timer::Reannounce, due);
-            timers.set(Timer::Confirm, now + self.timing.recovery);
             self.ownership.repeat_provisional();
+        }
+        if news.healed || news.has_newcomer {
+            timers.set(Timer::Confirm, now + self.timing.recovery);
         }
         if is_unsure || news.healed {
             self.ownership.note_outage(now);

@@ -1,8 +1,9 @@
 //! What comes out of an election, and the answers that go back in.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use lodestone_host::Mac;
 
@@ -37,6 +38,8 @@ pub enum Event {
         health: Health,
         is_known: bool,
     },
+    /// These are now the neighbours that have failed, by this speaker's own evidence (V8).
+    Dead(Vec<Arc<str>>),
 }
 
 /// A request for a sign of life.
@@ -46,6 +49,8 @@ pub enum Probe {
     Echo { address: IpAddr, link: Option<u32> },
     /// By resolving the address on a link, asking only `mac` if that is known.
     Neighbor { address: IpAddr, link: u32, mac: Option<Mac> },
+    /// From a node's supervisor. Each of these must get its [`Answer::Supervisor`].
+    Supervisor(NodeId, SocketAddr),
     /// From any host outside the mesh that the caller trusts to be on the side that matters.
     Arbiter,
 }
@@ -55,7 +60,24 @@ pub enum Probe {
 pub enum Answer {
     Echo(IpAddr),
     Neighbor(IpAddr, Mac),
+    Supervisor(NodeId, Knock),
     Arbiter,
+}
+
+/// What came of a connection to a node's supervisor.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Knock {
+    Answered,
+    /// The node's kernel says that nothing listens.
+    Refused,
+    /// The kernel accepted it, and no process answered within [`Self::PATIENCE`].
+    Hung,
+    Unanswered,
+}
+
+impl Knock {
+    /// Longer than a pause that a node should survive.
+    pub const PATIENCE: Duration = Duration::from_secs(3);
 }
 
 /// What became of a group, seen from this node.

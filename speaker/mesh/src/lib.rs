@@ -26,6 +26,6 @@ pub use claim::{Cause, Claim};
 #[cfg(target_os = "linux")]
 pub use driver::Driver;
 pub use election::{Election, Input, Settings, Summary};
-pub use event::{Answer, Event, Motive, Outcome, Probe, Stranded};
+pub use event::{Answer, Event, Knock, Motive, Outcome, Probe, Stranded};
 pub use member::{Health, Member, NodeId, Process};
 pub use rank::{Candidate, Group, Placement, PlacementId, Standing, Terms};

@@ -23,6 +23,8 @@ pub struct Member {
     pub name: Arc<str>,
     /// Where its speaker listens and its kernel is probed.
     pub address: Option<IpAddr>,
+    /// The port at that address of whatever starts its speaker, and so outlives it.
+    pub supervisor: Option<u16>,
     pub ready: bool,
     pub cordoned: bool,
     pub process: Process,

@@ -33,6 +33,8 @@ pub(crate) enum Timer {
     Audit,
     /// The next round of probes, or the next verdict.
     Suspicion,
+    /// A verdict is old enough to report.
+    Death,
     /// Every held address is announced again.
     Reannounce,
     /// Provisional claims may become firm.

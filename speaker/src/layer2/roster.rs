@@ -39,6 +39,7 @@ impl Roster {
         let member = cluster.nodes().get(name).map(|node| Member {
             name: name.clone(),
             address: node.addresses.iter().copied().find(is_reachable),
+            supervisor: node.kubelet_port,
             ready: node.ready,
             cordoned: node.cordoned,
             process: pods.map(|&(_, process)| process).max().unwrap_or_default(),

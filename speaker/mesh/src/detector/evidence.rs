@@ -41,6 +41,9 @@ impl Detector {
             return;
         }
         (peer.heard, peer.alive) = (Some(now), now);
+        if peer.has_failed {
+            self.revive(from);
+        }
         self.prober.link_worked(now);
         if let Some(watch) = self.watches.get_mut(&from) {
             watch.speaker_heard(now);
@@ -61,13 +64,17 @@ impl Detector {
             }
             Message::Ask(node) => self.vouch(from, node, outbox, now),
             Message::Vouch { node, ago } => self.take_vouch(node, now.checked_sub(ago)),
-            Message::Verdict(node, _) if node == self.me => self.object(outbox, now),
+            Message::Verdict(node, _) | Message::Halted(node) if node == self.me => {
+                self.object(outbox, now)
+            }
             // A speaker that was itself absent may bring verdicts from the far side of a partition.
             Message::Verdict(node, verdict) if health == Health::Up => {
                 self.take_verdict(node, verdict, outbox, now);
             }
+            Message::Halted(node) if health == Health::Up => self.take_halt(node, outbox, now),
             Message::Beat { .. }
             | Message::Verdict(..)
+            | Message::Halted(_)
             | Message::Pull(_)
             | Message::Claims(_)
             | Message::Offers(_) => {}
@@ -78,6 +85,7 @@ impl Detector {
         let (address, mac) = match answer {
             Answer::Echo(address) => (address, None),
             Answer::Neighbor(address, mac) => (address, Some(mac)),
+            Answer::Supervisor(id, knock) => return self.take_knock(id, knock, outbox, now),
             Answer::Arbiter => return self.hear(Sound::Arbiter, outbox, now),
         };
         // A gateway may well be one of the nodes.
@@ -86,6 +94,10 @@ impl Detector {
         }
         let Some(id) = self.prober.source(&self.peers, address, mac) else { return };
         self.hear(Sound::Kernel, outbox, now);
+        if self.peers[&id].is_halted {
+            return;
+        }
+        self.revive(id);
         let Some(peer) = self.peers.get_mut(&id) else { return };
         peer.alive = now;
         if peer.member().address == Some(address) {
@@ -117,6 +129,7 @@ impl Detector {
         // With no peer to miss, this node may have been cut off and not known it (A1).
         let is_new = self.peers[&id].profile().is_none();
         self.news.healed |= is_new && self.is_serving() && !self.peers.values().any(Peer::is_up);
+        self.news.has_newcomer |= is_new && self.is_serving() && profile.phase == Phase::Serving;
         let health = match profile.phase {
             Phase::Serving => Health::Up,
             Phase::Leaving => Health::GONE,
@@ -170,6 +183,9 @@ impl Detector {
         if is_credible && now >= self.stale_until {
             // Its watchers heard it until a timeout ago.
             peer.alive = peer.alive.max(now.checked_sub(self.timing.timeout).unwrap_or(now));
+            if let Health::Down { witnessed } = verdict {
+                self.note_death(node, self.peers[&node].alive, witnessed, now);
+            }
             self.set_health(node, verdict, outbox, now);
         }
     }

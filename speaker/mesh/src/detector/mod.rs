@@ -3,10 +3,12 @@
 //! A speaker watches its neighbours all the time. It also audits any other node, which is to watch
 //! it until it answers or is judged. Audits repair whatever a lost message left wrong.
 
+mod deaths;
 mod evidence;
 pub(crate) mod peers;
 mod probes;
 mod schedule;
+mod supervisor;
 mod watch;
 mod witness;
 
@@ -18,6 +20,7 @@ use std::time::Instant;
 
 use lodestone_host::{Mac, Network};
 
+use self::deaths::Deaths;
 use self::peers::{Peer, Peers};
 use self::probes::Prober;
 use self::watch::Watch;
@@ -38,6 +41,7 @@ pub(crate) struct Detector {
     watches: BTreeMap<NodeId, Watch>,
     witnesses: Witnesses,
     prober: Prober,
+    deaths: Deaths,
     news: News,
     ring_changed: bool,
     /// Verdicts to tell everyone, and how many more times.
@@ -58,6 +62,8 @@ pub(crate) struct News {
     pub changed: BTreeSet<NodeId>,
     /// Something was out of reach, and is back.
     pub healed: bool,
+    /// A speaker that already serves is heard for the first time, and may be about to sync (G2).
+    pub has_newcomer: bool,
     /// This node may have missed claims.
     pub lost_touch: bool,
     /// Speakers are heard, and none answers.
@@ -76,6 +82,7 @@ impl Detector {
             watches: BTreeMap::new(),
             witnesses: Witnesses::new(timing),
             prober: Prober::default(),
+            deaths: Deaths::default(),
             news: News::default(),
             ring_changed: false,
             to_tell: BTreeMap::new(),
@@ -125,6 +132,7 @@ impl Detector {
         } else {
             if member.is_none() {
                 self.watches.remove(&id);
+                self.revive(id);
             } else if old.is_none() {
                 self.watch(id, now).audit = Some(now + self.timing.timeout * AUDIT_TIMEOUTS);
             }
@@ -263,7 +271,9 @@ impl Detector {
         outbox.send(id, self.hello());
         if !peer.health.is_down() {
             self.watch(id, now).audit = Some(now + self.timing.timeout * AUDIT_TIMEOUTS);
-        } else if peer.member().is_expected() {
+        } else if peer.is_halted {
+            self.knock(id, outbox, now);
+        } else if peer.member().is_expected() || self.deaths.contains(id) {
             // Behind a firewall, only its kernel can show that it is back (V5).
             self.probe(id, outbox, now);
         }
@@ -286,6 +296,10 @@ impl Detector {
         self.watches.entry(id).or_insert_with(|| Watch::new(now))
     }
 
+    fn is_neighbor(&self, id: NodeId) -> bool {
+        self.watches.get(&id).is_some_and(|watch| watch.is_neighbor)
+    }
+
     fn hello(&self) -> Message {
         Message::Hello { digest: self.digest, profile: self.profile.clone() }
     }
@@ -305,6 +319,9 @@ impl Detector {
         let (node, is_known) = (peer.member().name.clone(), peer.profile().is_some());
         outbox.emit(Event::Judged { node, health, is_known });
         (peer.health, peer.since, peer.hold_start) = (health, now, now);
+        if health == Health::Up {
+            peer.supervisor.restart();
+        }
         self.to_tell.remove(&id);
         self.news.changed.insert(id);
         self.ring_changed = true;
@@ -321,3 +338,4 @@ impl Detector {
 
 /// After so many timeouts, an audit that has led to no verdict is given up.
 const AUDIT_TIMEOUTS: u32 = 4;
+const TELLINGS: u8 = 3;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use lodestone_host::Link;
 
+use super::supervisor::Supervisor;
 use crate::packet::{Features, Phase, Profile};
 use crate::{Candidate, Health, Member, NodeId};
 
@@ -30,6 +31,11 @@ pub(crate) struct Peer {
     pub(super) reach: Reach,
     /// When its hold began, or it was last expected.
     pub(super) hold_start: Instant,
+    pub(super) supervisor: Supervisor,
+    /// It was judged down for its silence, and nothing of it has been heard since.
+    pub(super) has_failed: bool,
+    /// Nothing runs on it, so its kernel's answers are no sign of life (V7).
+    pub(super) is_halted: bool,
 }
 
 /// Which probes a node's kernel has been seen to answer.
@@ -55,6 +61,9 @@ impl Peer {
             isolated: None,
             reach: Reach::Untried,
             hold_start: now,
+            supervisor: Supervisor::default(),
+            has_failed: false,
+            is_halted: false,
         }
     }
 
@@ -106,6 +115,15 @@ impl Peer {
         self.health == Health::Away
             && self.member.is_expected()
             && now >= self.since + UNHEARD_AFTER
+    }
+
+    /// It is down only for want of a speaker. Its kernel is still watched, for it may yet fail (V8).
+    pub(super) fn is_idle(&self) -> bool {
+        self.health.is_down()
+            && !self.has_failed
+            && self.member.ready
+            && self.profile.is_some()
+            && self.reach == Reach::Echo
     }
 
     pub(super) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
@@ -180,20 +198,21 @@ impl Peers {
 }
 
 fn nearest<'a>(side: impl Iterator<Item = (NodeId, &'a Peer)>) -> Vec<NodeId> {
-    let (mut up, mut away, mut down) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut up, mut away, mut idle, mut down] = [const { Vec::new() }; 4];
     for (id, peer) in side {
-        let has_failed = peer.phase().is_some_and(|phase| phase != Phase::Leaving);
+        let may_return = peer.phase().is_some_and(|phase| phase != Phase::Leaving);
         match peer.health {
             Health::Up => up.push(id),
             Health::Away if away.len() < 4 => away.push(id),
-            Health::Down { .. } if has_failed && down.len() < 2 => down.push(id),
+            Health::Down { .. } if peer.is_idle() && idle.len() < 2 => idle.push(id),
+            Health::Down { .. } if may_return && down.len() < 2 => down.push(id),
             Health::Away | Health::Down { .. } => {}
         }
         if up.len() == 2 {
             break;
         }
     }
-    [up, away, down].concat()
+    [up, away, idle, down].concat()
 }
 
 /// Longer than a restart or a usual stall takes.

@@ -3,11 +3,11 @@
 use std::mem;
 use std::time::Instant;
 
-use super::Detector;
 use super::peers::{Peer, Reach};
 use super::watch::Round;
+use super::{Detector, TELLINGS};
 use crate::event::Outbox;
-use crate::packet::{Features, Message};
+use crate::packet::{Features, Message, Phase};
 use crate::timer::Timer;
 use crate::{Event, Health, NodeId, Probe};
 
@@ -31,6 +31,7 @@ impl Detector {
         if let Some(due) = outbox.timers.expire(Timer::Beat, now) {
             self.beat(due, outbox, now);
         }
+        self.report_deaths(outbox, now);
         let verdicts = self.watches.iter().filter_map(|(id, watch)| {
             watch.verdict(&self.peers[id], &self.timing).map(|(due, _)| due)
         });
@@ -84,18 +85,26 @@ impl Detector {
         for (&id, watch) in &self.watches {
             let peer = &self.peers[&id];
             let is_steady = peer.is_up() && watch.audit.is_none();
-            outbox.send(
-                id,
-                if is_steady { Message::Beat { digest: self.digest } } else { self.hello() },
-            );
+            if is_steady {
+                outbox.send(id, Message::Beat { digest: self.digest });
+            } else if peer.phase() != Some(Phase::Leaving) || watch.audit.is_some() {
+                outbox.send(id, self.hello());
+            }
             let is_due = match (peer.health, peer.reach) {
                 (Health::Away, Reach::Echo) | (_, Reach::Untried) => true,
                 (Health::Away, _) | (Health::Up, Reach::Nothing) => is_audit,
-                (Health::Up | Health::Down { .. }, _) => false,
+                (Health::Up, _) => false,
+                (Health::Down { .. }, _) => {
+                    peer.is_idle() || is_audit && self.deaths.contains(id) && !peer.is_halted
+                }
             };
             to_probe.extend((is_due && (watch.is_neighbor || !peer.is_up())).then_some(id));
         }
         to_probe.into_iter().for_each(|id| self.probe(id, outbox, now));
+        let neighbors = self.watches.iter().filter(|(_, watch)| watch.is_neighbor);
+        for id in Vec::from_iter(neighbors.map(|(&id, _)| id)) {
+            self.knock(id, outbox, now);
+        }
         for (id, times) in mem::take(&mut self.to_tell) {
             self.tell(id, times, outbox);
         }
@@ -175,9 +184,8 @@ impl Detector {
     }
 
     pub(super) fn probe(&mut self, id: NodeId, outbox: &mut Outbox, now: Instant) {
-        let is_neighbor = self.watches.get(&id).is_some_and(|watch| watch.is_neighbor);
         let trust = self.timing.late + self.timing.round;
-        self.prober.probe(&self.peers, (id, is_neighbor), trust, outbox, now);
+        self.prober.probe(&self.peers, (id, self.is_neighbor(id)), trust, outbox, now);
         if let Some(peer) = self.peers.get_mut(&id).filter(|peer| peer.reach == Reach::Untried) {
             peer.reach = Reach::Nothing;
         }
@@ -205,6 +213,10 @@ impl Detector {
                     true => self.is_witnessed(now) == Some(true),
                     false => has_company,
                 };
+                self.note_death(id, self.peers[&id].alive, *witnessed, now);
+                if self.peers[&id].health.is_down() {
+                    continue;
+                }
             }
             self.set_health(id, verdict, outbox, now);
             self.watch(id, now).audit = None;
@@ -216,11 +228,11 @@ impl Detector {
     }
 
     /// The accused is told too, so that it can object.
-    fn tell(&mut self, id: NodeId, times: u8, outbox: &mut Outbox) {
-        let Some(health) = self.peers.get(&id).map(|peer| peer.health) else { return };
-        self.audience().for_each(|to| outbox.send(to, Message::Verdict(id, health)));
+    pub(super) fn tell(&mut self, id: NodeId, times: u8, outbox: &mut Outbox) {
+        let Some(peer) = self.peers.get(&id) else { return };
+        let verdict =
+            if peer.is_halted { Message::Halted(id) } else { Message::Verdict(id, peer.health) };
+        self.audience().for_each(|to| outbox.send(to, verdict.clone()));
         self.to_tell.extend((times > 1).then_some((id, times - 1)));
     }
 }
-
-const TELLINGS: u8 = 3;

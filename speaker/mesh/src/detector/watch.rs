@@ -63,7 +63,7 @@ impl Watch {
             // A speaker may restart on a node that no probe reaches.
             (Health::Away, _) if peer.profile().is_some() => None,
             (Health::Away, _) => Some(self.kernel + timing.late),
-            (Health::Down { .. }, _) => None,
+            (Health::Down { .. }, _) => peer.is_idle().then_some(self.kernel + timing.late),
         }
     }
 
@@ -81,7 +81,7 @@ impl Watch {
 
     /// The verdict that will hold if nothing more is heard, and when (V1, V3).
     pub(super) fn verdict(&self, peer: &Peer, timing: &Timing) -> Option<(Instant, Health)> {
-        if self.misses >= MISSES && !peer.health.is_down() {
+        if self.misses >= MISSES && (!peer.health.is_down() || peer.is_idle()) {
             // Where probes never worked, leave time for a watcher that can tell a restart.
             let timeouts = if peer.reach >= Reach::Neighbor { 1 } else { 2 };
             Some((self.kernel + timing.timeout * timeouts, Health::GONE))

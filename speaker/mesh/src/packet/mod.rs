@@ -95,6 +95,8 @@ pub enum Message {
     },
     /// What the sender has just found out by watching a node.
     Verdict(NodeId, Health),
+    /// A verdict of down that holds although the node's kernel answers.
+    Halted(NodeId),
     /// The digest of each bucket of the sender's claims; asks for the buckets that differ.
     Pull(Vec<u64>),
     Claims(Vec<(IpAddr, Claim)>),

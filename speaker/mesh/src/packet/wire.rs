@@ -35,6 +35,11 @@ pub fn parse(bytes: &[u8]) -> Option<super::Envelope> {
                 message =
                     Some(super::Message::Offers(offers.iter().filter_map(Offer::read).collect()));
             }
+            HALTED => {
+                if let Some(super::Message::Verdict(node, _)) = message {
+                    message = Some(super::Message::Halted(node));
+                }
+            }
             _ => {}
         }
     }
@@ -64,6 +69,9 @@ pub fn encode(super::Envelope { header, packet, highest }: &super::Envelope) -> 
     if is_isolated {
         bytes = postcard::to_extend(&Record { kind: ISOLATED, body: &[] }, bytes).expect(FITS);
     }
+    if let super::Message::Halted(_) = message {
+        bytes = postcard::to_extend(&Record { kind: HALTED, body: &[] }, bytes).expect(FITS);
+    }
     if let super::Message::Offers(offers) = message {
         let body =
             &postcard::to_stdvec(&Vec::from_iter(offers.iter().map(Offer::from))).expect(FITS);
@@ -83,6 +91,8 @@ const ISOLATED: u32 = 2;
 const HIGHEST: u32 = 3;
 /// It follows a `Claims` that has none.
 const OFFERS: u32 = 4;
+/// It follows a `Verdict`.
+const HALTED: u32 = 6;
 
 #[derive(Serialize, Deserialize)]
 struct Offer {
@@ -205,6 +215,7 @@ impl From<&super::Message> for Message {
             Verdict(node, crate::Health::Down { witnessed }) => {
                 Self::Verdict(node.into(), Health::Down(witnessed))
             }
+            Halted(node) => Self::Verdict(node.into(), Health::Down(true)),
             Pull(ref buckets) => Self::Pull(buckets.clone()),
             Claims(ref claims) => {
                 Self::Claims(claims.iter().map(|&(address, it)| (address, it.into())).collect())

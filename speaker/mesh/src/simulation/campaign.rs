@@ -7,6 +7,7 @@ use rand::RngExt;
 use super::invariants::Subject;
 use super::network::ROUTER;
 use super::world::{World, address};
+use crate::Knock;
 
 const ADDRESSES: usize = 6;
 
@@ -109,8 +110,10 @@ fn run(world: &mut World, seconds: f64, is_rough: bool) {
             let is_defenceless = is_split && (!is_running || node.is_frozen);
             let is_lost =
                 world.lan.side(index) != 0 || world.lan.deaf.contains(&index) || !node.is_member;
+            let is_halted = node.supervisor != Knock::Answered;
             subjects.extend(
-                (is_lost || is_defenceless || node.has_left).then_some(Subject::Node(index)),
+                (is_lost || is_defenceless || is_halted || node.has_left)
+                    .then_some(Subject::Node(index)),
             );
         }
         subjects.into_iter().for_each(|subject| world.excuse(subject));
@@ -136,6 +139,7 @@ fn disturb(world: &mut World, is_rough: bool) {
             world.lan.sides.extend((0..=node.min(other)).take(most).map(|node| (node, 1)));
         }
         3 => world.lan.sides.clear(),
+        4 if is_rough && first < 2 => world.halt(node, [Knock::Refused, Knock::Hung][first]),
         4 => world.kill(node),
         5 => world.stop(node, true),
         6 | 7 => {
@@ -204,6 +208,7 @@ fn heal(world: &mut World) {
     for index in 0..world.nodes.len() {
         let node = &mut world.nodes[index];
         (node.is_frozen, node.is_stale, node.is_member) = (false, false, true);
+        node.supervisor = Knock::Answered;
         if node.speaker.is_none() {
             world.start(index);
         }

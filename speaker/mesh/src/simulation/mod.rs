@@ -2,6 +2,7 @@
 
 mod campaign;
 mod counters;
+mod deaths;
 mod evenness;
 mod faults;
 mod invariants;

@@ -10,8 +10,8 @@ use lodestone_host::{Link, Mac};
 use rand::RngExt;
 
 use super::network::{ROUTER, UPLINK, address_of, mac_of};
-use super::world::World;
-use crate::packet::{Features, Packet};
+use super::world::{TICK, World};
+use crate::packet::{Features, Message, Packet};
 use crate::*;
 
 pub(super) struct Node {
@@ -23,6 +23,8 @@ pub(super) struct Node {
     pub speaker: Option<Speaker>,
     pub saved: Vec<Input>,
     pub is_frozen: bool,
+    /// What a knock on its supervisor finds, if it gets through.
+    pub supervisor: Knock,
     /// Its last speaker left for good.
     pub has_left: bool,
     /// Its watches deliver nothing.
@@ -41,6 +43,8 @@ pub(super) struct Speaker {
     pub judged: Instant,
     pub held: BTreeMap<IpAddr, Claim>,
     pub stands_in: BTreeMap<IpAddr, Mac>,
+    /// The nodes that it reports as dead.
+    pub dead: Vec<Arc<str>>,
     /// When each address is next announced, and whether again a second after that.
     rounds: BTreeMap<IpAddr, (Instant, bool)>,
     defended: BTreeMap<IpAddr, Instant>,
@@ -59,12 +63,20 @@ impl Node {
         let (address, process) = (Some(address), Process::Unready);
         Self {
             id: NodeId::of(name),
-            member: Member { name: name.into(), address, ready: true, cordoned: false, process },
+            member: Member {
+                name: name.into(),
+                address,
+                supervisor: Some(10250),
+                ready: true,
+                cordoned: false,
+                process,
+            },
             is_member: true,
             links,
             speaker: None,
             saved: Vec::new(),
             is_frozen: false,
+            supervisor: Knock::Answered,
             has_left: false,
             is_stale: false,
             is_old: false,
@@ -86,9 +98,21 @@ impl Node {
 
 impl Speaker {
     pub(super) fn new(election: Election, start: Instant) -> Self {
-        let (held, stands_in, rounds, defended, inbox, statuses) = Default::default();
+        let (held, stands_in, dead, rounds, defended, inbox, statuses) = Default::default();
         let (wake, judged) = (start, start);
-        Self { election, start, wake, judged, held, stands_in, rounds, defended, inbox, statuses }
+        Self {
+            election,
+            start,
+            wake,
+            judged,
+            held,
+            stands_in,
+            dead,
+            rounds,
+            defended,
+            inbox,
+            statuses,
+        }
     }
 }
 
@@ -170,6 +194,7 @@ impl World {
                 speaker.stands_in.extend([(address, links[0].1)])
             }
             Event::Contested(address) => speaker.rounds.extend([(address, (now, true))]),
+            Event::Dead(nodes) => speaker.dead = nodes,
             Event::Probe(probe) => self.probe(index, probe),
             Event::Judged { is_known: true, .. } => speaker.judged = now,
             Event::Lost(_) | Event::Decided(..) | Event::Judged { .. } => {}
@@ -179,6 +204,9 @@ impl World {
     fn send(&mut self, from: usize, to: usize, mut packet: Packet) {
         if self.nodes[from].is_old || self.nodes[to].is_old {
             (packet.features, packet.is_isolated) = (Features::default(), false);
+            if let Message::Halted(node) = packet.message {
+                packet.message = Message::Verdict(node, Health::GONE);
+            }
         }
         let is_open = !self.lan.firewalled.contains(&from) && !self.lan.firewalled.contains(&to);
         self.packets += 1;
@@ -212,6 +240,17 @@ impl World {
                     host_at(address).into_iter().chain(self.lan.has_proxy_arp.then_some(ROUTER));
                 let hosts = hosts.filter(|&host| self.lan.answers(index, host));
                 answers.extend(hosts.map(|host| Answer::Neighbor(address, mac_of(host))));
+            }
+            Probe::Supervisor(..) if self.nodes[index].is_old => {}
+            Probe::Supervisor(node, _) => {
+                let host = self.index_of[&node];
+                let is_reached = self.lan.answers(index, host);
+                let knock =
+                    if is_reached { self.nodes[host].supervisor } else { Knock::Unanswered };
+                let is_slow = matches!(knock, Knock::Hung | Knock::Unanswered);
+                let ticks = if is_slow { Knock::PATIENCE.div_duration_f64(TICK) as u64 } else { 1 };
+                let answer = (self.tick + ticks, Arrival::Answer(Answer::Supervisor(node, knock)));
+                self.speaker(index).inbox.push(answer);
             }
             Probe::Arbiter => answers.extend(self.reaches_api(index).then_some(Answer::Arbiter)),
         }

@@ -139,7 +139,7 @@ impl World {
         election.handle_date(DATE + (now - self.epoch) + SKEW * (index % 3) as u32, now);
         let saved = node.saved.iter().filter(|_| !node.is_old).cloned();
         saved.chain([Input::Fit(true)]).for_each(|input| election.handle_input(input, now));
-        self.nodes[index].has_left = false;
+        (self.nodes[index].has_left, self.nodes[index].supervisor) = (false, Knock::Answered);
         self.nodes[index].speaker = Some(Speaker::new(election, now));
         self.set_links(index, self.nodes[index].links.clone());
         for other in (0..self.nodes.len()).filter(|&other| other != index) {
@@ -164,6 +164,18 @@ impl World {
             node.saved = speaker.election.snapshot().collect();
         }
         (node.is_frozen, node.member.process) = (false, Process::Unready);
+    }
+
+    /// Every process of a node dies or hangs, and so nothing tells the API.
+    pub(super) fn halt(&mut self, index: usize, how: Knock) {
+        if how == Knock::Hung {
+            self.nodes[index].is_frozen = true;
+        } else {
+            let process = self.nodes[index].member.process;
+            self.kill(index);
+            self.nodes[index].member.process = process;
+        }
+        self.nodes[index].supervisor = how;
     }
 
     /// Stops a speaker as SIGTERM does. Its Pod's state goes with it.

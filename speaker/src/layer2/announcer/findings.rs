@@ -56,6 +56,12 @@ impl Findings {
         }
     }
 
+    pub(super) fn set_down(&mut self, nodes: &[Arc<str>]) {
+        let mut nodes = Vec::from_iter(nodes.iter().map(ToString::to_string));
+        nodes.sort_unstable();
+        self.edit(|report| report.down = nodes);
+    }
+
     pub(super) fn set_port_fault(&mut self, fault: Option<String>) {
         match &fault {
             Some(fault) => error!("{fault}; until then, layer 2 fails over slowly"),

@@ -204,6 +204,7 @@ impl Layer2 {
                 self.findings.set_unheard(&summary.unheard);
                 self.summary = summary;
             }
+            Report::Dead(nodes) => self.findings.set_down(&nodes),
             Report::Links(links) => self.findings.set_links(&links),
             Report::Network(network) => self.context.state.set_network(network),
             Report::PortFault(fault) => self.findings.set_port_fault(fault),
@@ -348,6 +349,8 @@ impl Announcer for Layer2 {
         if self.start != Start::Done && !self.summary.has_joined {
             return;
         }
+        // Nobody would take a node off the list when it returns.
+        self.findings.set_down(&[]);
         if departure == Departure::Restart {
             // While still answering: the next speaker may have only these to go by.
             self.statuses.flush(LONGEST_FLUSH).await;

@@ -1,12 +1,14 @@
 //! The thread that has the sockets and the clock, and joins the election to the responder.
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
+mod knocks;
 mod node;
 mod store;
 
 use std::future::poll_fn;
 use std::io;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
 use lodestone_crds::reports::{self, layer2::Conflict};
@@ -40,6 +42,7 @@ pub(super) enum Command {
 pub(crate) enum Report {
     Outcome(IpAddr, Outcome),
     Summary(Summary),
+    Dead(Vec<Arc<str>>),
     Links(Vec<Link>),
     Network(reports::Network),
     ConflictBegan(Conflict),

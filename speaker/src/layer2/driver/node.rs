@@ -13,6 +13,7 @@ use lodestone_neighbor::{self as neighbor, Responder, Role, Sender, Traffic};
 use tokio::sync::watch;
 use tracing::{debug, info, warn};
 
+use super::knocks::Knocks;
 use super::store::{Setup, Store};
 use super::{Command, Report};
 use crate::announcer::Departure;
@@ -25,6 +26,7 @@ pub(super) struct Node {
     responder: Responder,
     neighbor: neighbor::Driver,
     echo: Echo,
+    knocks: Knocks,
     exclusions: watch::Sender<Exclusions>,
     surroundings: watch::Sender<Option<Surroundings>>,
     links: Vec<Link>,
@@ -64,6 +66,7 @@ impl Node {
             responder: Responder::new(options.responder(), traffic, rand::random(), now),
             neighbor: neighbor::Driver::default(),
             echo: Echo::open(),
+            knocks: Knocks::default(),
             exclusions,
             surroundings,
             links: Vec::new(),
@@ -150,6 +153,10 @@ impl Node {
         for _ in 0..ECHOES_PER_TURN {
             let Poll::Ready(source) = self.echo.poll_reply(context) else { break };
             election.handle_answer(Answer::Echo(source), now);
+            poll = Poll::Ready(());
+        }
+        while let Poll::Ready(answer) = self.knocks.poll_answer(context) {
+            election.handle_answer(answer, now);
             poll = Poll::Ready(());
         }
         if self.neighbor.poll_readable(context).is_ready() {
@@ -272,6 +279,8 @@ impl Node {
             mesh::Event::Probe(Probe::Neighbor { address, link, mac }) => {
                 self.responder.handle_solicitation(address, link, mac, now);
             }
+            mesh::Event::Probe(Probe::Supervisor(node, at)) => self.knocks.start(node, at),
+            mesh::Event::Dead(nodes) => self.reports.push(Report::Dead(nodes)),
             mesh::Event::Probe(Probe::Arbiter) => self.reports.push(Report::ProbeApi),
             mesh::Event::Judged { node, health, is_known } => log_health(&node, health, is_known),
         }
