@@ -10,11 +10,17 @@ use crate::{Lab, Process, Signal, eventually, repository};
 impl Lab {
     /// A node's kube-proxy, if it runs.
     pub fn kube_proxy(&self, node: &str) -> Option<Process> {
+        self.program(node, "kube-proxy")
+    }
+
+    /// The process of one of a node's programs, such as its kubelet.
+    pub fn program(&self, node: &str, name: &str) -> Option<Process> {
         let namespace = fs::metadata(self.namespace_path(node)).expect("a node").ino();
         Process::all().find(|process| {
             let program = process.command_line();
-            program.split('\0').next().is_some_and(|it| it.ends_with("kube-proxy"))
-                && fs::metadata(format!("/proc/{}/ns/net", process.0)).is_ok_and(|it| it.ino() == namespace)
+            program.split('\0').next().is_some_and(|it| it.ends_with(name))
+                && fs::metadata(format!("/proc/{}/ns/net", process.0))
+                    .is_ok_and(|it| it.ino() == namespace)
         })
     }
 
@@ -34,7 +40,8 @@ impl Lab {
     pub fn restart_kube_proxy(&self, node: &str) {
         self.kill_kube_proxy(node);
         let script = repository().join("tests/lab/lab");
-        let start = r#"setsid --fork "$0" run-kube-proxy --proxy-mode=nftables </dev/null >/dev/null 2>&1"#;
+        let start =
+            r#"setsid --fork "$0" run-kube-proxy --proxy-mode=nftables </dev/null >/dev/null 2>&1"#;
         self.script(&["inside", node, "sh", "-c", start, script.to_str().expect("a path")]);
         eventually("kube-proxy has written its rules", || {
             self.kube_proxy(node).context("it does not run")?;

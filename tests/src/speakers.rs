@@ -259,6 +259,40 @@ pub fn await_line(daemon: &Daemon<'_>, words: &str) {
     });
 }
 
+/// Succeeds if each of `reporters` lists just these nodes as down.
+pub fn ensure_down(lab: &Lab, reporters: &[&str], nodes: &[&str]) -> Result<()> {
+    for reporter in reporters {
+        let state = lab.get("ConfigurationState", NAMESPACE, &format!("speaker-{reporter}"))?;
+        let report = &state["status"]["layer2"];
+        let down = report["down"].as_array().map_or(&[][..], Vec::as_slice);
+        ensure!(report.is_object() && down == nodes, "{reporter} reports {report}");
+    }
+    Ok(())
+}
+
+/// Gives a host an `eth1` on a second LAN, 198.18.200.0/24, with a MAC that ends in `number`.
+pub fn second_link<'a>(lab: &'a Lab, host: &str, number: u8) -> Tweak<'a> {
+    let namespace = lab.run(host, "ip netns identify");
+    lab.run("switch", "ip link show lan2 || ip link add lan2 up type bridge mcast_snooping 0");
+    let peer = format!("name eth1 address 02:00:00:00:01:{number:02} netns {}", namespace.trim());
+    lab.run("switch", &format!("ip link add {host}-2 up master lan2 type veth peer {peer}"));
+    Tweak::new(
+        lab,
+        host,
+        &format!("ip address add 198.18.200.{number}/24 dev eth1; ip link set eth1 up"),
+        "ip link delete eth1",
+    )
+}
+
+/// Makes the switch drop the frames of a host's [`second_link`]: `iifname` those that it sends, and
+/// `oifname` those for it.
+pub fn black_hole<'a>(lab: &'a Lab, host: &str, sides: &[&str]) -> Tweak<'a> {
+    let rules = String::from_iter(sides.iter().map(|side| format!("{side} {host}-2 drop; ")));
+    let chain = format!("chain forward {{ type filter hook forward priority 0; {rules}}}");
+    let table = format!("nft 'table bridge hole {{ {chain}; }}'");
+    Tweak::new(lab, "switch", &table, "nft delete table bridge hole")
+}
+
 /// Runs a script on a host, and another when dropped.
 pub struct Tweak<'a>(&'a Lab, String, String);
 

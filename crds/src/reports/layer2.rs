@@ -151,6 +151,10 @@ pub struct NodeReport {
     /// The interfaces that the speaker can answer on.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub interfaces: Vec<Link>,
+    /// The interfaces that have a carrier, but on which a host that other nodes hear does not
+    /// answer this one. They are not used until they are mended.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dark_interfaces: Vec<String>,
     /// The nodes whose speakers are ready but cannot be heard: a firewall, or keys that differ.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unheard: Vec<String>,
@@ -171,6 +175,15 @@ pub struct NodeReport {
     /// The addresses of this node for which another host answers too. At most 50 are listed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<Conflict>,
+}
+
+/// Continues the name of a node that has these [dark interfaces](NodeReport::dark_interfaces).
+pub fn describe_dark(interfaces: &[String]) -> String {
+    format!(
+        "gets no answer on {} from hosts that other nodes hear there, so it announces nothing on \
+         that link; check its switch port and VLAN",
+        interfaces.join(" and ")
+    )
 }
 
 /// Another host that answers for an address.

@@ -204,6 +204,13 @@ spec:
                       - mac
                       type: object
                     type: array
+                  darkInterfaces:
+                    description: >-
+                      The interfaces that have a carrier, but on which a host that other nodes hear
+                      does not answer this one. They are not used until they are mended.
+                    items:
+                      type: string
+                    type: array
                   down:
                     description: >-
                       The nodes that this speaker watches and has judged down while a witness

@@ -104,6 +104,9 @@ impl Election {
 
     pub fn handle_input(&mut self, input: Input, now: Instant) {
         let Self { detector, ownership, outbox, .. } = self;
+        if matches!(input, Input::Placement(..) | Input::Group(..)) {
+            detector.review_links();
+        }
         match input {
             Input::Member(id, member) => detector.set_member(id, member, now),
             Input::Placement(id, placement) => ownership.set_placement(id, placement),
@@ -147,6 +150,11 @@ impl Election {
         self.ownership.end_hold(address);
     }
 
+    /// A host that is no node has asked for one of the groups' addresses on a link (L2).
+    pub fn handle_client(&mut self, link: u32, address: IpAddr) {
+        self.detector.note_client(link, address);
+    }
+
     /// `mac` announces the address. Off the speakers' link, that is all that a holder hears of its
     /// successor (A3).
     pub fn handle_announcement(&mut self, address: IpAddr, mac: Mac, now: Instant) {
@@ -155,6 +163,12 @@ impl Election {
             && (self.detector.is_detached() || self.detector.is_deaf(now))
             && let Some(successor) = self.member_with(mac, now).map(|it| NodeId::of(&it.name))
         {
+            // Two that took it together must not both give way.
+            let is_new =
+                self.ownership.taken(address).is_some_and(|it| now < it + self.timing.timeout);
+            if is_new && self.detector.me() < successor {
+                return;
+            }
             let claim = Claim::succeed(Some(mine), successor, Cause::NodeDown, mine.is_firm());
             self.learn(address, claim, None, now);
         }
@@ -202,8 +216,12 @@ impl Election {
                     );
                 }
             }
-            Message::Ask(_) | Message::Vouch { .. } | Message::Verdict(..) | Message::Halted(_) => {
-            }
+            Message::Ask(_)
+            | Message::Vouch { .. }
+            | Message::Verdict(..)
+            | Message::Halted(_)
+            | Message::Inquiry { .. }
+            | Message::Hearing { .. } => {}
         }
     }
 
@@ -215,6 +233,8 @@ impl Election {
 
     pub fn handle_timeout(&mut self, now: Instant) {
         self.detector.handle_timeout(&mut self.outbox, now);
+        let announced = self.ownership.allowed_addresses(self.detector.me());
+        self.detector.check_links(announced, &mut self.outbox, now);
         self.is_isolated = self.detector.is_isolated(now);
         let (news, timers) = (self.detector.take_news(), &mut self.outbox.timers);
         self.is_ignored = news.is_ignored;
@@ -333,6 +353,11 @@ impl Election {
     pub fn awaits_a_speaker(&self) -> bool {
         let mut unknown = self.detector.peers().values().filter(|peer| peer.phase().is_none());
         unknown.any(|peer| !peer.health().is_down() && peer.member().process != Process::Absent)
+    }
+
+    /// This node's links, less those on which it is not heard.
+    pub fn links(&self) -> &[Link] {
+        &self.detector.profile().links
     }
 
     pub fn member(&self, node: NodeId) -> Option<&Member> {

@@ -40,6 +40,8 @@ pub enum Event {
     },
     /// These are now the neighbours that have failed, by this speaker's own evidence (V8).
     Dead(Vec<Arc<str>>),
+    /// One of this node's links has gone dark, or is mended (L3, L4).
+    LinksChanged,
 }
 
 /// A request for a sign of life.
@@ -49,6 +51,8 @@ pub enum Probe {
     Echo { address: IpAddr, link: Option<u32> },
     /// By resolving the address on a link, asking only `mac` if that is known.
     Neighbor { address: IpAddr, link: u32, mac: Option<Mac> },
+    /// The same, to check the link itself. It must wait for no other question, nor delay one.
+    Link { address: IpAddr, link: u32, mac: Option<Mac> },
     /// From a node's supervisor. Each of these must get its [`Answer::Supervisor`].
     Supervisor(NodeId, SocketAddr),
     /// From any host outside the mesh that the caller trusts to be on the side that matters.
@@ -60,6 +64,12 @@ pub enum Probe {
 pub enum Answer {
     Echo(IpAddr),
     Neighbor(IpAddr, Mac),
+    /// With no MAC if the question could not be sent.
+    Link {
+        address: IpAddr,
+        link: u32,
+        mac: Option<Mac>,
+    },
     Supervisor(NodeId, Knock),
     Arbiter,
 }

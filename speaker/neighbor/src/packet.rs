@@ -31,6 +31,11 @@ impl Frame {
     pub fn announcement(&self) -> Option<(IpAddr, Mac)> {
         self.assertion.filter(|_| !self.is_reply && self.question.is_none())
     }
+
+    /// The host that asks, unless it does so from no address.
+    pub fn asker(&self) -> Option<(IpAddr, Mac)> {
+        self.question.map(|it| (it.asker, it.asker_mac)).filter(|it| !it.0.is_unspecified())
+    }
 }
 
 /// The two forms of an ARP announcement. Some devices heed only one, and some only the other.

@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod claims;
+mod deaths;
 mod evidence;
 mod lan;
 mod loss;

@@ -3,28 +3,14 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use lodestone_tests::{Claim, Lab, NAMESPACE, eventually, holds_for, promptly};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::speakers::{
     self, Tweak, advertise, await_condition, await_events, await_line, await_owner, await_status,
-    cluster_of, ready_pod, serve,
+    black_hole, cluster_of, ready_pod, second_link, serve, status,
 };
-
-/// Gives a host an `eth1` on a second LAN, 198.18.200.0/24, with a MAC that ends in `number`.
-fn second_link<'a>(lab: &'a Lab, host: &str, number: u8) -> Tweak<'a> {
-    let namespace = lab.run(host, "ip netns identify");
-    lab.run("switch", "ip link show lan2 || ip link add lan2 up type bridge mcast_snooping 0");
-    let peer = format!("name eth1 address 02:00:00:00:01:{number:02} netns {}", namespace.trim());
-    lab.run("switch", &format!("ip link add {host}-2 up master lan2 type veth peer {peer}"));
-    Tweak::new(
-        lab,
-        host,
-        &format!("ip address add 198.18.200.{number}/24 dev eth1; ip link set eth1 up"),
-        "ip link delete eth1",
-    )
-}
 
 fn second_lan(lab: &Lab) -> [Tweak<'_>; 3] {
     [("h1", 1), ("h2", 2), ("client", 9)].map(|(host, number)| second_link(lab, host, number))
@@ -178,6 +164,102 @@ fn assert_gives_way_on_second_lan(lab: &Lab) {
     holds_for(Duration::from_secs(4), "they still are", is_h2s);
     await_answer_on_second_lan(lab, address, 2);
     assert_eq!(await_status(lab, "second", "h2")["cause"], "NodeDown");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_address_is_held_by_one_node_that_is_heard_on_its_link() {
+    const NODES: [&str; 3] = ["h1", "h2", "h3"];
+    let lab = cluster_of(&NODES);
+    let _links = [("h1", 1), ("h2", 2), ("h3", 3), ("client", 9)].map(|(host, number)| {
+        let link = second_link(&lab, host, number);
+        lab.run(host, &format!("ip address add 2001:db8:2::{number}/64 dev eth1"));
+        link
+    });
+    let _pods = NODES.map(|node| ready_pod(&lab, node));
+    let _speakers = speakers::start(&lab, NODES, &[]);
+    advertise(&lab, json!({}));
+    lab.apply_layer2_pool("second", &["2001:db8:2::80/124"]);
+    let claim = |service: &str| status(&lab, service).map(|mut it| it["status"].take());
+    let holder = |service: &str| {
+        let claim = eventually("it is held", || claim(service).and_then(node_of));
+        *NODES.iter().find(|node| **node == claim).unwrap()
+    };
+    let await_sole_answer = |service: &str, address: IpAddr, former: &str| {
+        promptly(&format!("one node answers for {service}, and not {former}"), || {
+            let node = node_of(claim(service)?)?;
+            let answers = lab.wire("client", "eth1").ask(address);
+            let macs = Vec::from_iter(answers.iter().map(|claim| claim.mac));
+            ensure!(node != former && macs == [[2, 0, 0, 0, 1, node[1..].parse()?]], "{macs:?}");
+            Ok(())
+        });
+    };
+    let await_dark = |node: &str, expected: Value| {
+        eventually(&format!("the dark interfaces of {node} are {expected}"), || {
+            let state = lab.get("ConfigurationState", NAMESPACE, &format!("speaker-{node}"))?;
+            ensure!(state["status"]["layer2"]["darkInterfaces"] == expected, "{state}");
+            Ok(())
+        });
+    };
+    let assert_stays = |service: &str, seconds: u64, why: &str| {
+        let before = claim(service).unwrap();
+        holds_for(Duration::from_secs(seconds), why, || {
+            let now = claim(service)?;
+            ensure!((&now["node"], &now["term"]) == (&before["node"], &before["term"]), "{now}");
+            Ok(())
+        });
+    };
+
+    // IPv6 is alone on the link at first, so that only NDP can find the fault.
+    let six = serve(&lab, "six", "2001:db8:2::80");
+    for side in ["iifname", "oifname"] {
+        let victim = holder("six");
+        let hole = black_hole(&lab, victim, &[side]);
+        await_sole_answer("six", six, victim);
+        await_dark(victim, json!(["eth1"]));
+        drop(hole);
+        await_dark(victim, Value::Null);
+    }
+    lab.delete("Service", "default", "six");
+
+    let four = serve(&lab, "four", "198.18.200.80");
+    let victim = holder("four");
+    await_sole_answer("four", four, "");
+    let stall = Tweak::new(&lab, "switch", "ip link set lan2 down", "ip link set lan2 up");
+    assert_stays("four", 4, "a stalled switch moves nothing");
+    drop(stall);
+    let isolation = NODES.map(|node| {
+        let set = |state| format!("bridge link set dev {node}-2 isolated {state}");
+        Tweak::new(&lab, "switch", &set("on"), &set("off"))
+    });
+    assert_stays("four", 5, "isolated ports move nothing");
+    drop(isolation);
+
+    let hole = black_hole(&lab, victim, &["iifname", "oifname"]);
+    await_sole_answer("four", four, victim);
+    assert_eq!(claim("four").unwrap()["cause"], "InterfaceLost");
+    for number in 81..85 {
+        let name = format!("new{number}");
+        serve(&lab, &name, &format!("198.18.200.{number}"));
+        assert_ne!(holder(&name), victim);
+    }
+    assert_stays("four", 2, "it does not flap");
+    drop(hole);
+    await_dark(victim, Value::Null);
+    assert_stays("four", 2, "it does not come back");
+
+    let victim = holder("four");
+    lab.unplug(victim);
+    await_sole_answer("four", four, victim);
+    holds_for(Duration::from_secs(3), "one node answers", || {
+        let answers = lab.wire("client", "eth1").ask(four);
+        ensure!(answers.len() == 1, "{answers:?}");
+        Ok(())
+    });
+}
+
+fn node_of(claim: Value) -> Result<String> {
+    Ok(claim["node"].as_str().context("no node")?.into())
 }
 
 #[test]

@@ -5,6 +5,7 @@
 mod bad_input;
 mod elections;
 mod failover;
+mod halts;
 mod links;
 mod neighbours;
 mod reports;

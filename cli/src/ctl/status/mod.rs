@@ -14,6 +14,7 @@ use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::core::PartialObjectMeta;
 use lodestone_crds::kinds::Usage;
+use lodestone_crds::reports::layer2::describe_dark;
 use lodestone_crds::schema::Installed;
 use lodestone_crds::service::{self, Handler};
 use lodestone_crds::{Key, Kind, names};
@@ -230,6 +231,9 @@ impl Overview {
             problems.extend(fault.map(|fault| format!("The speaker of {node} {fault}")));
             let report = daemons.layer2(node).filter(|report| !report.unheard.is_empty());
             problems.extend(report.map(|report| format!("{node} {}", unheard(&report.unheard))));
+            let dark =
+                daemons.layer2(node).map(|it| &it.dark_interfaces).filter(|it| !it.is_empty());
+            problems.extend(dark.map(|dark| format!("{node} {}", describe_dark(dark))));
         }
         let troubled = self
             .sessions

@@ -62,6 +62,10 @@ impl Detector {
                     watch.audit.take_if(|_| seen == self.profile.version);
                 }
             }
+            Message::Inquiry { asker, client } => {
+                self.take_inquiry(from, (asker, client), outbox, now);
+            }
+            Message::Hearing { asker, host } => self.take_hearing(from, (asker, host), outbox),
             Message::Ask(node) => self.vouch(from, node, outbox, now),
             Message::Vouch { node, ago } => self.take_vouch(node, now.checked_sub(ago)),
             Message::Verdict(node, _) | Message::Halted(node) if node == self.me => {
@@ -85,6 +89,9 @@ impl Detector {
         let (address, mac) = match answer {
             Answer::Echo(address) => (address, None),
             Answer::Neighbor(address, mac) => (address, Some(mac)),
+            Answer::Link { address, link, mac } => {
+                return self.take_link_answer(link, (address, mac), outbox, now);
+            }
             Answer::Supervisor(id, knock) => return self.take_knock(id, knock, outbox, now),
             Answer::Arbiter => return self.hear(Sound::Arbiter, outbox, now),
         };

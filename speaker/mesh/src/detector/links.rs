@@ -61,8 +61,7 @@ impl Detector {
         now: Instant,
     ) {
         // Steps have no timer: they are taken with a heartbeat, which saves a wake-up.
-        let soon = now + STEP / 20;
-        if self.links.next_step.is_some_and(|due| soon < due) {
+        if self.links.next_step.is_some_and(|due| now + STEP / 20 < due) {
             return;
         }
         self.links.next_step = Some(now + STEP);
@@ -76,7 +75,7 @@ impl Detector {
             let segment = &mut self.links.segments[at];
             if !is_wanted {
                 segment.rest();
-            } else if segment.is_due(soon) {
+            } else if segment.step() {
                 self.check(at, outbox, now);
             }
         }
@@ -156,7 +155,7 @@ impl Detector {
     /// L1 and L2.
     fn check(&mut self, at: usize, outbox: &mut Outbox, now: Instant) {
         let segment = &mut self.links.segments[at];
-        segment.start_check(now);
+        segment.start_check();
         match segment.partner.filter(|_| !segment.is_failing()) {
             Some(Partner { address, mac, is_peer }) => {
                 ask(segment, (address, Some(mac)), outbox);
@@ -169,7 +168,8 @@ impl Detector {
         }
         let segment = &self.links.segments[at];
         if segment.is_failing() {
-            let inquiry = Message::Inquiry { asker: segment.own.addr(), client: segment.clients[0] };
+            let inquiry =
+                Message::Inquiry { asker: segment.own.addr(), client: segment.clients[0] };
             let informant = segment.informant.map(|(peer, _)| peer);
             let others = self.nearby(at).map(|(peer, _)| peer).filter(|&it| Some(it) != informant);
             informant.into_iter().chain(others).take(2).for_each(|to| {
@@ -223,7 +223,11 @@ impl Detector {
             let (own, mac) = peer.links().iter().find_map(|link| {
                 Some((link.addresses.iter().find(|it| it.trunc() == subnet)?.addr(), link.mac))
             })?;
-            (self.prober.owner(&self.peers, own) == Some(id)).then_some((id, peer, (own, Some(mac))))
+            (self.prober.owner(&self.peers, own) == Some(id)).then_some((
+                id,
+                peer,
+                (own, Some(mac)),
+            ))
         })
     }
 
@@ -262,10 +266,11 @@ impl Detector {
             let hides_it = |it: &Link| self.links.is_dark(it) && it.shares_subnet_with(link);
             Some(link.index) == speakers || !all[..=*at].iter().any(hides_it)
         };
-        let usable = Vec::from_iter(all.iter().enumerate().filter(is_usable).map(|it| it.1.clone()));
+        let usable =
+            Vec::from_iter(all.iter().enumerate().filter(is_usable).map(|it| it.1.clone()));
         let indices = Vec::from_iter(dark.iter().map(|link| link.index));
         if indices != self.links.dark {
-            outbox.emit(Event::Dark(dark.iter().map(|link| link.name.clone()).collect()));
+            outbox.emit(Event::LinksChanged);
             self.links.dark = indices;
         }
         self.edit_profile(|profile| profile.links = usable, outbox, now);

@@ -5,9 +5,11 @@
 
 mod deaths;
 mod evidence;
+mod links;
 pub(crate) mod peers;
 mod probes;
 mod schedule;
+mod segment;
 mod supervisor;
 mod watch;
 mod witness;
@@ -21,6 +23,7 @@ use std::time::Instant;
 use lodestone_host::{Mac, Network};
 
 use self::deaths::Deaths;
+use self::links::Links;
 use self::peers::{Peer, Peers};
 use self::probes::Prober;
 use self::watch::Watch;
@@ -41,6 +44,7 @@ pub(crate) struct Detector {
     watches: BTreeMap<NodeId, Watch>,
     witnesses: Witnesses,
     prober: Prober,
+    links: Links,
     deaths: Deaths,
     news: News,
     ring_changed: bool,
@@ -82,6 +86,7 @@ impl Detector {
             watches: BTreeMap::new(),
             witnesses: Witnesses::new(timing),
             prober: Prober::default(),
+            links: Links::default(),
             deaths: Deaths::default(),
             news: News::default(),
             ring_changed: false,
@@ -129,6 +134,7 @@ impl Detector {
         }
         if id == self.me {
             self.own = member;
+            self.review_links();
         } else {
             if member.is_none() {
                 self.watches.remove(&id);
@@ -143,7 +149,7 @@ impl Detector {
     }
 
     pub(crate) fn set_network(&mut self, network: Network, outbox: &mut Outbox, now: Instant) {
-        self.edit_profile(|profile| profile.links.clone_from(&network.links), outbox, now);
+        self.set_links(&network, outbox, now);
         self.prober.set_network(network);
         self.probe_gateways(outbox, now);
     }

@@ -30,7 +30,8 @@ pub(super) struct Segment {
     pub canvassed: Option<(Instant, usize)>,
     /// The latest host that answered, and when.
     pub heard: Option<(IpAddr, Instant)>,
-    last_check: Option<Instant>,
+    /// Steps since the latest check.
+    steps: u8,
     /// The latest check has had no answer, and is yet to be counted.
     is_open: bool,
     /// A peer has heard a host since that check began.
@@ -62,7 +63,7 @@ impl Segment {
             asked: Vec::new(),
             canvassed: None,
             heard: None,
-            last_check: None,
+            steps: u8::MAX,
             is_open: false,
             is_contradicted: false,
             misses: 0,
@@ -93,8 +94,8 @@ impl Segment {
         (self.misses, self.strikes) = (0, 0);
     }
 
-    /// Counts the latest check, and returns whether another is due. `now` may be a little ahead.
-    pub(super) fn is_due(&mut self, now: Instant) -> bool {
+    /// Counts the latest check, and returns whether another is due.
+    pub(super) fn step(&mut self) -> bool {
         if std::mem::take(&mut self.is_open) {
             (self.misses, self.hits) = (self.misses.saturating_add(1), 0);
             // A question that the ARP budget held back shows nothing.
@@ -105,18 +106,19 @@ impl Segment {
             };
             self.is_dark |= self.strikes >= STRIKES;
         }
-        let steps = match (self.is_failing(), self.is_dark) {
+        let pause = match (self.is_failing(), self.is_dark) {
             (true, _) if self.is_quiet() => 8,
             (true, true) => 2,
             (true, false) | (false, true) => 1,
             (false, false) if self.partner.is_some_and(|it| !it.is_peer) => 4,
             (false, false) => 2,
         };
-        self.last_check.is_none_or(|last| now >= last + STEP * steps)
+        self.steps = self.steps.saturating_add(1);
+        self.steps >= pause
     }
 
-    pub(super) fn start_check(&mut self, now: Instant) {
-        (self.last_check, self.is_open, self.is_contradicted) = (Some(now), true, false);
+    pub(super) fn start_check(&mut self) {
+        (self.steps, self.is_open, self.is_contradicted) = (0, true, false);
         self.asked.clear();
     }
 

@@ -35,7 +35,7 @@ pub(super) struct Contest {
     /// When the claim was learnt, and how.
     arrival: Option<(Instant, Origin)>,
     /// When this node last took the group.
-    taken: Option<Instant>,
+    pub taken: Option<Instant>,
     /// This node's firm claim, if only provisional ones have replaced it.
     displaced: Option<Claim>,
     /// The group changed after the claim was made. Only then may this node unseat a live holder:

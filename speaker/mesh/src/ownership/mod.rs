@@ -92,6 +92,22 @@ impl Ownership {
         self.key_of.keys().copied()
     }
 
+    /// The addresses whose placements have this node, each with the interfaces that its terms name.
+    pub(crate) fn allowed_addresses(
+        &self,
+        me: NodeId,
+    ) -> impl Iterator<Item = (IpAddr, &[String])> {
+        self.contests.values().map(|contest| contest.group()).flat_map(move |group| {
+            let terms = self.placements.get(&group.placement).and_then(|it| it.get(&me));
+            group.addresses.iter().filter_map(move |&address| Some((address, &*terms?.interfaces)))
+        })
+    }
+
+    /// When this node last took the address's group.
+    pub(crate) fn taken(&self, address: IpAddr) -> Option<Instant> {
+        self.contests.get(self.key_of.get(&address)?)?.taken
+    }
+
     pub(crate) fn snapshot(&self) -> impl Iterator<Item = Input> {
         let placements = self.placements.iter();
         let groups =

@@ -162,7 +162,8 @@ impl View<'_> {
     ) -> Option<Box<[(u32, Mac)]>> {
         let (me, peers) = (self.detector.me(), self.detector.peers());
         let terms_of = |id| contest.group().terms(contest.placement(), id);
-        let terms = terms_of(holder)?;
+        // Off the speakers' link, it would not learn of the next move (A3).
+        let terms = terms_of(holder).filter(|_| !self.detector.is_detached())?;
         let distance = |id: NodeId| id.0.wrapping_sub(holder.0);
         let stand_in = |theirs: &Link| {
             let adjoins = |link: &Link| link.adjoins(theirs);

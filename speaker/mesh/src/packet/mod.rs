@@ -101,6 +101,17 @@ pub enum Message {
     Pull(Vec<u64>),
     Claims(Vec<(IpAddr, Claim)>),
     Offers(Vec<Offer>),
+    /// The sender hears nobody on the subnet where it is `asker`. Whom does the receiver hear there?
+    /// `client` is a host that it may try.
+    Inquiry {
+        asker: IpAddr,
+        client: Option<IpAddr>,
+    },
+    /// The answer to `Inquiry`, if there is such a host.
+    Hearing {
+        asker: IpAddr,
+        host: IpAddr,
+    },
 }
 
 /// Asks the receiver to claim a group.

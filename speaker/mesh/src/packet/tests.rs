@@ -103,6 +103,20 @@ fn records_have_fixed_bytes_and_unknown_ones_are_skipped() {
 }
 
 #[test]
+fn the_messages_about_liveness_are_records_after_ones_that_the_first_release_reads() {
+    let [asker, host] = ["192.0.2.1", "192.0.2.9"].map(|text| text.parse().unwrap());
+    for (message, golden) in [
+        (Message::Halted(NodeId::of("b")), "01054a59390016e8233e02010600"),
+        (Message::Inquiry { asker, client: Some(host) }, "010700070b00c00002010100c0000209"),
+        (Message::Hearing { asker, host }, "010700080a00c000020100c0000209"),
+    ] {
+        let golden = bytes(&[HEADER, golden].concat());
+        let envelope = envelope(Some(message), Features::default(), false);
+        assert_eq!((&encode(&envelope), parse(&golden)), (&golden, Some(envelope)));
+    }
+}
+
+#[test]
 fn offers_are_a_record_after_no_claims_and_one_with_an_unknown_purpose_is_skipped() {
     use Purpose::*;
     let key = "192.0.2.80".parse().unwrap();

@@ -35,6 +35,14 @@ pub fn parse(bytes: &[u8]) -> Option<super::Envelope> {
                 message =
                     Some(super::Message::Offers(offers.iter().filter_map(Offer::read).collect()));
             }
+            INQUIRY => {
+                let (asker, client) = postcard::from_bytes(body).ok()?;
+                message = Some(super::Message::Inquiry { asker, client });
+            }
+            HEARING => {
+                let (asker, host) = postcard::from_bytes(body).ok()?;
+                message = Some(super::Message::Hearing { asker, host });
+            }
             HALTED => {
                 if let Some(super::Message::Verdict(node, _)) = message {
                     message = Some(super::Message::Halted(node));
@@ -69,8 +77,18 @@ pub fn encode(super::Envelope { header, packet, highest }: &super::Envelope) -> 
     if is_isolated {
         bytes = postcard::to_extend(&Record { kind: ISOLATED, body: &[] }, bytes).expect(FITS);
     }
-    if let super::Message::Halted(_) = message {
-        bytes = postcard::to_extend(&Record { kind: HALTED, body: &[] }, bytes).expect(FITS);
+    let liveness = match *message {
+        super::Message::Halted(_) => Some((HALTED, Ok(Vec::new()))),
+        super::Message::Inquiry { asker, client } => {
+            Some((INQUIRY, postcard::to_stdvec(&(asker, client))))
+        }
+        super::Message::Hearing { asker, host } => {
+            Some((HEARING, postcard::to_stdvec(&(asker, host))))
+        }
+        _ => None,
+    };
+    if let Some((kind, body)) = liveness {
+        bytes = postcard::to_extend(&Record { kind, body: &body.expect(FITS) }, bytes).expect(FITS);
     }
     if let super::Message::Offers(offers) = message {
         let body =
@@ -93,6 +111,9 @@ const HIGHEST: u32 = 3;
 const OFFERS: u32 = 4;
 /// It follows a `Verdict`.
 const HALTED: u32 = 6;
+/// These two follow a `Claims` that has none.
+const INQUIRY: u32 = 7;
+const HEARING: u32 = 8;
 
 #[derive(Serialize, Deserialize)]
 struct Offer {
@@ -220,7 +241,7 @@ impl From<&super::Message> for Message {
             Claims(ref claims) => {
                 Self::Claims(claims.iter().map(|&(address, it)| (address, it.into())).collect())
             }
-            Offers(_) => Self::Claims(Vec::new()),
+            Offers(_) | Inquiry { .. } | Hearing { .. } => Self::Claims(Vec::new()),
         }
     }
 }

@@ -6,6 +6,7 @@ mod deaths;
 mod evenness;
 mod faults;
 mod invariants;
+mod links;
 mod network;
 mod node;
 mod ownership;

@@ -8,6 +8,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 pub(super) const ROUTER: usize = 253;
+pub(super) const SECOND: u32 = 3;
 pub(super) const UPLINK: IpAddr = IpAddr::V4(Ipv4Addr::new(172, 18, 0, 2));
 
 pub(super) struct Lan {
@@ -31,6 +32,18 @@ pub(super) struct Lan {
     pub deaf: BTreeSet<usize>,
     /// Nodes whose speakers' port is closed.
     pub firewalled: BTreeSet<usize>,
+    pub second: SecondLan,
+}
+
+/// What is wrong with the link of index [`SECOND`], which only checks of links cross.
+#[derive(Default)]
+pub(super) struct SecondLan {
+    /// Nodes whose frames are dropped, in either direction.
+    pub holes: BTreeSet<usize>,
+    pub is_stalled: bool,
+    /// Nodes reach only the hosts that are no nodes.
+    pub has_isolated_ports: bool,
+    pub questions: usize,
 }
 
 impl Lan {
@@ -48,6 +61,7 @@ impl Lan {
             sides: BTreeMap::new(),
             deaf: BTreeSet::new(),
             firewalled: BTreeSet::new(),
+            second: SecondLan::default(),
         }
     }
 
@@ -74,6 +88,14 @@ impl Lan {
         self.carries(asker, host) && self.carries(host, asker)
     }
 
+    pub(super) fn answers_on_second(&mut self, asker: usize, host: usize) -> bool {
+        let SecondLan { holes, is_stalled, has_isolated_ports, questions } = &mut self.second;
+        *questions += 1;
+        let is_cut = *is_stalled || *has_isolated_ports && host != ROUTER;
+        let is_lost = (0..2).any(|_| self.loss > 0.0 && self.rng.random_bool(self.loss));
+        !is_cut && !is_lost && !holes.contains(&asker) && !holes.contains(&host)
+    }
+
     /// Whether a path exists, whatever is lost on it.
     pub(super) fn joins(&self, from: usize, to: usize) -> bool {
         !self.is_stalled && self.side(from) == self.side(to) && !self.deaf.contains(&to)
@@ -87,6 +109,10 @@ impl Lan {
 
 pub(super) fn address_of(host: usize) -> IpAddr {
     [198, 18, 0, host as u8].into()
+}
+
+pub(super) fn second_address_of(host: usize) -> IpAddr {
+    [198, 19, 0, host as u8].into()
 }
 
 pub(super) fn mac_of(host: usize) -> Mac {

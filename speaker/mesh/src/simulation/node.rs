@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use lodestone_host::{Link, Mac};
 use rand::RngExt;
 
-use super::network::{ROUTER, UPLINK, address_of, mac_of};
+use super::network::{ROUTER, UPLINK, address_of, mac_of, second_address_of};
 use super::world::{TICK, World};
 use crate::packet::{Features, Message, Packet};
 use crate::*;
@@ -197,16 +197,18 @@ impl World {
             Event::Dead(nodes) => speaker.dead = nodes,
             Event::Probe(probe) => self.probe(index, probe),
             Event::Judged { is_known: true, .. } => speaker.judged = now,
-            Event::Lost(_) | Event::Decided(..) | Event::Judged { .. } => {}
+            Event::Lost(_) | Event::LinksChanged | Event::Decided(..) | Event::Judged { .. } => {}
         }
     }
 
     fn send(&mut self, from: usize, to: usize, mut packet: Packet) {
         if self.nodes[from].is_old || self.nodes[to].is_old {
             (packet.features, packet.is_isolated) = (Features::default(), false);
-            if let Message::Halted(node) = packet.message {
-                packet.message = Message::Verdict(node, Health::GONE);
-            }
+            packet.message = match packet.message {
+                Message::Halted(node) => Message::Verdict(node, Health::GONE),
+                Message::Inquiry { .. } | Message::Hearing { .. } => Message::Claims(Vec::new()),
+                message => message,
+            };
         }
         let is_open = !self.lan.firewalled.contains(&from) && !self.lan.firewalled.contains(&to);
         self.packets += 1;
@@ -240,6 +242,17 @@ impl World {
                     host_at(address).into_iter().chain(self.lan.has_proxy_arp.then_some(ROUTER));
                 let hosts = hosts.filter(|&host| self.lan.answers(index, host));
                 answers.extend(hosts.map(|host| Answer::Neighbor(address, mac_of(host))));
+            }
+            Probe::Link { .. } if self.nodes[index].is_old => {}
+            Probe::Link { address, link, .. } => {
+                let mut hosts = (0..self.nodes.len()).chain([ROUTER]);
+                let host = hosts.find(|&it| second_address_of(it) == address);
+                let host = host.filter(|&host| self.lan.answers_on_second(index, host));
+                answers.extend(host.map(|it| Answer::Link {
+                    address,
+                    link,
+                    mac: Some(mac_of(it)),
+                }));
             }
             Probe::Supervisor(..) if self.nodes[index].is_old => {}
             Probe::Supervisor(node, _) => {

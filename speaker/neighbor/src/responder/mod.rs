@@ -36,6 +36,8 @@ pub struct Responder {
     budget: Budget,
     /// When next to ask whether another host has an address, and the address last asked for.
     next_check: (Instant, Option<IpAddr>),
+    /// The open checks of links, each with when it is given up.
+    link_checks: BTreeMap<(u32, IpAddr), Instant>,
     /// No burst begins before this, so that the socket's buffer can drain.
     next_burst: Instant,
     traffic: Traffic,
@@ -72,6 +74,8 @@ pub enum Sender {
 pub enum Event {
     /// A host has answered this node.
     Resolved(IpAddr, Mac),
+    /// A host has answered the check of a link. With no MAC, the question could not be sent.
+    LinkChecked(u32, IpAddr, Option<Mac>),
     /// Another host answers for one of this node's addresses.
     ConflictBegan(IpAddr, Mac),
     ConflictEnded(IpAddr),
@@ -99,6 +103,7 @@ impl Responder {
             conflicts: Conflicts::default(),
             budget: Budget::new(settings.arp_rate),
             next_check: (now + CHECK_CYCLE_PAUSE, None),
+            link_checks: BTreeMap::new(),
             next_burst: now,
             traffic,
             frames: VecDeque::new(),
@@ -170,6 +175,23 @@ impl Responder {
         }
     }
 
+    /// The same, if there is room for a packet that can wait. The answer is [`Event::LinkChecked`].
+    pub fn handle_link_check(
+        &mut self,
+        address: IpAddr,
+        link: u32,
+        mac: Option<Mac>,
+        now: Instant,
+    ) {
+        self.link_checks.retain(|_, end| now < *end);
+        let has_room = address.is_ipv6() || self.budget.busy_until(self.held.1, false) <= Some(now);
+        if has_room && self.send(link, address, |link| packet::question(link, address, mac), now) {
+            self.link_checks.insert((link, address), now + LONGEST_LINK_CHECK);
+        } else {
+            self.events.push_back(Event::LinkChecked(link, address, None));
+        }
+    }
+
     pub fn handle_frame(&mut self, index: u32, frame: Frame, sender: Sender, now: Instant) {
         if let Some(question) = frame.question {
             self.answer(index, question, now);
@@ -179,7 +201,11 @@ impl Responder {
         if frame.is_reply {
             self.conflicts.handle_reply(claim, now);
             self.budget.handle_reply(address);
-            self.events.push_back(Event::Resolved(address, mac));
+            // A node that answers on one link may be dead on the link that matters.
+            self.events.push_back(match self.link_checks.remove(&(index, address)) {
+                Some(end) if now < end => Event::LinkChecked(index, address, Some(mac)),
+                _ => Event::Resolved(address, mac),
+            });
         }
         if let Some(Entry { role: Role::Holder(links), since, .. }) = self.entries.get(&address)
             && let Some(link) = self.links.iter().find(|link| link.index == index)
@@ -341,6 +367,7 @@ impl Responder {
 }
 
 const SHORTEST_REPEAT: Duration = Duration::from_millis(100);
+const LONGEST_LINK_CHECK: Duration = Duration::from_secs(2);
 const CHECKING_ROUND: usize = 2;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const CHECK_CYCLE_PAUSE: Duration = Duration::from_secs(30);

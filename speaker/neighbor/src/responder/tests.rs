@@ -251,3 +251,17 @@ fn a_cap_holds_in_every_second_and_leaves_room_for_answers() {
     let announced = BTreeSet::from_iter(sent.iter().filter_map(|it| announced(&it.1)));
     assert_eq!(announced.len(), 40);
 }
+
+#[test]
+fn a_check_of_a_link_has_an_event_of_its_own_and_says_when_there_is_no_room_for_it() {
+    let mut bench = Bench::new(Some(6));
+    let hosts = [1, 2, 3, 4, 5].map(|host| address(0x210 + host));
+    for host in hosts {
+        bench.responder.handle_link_check(host, 1, None, bench.now());
+    }
+    // A third of the limit is left for the questions on which a verdict depends.
+    bench.responder.handle_solicitation(address(0x207), 1, None, bench.now());
+    assert_eq!(bench.run_beside(1, |asked| asked == hosts[0] || asked == address(0x207)).len(), 5);
+    let unsent = Event::LinkChecked(1, hosts[4], None);
+    assert_eq!(bench.events, [unsent, Event::LinkChecked(1, hosts[0], Some(FOREIGN))]);
+}

@@ -29,7 +29,7 @@ impl Findings {
         Self { state, report: None, unheard, advice, failback: options.l2_failback }
     }
 
-    pub(super) fn set_links(&mut self, links: &[Link]) {
+    pub(super) fn set_links(&mut self, links: &[Link], dark: Vec<String>) {
         let describe = |link: &Link| layer2::Link {
             name: link.name.clone(),
             mac: layer2::Mac(link.mac.0),
@@ -38,7 +38,11 @@ impl Findings {
             no_ndp: link.link_local().is_none(),
         };
         self.report.get_or_insert_default().failback = self.failback;
-        if self.edit(|report| report.interfaces = links.iter().map(describe).collect()) {
+        if !dark.is_empty() && self.report.as_ref().is_some_and(|it| it.dark_interfaces != dark) {
+            warn!("this node {}", layer2::describe_dark(&dark));
+        }
+        let interfaces = links.iter().map(describe).collect();
+        if self.edit(|report| (report.interfaces, report.dark_interfaces) = (interfaces, dark)) {
             let interfaces = Vec::from_iter(links.iter().map(|link| &link.name));
             info!(?interfaces, "found the interfaces to answer on");
         }

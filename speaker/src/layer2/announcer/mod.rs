@@ -205,7 +205,7 @@ impl Layer2 {
                 self.summary = summary;
             }
             Report::Dead(nodes) => self.findings.set_down(&nodes),
-            Report::Links(links) => self.findings.set_links(&links),
+            Report::Links(links, dark) => self.findings.set_links(&links, dark),
             Report::Network(network) => self.context.state.set_network(network),
             Report::PortFault(fault) => self.findings.set_port_fault(fault),
             Report::ConflictBegan(conflict) => {

@@ -43,7 +43,8 @@ pub(crate) enum Report {
     Outcome(IpAddr, Outcome),
     Summary(Summary),
     Dead(Vec<Arc<str>>),
-    Links(Vec<Link>),
+    /// Those that carry something, and the names of those that do not.
+    Links(Vec<Link>, Vec<String>),
     Network(reports::Network),
     ConflictBegan(Conflict),
     ConflictEnded(IpAddr),

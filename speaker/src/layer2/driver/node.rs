@@ -136,10 +136,16 @@ impl Node {
     pub(super) fn handle_network(&mut self, mut network: Network, now: Instant) {
         self.neighbor.set_links(&mut network.links);
         self.responder.handle_network(&network);
-        self.reports.push(Report::Links(network.links.clone()));
         self.links.clone_from(&network.links);
         self.gateways.clone_from(&network.gateways);
         self.election.handle_network(network, now);
+        self.report_links();
+    }
+
+    fn report_links(&mut self) {
+        let usable = self.election.links();
+        let dark = self.links.iter().filter(|link| !usable.contains(link));
+        self.reports.push(Report::Links(usable.into(), dark.map(|it| it.name.clone()).collect()));
     }
 
     /// Reads all the sockets, and is ready if any had something.
@@ -168,6 +174,11 @@ impl Node {
                 };
                 if let Some((address, mac)) = frame.announcement() {
                     election.handle_announcement(address, mac, now);
+                }
+                if let Some((address, mac)) = frame.asker()
+                    && election.member_with(mac, now).is_none()
+                {
+                    election.handle_client(link, address);
                 }
                 responder.handle_frame(link, frame, sender, now);
             });
@@ -279,6 +290,10 @@ impl Node {
             mesh::Event::Probe(Probe::Neighbor { address, link, mac }) => {
                 self.responder.handle_solicitation(address, link, mac, now);
             }
+            mesh::Event::Probe(Probe::Link { address, link, mac }) => {
+                self.responder.handle_link_check(address, link, mac, now);
+            }
+            mesh::Event::LinksChanged => self.report_links(),
             mesh::Event::Probe(Probe::Supervisor(node, at)) => self.knocks.start(node, at),
             mesh::Event::Dead(nodes) => self.reports.push(Report::Dead(nodes)),
             mesh::Event::Probe(Probe::Arbiter) => self.reports.push(Report::ProbeApi),
@@ -296,6 +311,9 @@ impl Node {
             match event {
                 neighbor::Event::Resolved(address, mac) => {
                     self.election.handle_answer(Answer::Neighbor(address, mac), now);
+                }
+                neighbor::Event::LinkChecked(link, address, mac) => {
+                    self.election.handle_answer(Answer::Link { address, link, mac }, now);
                 }
                 neighbor::Event::ConflictBegan(address, mac) => {
                     let node = self.election.member_with(mac, now).map(|it| it.name.to_string());

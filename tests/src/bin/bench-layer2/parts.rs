@@ -7,7 +7,7 @@ use lodestone_tests::bench::run_part;
 use lodestone_tests::{Install, Lab, Options};
 
 use crate::site::Site;
-use crate::{failover, ring, steady};
+use crate::{failover, ring, second_link, steady};
 
 #[derive(Parser)]
 struct Arguments {
@@ -41,6 +41,8 @@ enum Part {
     Idle,
     /// The holder is unplugged, beside keepalived
     Unplug,
+    /// The holder's second link is black-holed, with the carrier up
+    BlackHole,
     /// Speakers are rolled out, frozen and killed
     Restarts,
     /// A node is drained, and failed nodes return
@@ -80,6 +82,7 @@ pub(crate) fn run() {
     let mut on_nodes: Vec<(Part, OnNodes<'_>)> = vec![
         (Part::Idle, Box::new(steady::idle)),
         (Part::Unplug, Box::new(failover::default_settings)),
+        (Part::BlackHole, Box::new(|site| second_link::black_holed(site.lab))),
         (Part::Restarts, Box::new(steady::restarts)),
         (Part::Return, Box::new(failover::drain_and_return)),
         (Part::Flood, Box::new(steady::flood)),
