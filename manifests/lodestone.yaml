@@ -2722,6 +2722,21 @@ rules:
     resources: [configmaps]
     resourceNames: [cluster-info]
     verbs: [list, watch]
+  # To take a dead node's Pods out of the endpoints. A policy confines this to their Ready condition.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  # This grants nothing. That policy knows the account by it, in any namespace.
+  - apiGroups: [lodestone.io]
+    resources: [controllers]
+    resourceNames: ["metallb-system:controller"]
+    verbs: [confine]
   # Events are recorded in the namespace of their Service.
   - apiGroups: [""]
     resources: [events]
@@ -2876,6 +2891,10 @@ rules:
     resources: [leases]
     resourceNames: [lodestone-allocator]
     verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [lodestone-dead-nodes]
+    verbs: [get, list, watch, update]
   # To let the speakers read the Secrets that BGPPeers and their DaemonSet name. A policy refuses
   # any other kind of rule.
   - apiGroups: [apps]
@@ -3318,6 +3337,67 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: metallb-system.controller.pods
+  labels:
+    app: metallb
+    component: controller
+    app.kubernetes.io/part-of: lodestone
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        scope: Namespaced
+        resources: [pods/status]
+  matchConditions:
+    - name: controller
+      expression: >-
+        request.userInfo.username.startsWith('system:serviceaccount:')
+        && request.userInfo.username.endsWith(':controller')
+        && authorizer.group('lodestone.io').resource('controllers').name('metallb-system:controller').check('confine').allowed()
+        && !authorizer.group('lodestone.io').resource('controllers').name('metallb-system:controller').check('*').allowed()
+  variables:
+    # As maps, so that fields which a later Kubernetes adds are compared too.
+    - name: after
+      expression: dyn(object.status)
+    - name: before
+      expression: dyn(oldObject.status)
+    - name: conditions
+      expression: variables.after.?conditions.orValue([])
+    - name: oldConditions
+      expression: variables.before.?conditions.orValue([])
+    - name: ready
+      expression: variables.conditions.filter(it, it.type == 'Ready')
+    - name: oldReady
+      expression: variables.oldConditions.filter(it, it.type == 'Ready')
+  validations:
+    - expression: >-
+        [variables.after, variables.before].all(status, status.all(key, key == 'conditions'
+        || key in variables.after && key in variables.before && variables.after[key] == variables.before[key]))
+        && variables.conditions.filter(it, it.type != 'Ready') == variables.oldConditions.filter(it, it.type != 'Ready')
+        && object.metadata.?labels == oldObject.metadata.?labels
+        && object.metadata.?annotations == oldObject.metadata.?annotations
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+        && object.metadata.?generateName == oldObject.metadata.?generateName
+      message: the allocator may change nothing of a Pod but its Ready condition
+      reason: Forbidden
+    - expression: >-
+        size(variables.ready) == 1 && size(variables.oldReady) == 1
+        && (variables.oldReady[0].status == 'True'
+        ? variables.ready[0].status == 'False' && variables.ready[0].?reason.orValue('') == 'LodestoneNodeDown'
+        : variables.ready[0].status == 'True' && variables.oldReady[0].?reason.orValue('') == 'LodestoneNodeDown')
+      message: the allocator may only mark a ready Pod with the reason LodestoneNodeDown, and undo that
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: metallb-system.speaker.reports
   labels:
     app: metallb
@@ -3501,6 +3581,18 @@ metadata:
     app.kubernetes.io/part-of: lodestone
 spec:
   policyName: metallb-system.speaker.key
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: metallb-system.controller.pods
+  labels:
+    app: metallb
+    component: controller
+    app.kubernetes.io/part-of: lodestone
+spec:
+  policyName: metallb-system.controller.pods
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

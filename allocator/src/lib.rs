@@ -4,12 +4,14 @@
 //! - `control` decides which status writes bring the cluster there safely.
 //! - `daemon` owns the watches, the Lease and the clock.
 //! - `speakers` makes the writes that a node's token may not.
+//! - `dead_nodes` takes a dead node's Pods out of the endpoints.
 //!
 //! [`Snapshot`] runs the same decisions on objects that were read once.
 #![cfg_attr(test, allow(clippy::disallowed_methods, reason = "virtual time needs a first instant"))]
 
 mod control;
 mod daemon;
+mod dead_nodes;
 mod dependencies;
 mod history;
 mod plan;

@@ -38,6 +38,9 @@ controller:
   replicas: 2
   # How long a Service keeps an address that has left every pool. 30s when empty.
   releaseDelay: ""
+  # Mark a dead node's Pods as not ready after 3 s, so that they stop being endpoints. When false,
+  # the allocator has no rights on Pods outside its namespace.
+  markDeadPods: true
   image: {}
   logLevel: info
   logFormat: json
@@ -217,8 +220,9 @@ grafanaDashboard:
   labels:
     grafana_dashboard: "1"
 
-# Confines the allocator to its metrics ports and the API server. Speakers use the host's network,
-# which policies do not cover.
+# Confines the allocator to its metrics ports, the API server and the kubelets' port. Speakers use the
+# host's network, which policies do not cover.
 networkpolicies:
   enabled: false
   apiPort: 6443
+  kubeletPort: 10250

@@ -89,7 +89,7 @@ pub struct Daemon {
     pub config_metrics: ConfigMetrics,
     /// The answer to the readiness probe.
     pub health: Health,
-    /// The recorder of events on Services.
+    /// The recorder of events.
     pub events: Events,
     /// The request to stop.
     pub shutdown: Shutdown,

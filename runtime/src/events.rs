@@ -25,7 +25,7 @@ pub enum Severity {
     Warning,
 }
 
-/// The Service that an event is about.
+/// The Service or Node that an event is about.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subject {
     key: Key,
@@ -36,6 +36,11 @@ impl Subject {
     /// `kubectl describe` finds events by UID.
     pub fn service(key: &Key, uid: &str) -> Self {
         Self { key: key.clone(), uid: uid.into() }
+    }
+
+    /// As in the kubelet's events, the name stands for the UID.
+    pub fn node(name: &str) -> Self {
+        Self { key: Key::new("", name), uid: name.into() }
     }
 }
 
@@ -134,10 +139,14 @@ impl Recorder {
     /// The name comes from the event, so a retry cannot record it twice.
     fn call(&self, event: &Event) -> Call {
         let Subject { key, uid } = &event.subject;
+        let (kind, namespace) = match key.namespace() {
+            "" => ("Node", "default"),
+            namespace => ("Service", namespace),
+        };
         let time = event.time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let body = json!({
             "metadata": {"name": format!("{}.{:x}", key.name(), event.time.as_nanosecond())},
-            "involvedObject": {"apiVersion": "v1", "kind": "Service", "namespace": key.namespace(), "name": key.name(), "uid": uid},
+            "involvedObject": {"apiVersion": "v1", "kind": kind, "namespace": key.namespace(), "name": key.name(), "uid": uid},
             "type": event.severity,
             "reason": event.reason,
             "message": event.message,
@@ -147,7 +156,7 @@ impl Recorder {
             "lastTimestamp": time,
             "count": 1,
         });
-        let path = format!("/api/v1/namespaces/{}/events", key.namespace());
+        let path = format!("/api/v1/namespaces/{namespace}/events");
         Call { method: Method::POST, path, content_type: JSON, body: body.to_string() }
     }
 }

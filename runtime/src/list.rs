@@ -125,9 +125,18 @@ impl Source {
     /// Lists the objects once, as `T`, which may name just the fields of interest. One that cannot
     /// be read is logged and left out.
     pub async fn list<T: DeserializeOwned>(&self, client: &Client) -> Result<Vec<T>, ApiError> {
+        self.list_trimmed(client, Some).await
+    }
+
+    /// [`Self::list`], which keeps only what `trim` makes of each object.
+    pub async fn list_trimmed<K: DeserializeOwned, T>(
+        &self,
+        client: &Client,
+        trim: impl Fn(K) -> Option<T>,
+    ) -> Result<Vec<T>, ApiError> {
         let (mut pages, mut objects) = (Pages::start(client, self), Vec::new());
         while let Some(page) = pages.next().await? {
-            objects.extend(page.iter().filter_map(|object| self.read(object)));
+            objects.extend(page.iter().filter_map(|object| trim(self.read(object)?)));
         }
         Ok(objects)
     }

@@ -1,14 +1,17 @@
 //! Where objects of a kind are found.
 
+use http::Method;
 use kube::Resource;
 use kube::api::{ApiResource, GetParams};
 use kube::core::{DynamicObject, Request};
 use lodestone_crds::objects;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tracing::warn;
 
 use crate::list::Header;
+use crate::writer::driver::{Call, JSON_PATCH, METADATA_ONLY};
 use crate::{ApiError, Client, bounded};
 
 /// Objects to watch or to read.
@@ -77,6 +80,7 @@ impl Source {
     }
 
     /// Objects per page of a list, which bounds memory. Lower it for large kinds such as Nodes.
+    /// With 0 the list comes whole.
     pub fn page_size(self, page_size: u32) -> Self {
         Self { page_size, ..self }
     }
@@ -124,5 +128,19 @@ impl Source {
         let text = bounded(client.request_text(request)).await?;
         let unfit = |_| ApiError::Transport(format!("{name} does not fit its schema"));
         objects::read(&text).map_err(unfit)
+    }
+
+    /// Applies a JSON patch to one object's status, with no retry. A `test` that fails gives 422.
+    pub async fn patch_status(
+        &self,
+        client: &Client,
+        name: &str,
+        manager: &str,
+        patch: &Value,
+    ) -> Result<(), ApiError> {
+        let path = format!("{}/{name}/status?fieldManager={manager}", self.request.url_path);
+        let body = patch.to_string();
+        let call = Call { method: Method::PATCH, path, content_type: JSON_PATCH, body };
+        call.send::<IgnoredAny>(client, METADATA_ONLY).await.map(drop)
     }
 }

@@ -10,7 +10,7 @@ mod term;
 
 use std::time::Duration;
 
-use clap::Args;
+use clap::{ArgAction, Args};
 use lease::Candidate;
 use lodestone_crds::service::Classes;
 use lodestone_crds::{Config, names};
@@ -20,6 +20,8 @@ use lodestone_runtime::{
 use metrics::Gauges;
 use term::{End, Term};
 use tracing::{info, warn};
+
+use crate::speakers::Job;
 
 /// The flags of `lodestone allocator`.
 #[derive(Args, Clone, Debug)]
@@ -35,6 +37,10 @@ pub struct Options {
     /// How long the other replicas wait for a leader that has gone silent
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = lease_duration)]
     lease_duration: Duration,
+
+    /// Mark the Pods of a dead node as not ready, without waiting for Kubernetes
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    mark_dead_pods: bool,
 
     #[command(flatten)]
     daemon: DaemonOptions,
@@ -86,7 +92,8 @@ pub async fn run(options: Options) -> Result<(), Error> {
         return Err(Error::SameClass(classes.edge));
     }
     let gauges = Gauges::register(&daemon.metrics);
-    let _secrets = crate::speakers::Job::grant_secrets(&daemon);
+    let _secrets = Job::grant_secrets(&daemon);
+    let _dead_nodes = options.mark_dead_pods.then(|| Job::mark_dead_pods(&daemon, &classes));
     let mut candidate = Candidate::start(&daemon, options.lease_duration);
     loop {
         let outvoted = candidate.outvoted();

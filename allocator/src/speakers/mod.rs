@@ -25,6 +25,11 @@ impl Job {
         Self::start(secrets::grant(daemon.clone()))
     }
 
+    /// Marks the Pods of the nodes that the speakers report as down. Every replica may run this.
+    pub(crate) fn mark_dead_pods(daemon: &Daemon, classes: &Classes) -> Self {
+        Self::start(crate::dead_nodes::run(daemon.clone(), classes.clone()))
+    }
+
     fn start(job: impl Future<Output = ()> + Send + 'static) -> Self {
         let mut task = JoinSet::new();
         task.spawn(job);

@@ -30,21 +30,25 @@ matchConstraints:
 {{- end }}
 
 {{/*
-Limits a policy to this installation's speakers, and starts its variables. Takes the root.
+Limits a policy to the account of one of this installation's components. Takes (list $ COMPONENT).
 
 kustomize does not rewrite a namespace inside an expression, so the account is known by a mark in its
 ClusterRole. An account that may do everything has the mark too, and is left out.
 */}}
-{{- define "lodestone.speakerPolicyScope" -}}
-{{- $component := list . "speaker" }}
-{{- $mark := printf "authorizer.group('lodestone.io').resource('speakers').name('%s')" (include "lodestone.clusterObjectName" $component) -}}
+{{- define "lodestone.policyScope" -}}
+{{- $mark := printf "authorizer.group('lodestone.io').resource('%ss').name('%s')" (last .) (include "lodestone.clusterObjectName" .) -}}
 matchConditions:
-  - name: speaker
+  - name: {{ last . }}
     expression: >-
       request.userInfo.username.startsWith('system:serviceaccount:')
-      && request.userInfo.username.endsWith(':{{ include "lodestone.serviceAccountName" $component }}')
+      && request.userInfo.username.endsWith(':{{ include "lodestone.serviceAccountName" . }}')
       && {{ $mark }}.check('confine').allowed()
       && !{{ $mark }}.check('*').allowed()
+{{- end }}
+
+{{/* Limits a policy to the speakers, and starts its variables. Takes the root. */}}
+{{- define "lodestone.speakerPolicyScope" -}}
+{{ include "lodestone.policyScope" (list . "speaker") }}
 variables:
   # Empty for a token that is bound to no Pod, which a node cannot obtain.
   - name: node

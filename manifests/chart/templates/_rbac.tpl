@@ -63,10 +63,24 @@ subjects:
   {{- list $account | toYaml | nindent 2 }}
 {{- end }}
 
+{{/* Not empty if the allocator runs under the speakers' account. */}}
+{{- define "lodestone.sharesAccount" -}}
+{{- $isShared := eq (include "lodestone.serviceAccountName" (list . "speaker")) (include "lodestone.serviceAccountName" (list . "controller")) }}
+{{- if and .Values.controller.enabled $isShared }}true{{ end }}
+{{- end }}
+
 {{/* Not empty if admission policies confine the speakers. They cannot if the allocator shares the account. */}}
 {{- define "lodestone.hasPolicies" -}}
-{{- $isShared := eq (include "lodestone.serviceAccountName" (list . "speaker")) (include "lodestone.serviceAccountName" (list . "controller")) }}
-{{- if and .Values.rbac.create .Values.speaker.enabled (not (and .Values.controller.enabled $isShared)) }}true{{ end }}
+{{- if and .Values.rbac.create .Values.speaker.enabled (not (include "lodestone.sharesAccount" .)) }}true{{ end }}
+{{- end }}
+
+{{/*
+Not empty if the allocator marks a dead node's Pods. No speaker may get that right by sharing its
+account. The values of an earlier release, which --reuse-values keeps, do not have the key.
+*/}}
+{{- define "lodestone.marksPods" -}}
+{{- $isWanted := and .Values.controller.enabled .Values.speaker.enabled (dig "markDeadPods" true .Values.controller) }}
+{{- if and $isWanted (not (include "lodestone.sharesAccount" .)) }}true{{ end }}
 {{- end }}
 
 {{/* Not empty if the allocator decides which Secrets the speakers may read. */}}

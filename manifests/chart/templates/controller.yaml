@@ -40,6 +40,9 @@ spec:
             {{- with .Values.controller.releaseDelay }}
             - --release-delay={{ . }}
             {{- end }}
+            {{- if not (include "lodestone.marksPods" .) }}
+            - --mark-dead-pods=false
+            {{- end }}
             {{- include "lodestone.args" $component | nindent 12 }}
           env:
             {{- include "lodestone.env" $component | nindent 12 }}

@@ -22,4 +22,9 @@ spec:
         {{- range list 443 (int .Values.networkpolicies.apiPort) | uniq }}
         - {port: {{ . }}, protocol: TCP}
         {{- end }}
+    {{- if include "lodestone.marksPods" . }}
+    # To tell whether a node is dead.
+    - ports:
+        - {port: {{ .Values.networkpolicies.kubeletPort | default 10250 }}, protocol: TCP}
+    {{- end }}
 {{- end }}

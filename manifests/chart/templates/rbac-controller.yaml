@@ -25,6 +25,23 @@ rules:
     resources: [configmaps]
     resourceNames: [cluster-info]
     verbs: [list, watch]
+  {{- if include "lodestone.marksPods" . }}
+  # To take a dead node's Pods out of the endpoints. A policy confines this to their Ready condition.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  # This grants nothing. That policy knows the account by it, in any namespace.
+  - apiGroups: [lodestone.io]
+    resources: [controllers]
+    resourceNames: [{{ include "lodestone.clusterObjectName" $component | quote }}]
+    verbs: [confine]
+  {{- end }}
   {{- include "lodestone.commonClusterRules" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -67,6 +84,12 @@ rules:
     resources: [leases]
     resourceNames: [lodestone-allocator]
     verbs: [get, update]
+  {{- if include "lodestone.marksPods" . }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [lodestone-dead-nodes]
+    verbs: [get, list, watch, update]
+  {{- end }}
   {{- if include "lodestone.grantsSecrets" . }}
   # To let the speakers read the Secrets that BGPPeers and their DaemonSet name. A policy refuses
   # any other kind of rule.

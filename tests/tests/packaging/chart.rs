@@ -169,6 +169,29 @@ fn the_speaker_has_net_admin_unless_host_rules_are_off() {
 
 #[test]
 #[ignore = "needs Helm"]
+fn the_right_to_mark_pods_comes_and_goes_with_its_policy_and_its_port() {
+    let shared = "serviceAccount: {create: false, name: both}";
+    for (values, is_on) in [
+        (String::new(), true),
+        ("controller: {markDeadPods: null}".into(), true),
+        ("controller: {markDeadPods: false}".into(), false),
+        ("speaker: {enabled: false}".into(), false),
+        (format!("controller: {{{shared}}}\nspeaker: {{{shared}}}"), false),
+    ] {
+        let objects = render(&format!("networkpolicies: {{enabled: true}}\n{values}"));
+        let has = |kind, text| of_kind(&objects, kind).any(|it| it.to_string().contains(text));
+        let parts = [
+            has("ClusterRole", "pods"),
+            has("ValidatingAdmissionPolicy", "pods/status"),
+            has("NetworkPolicy", "10250"),
+            !has("Deployment", "--mark-dead-pods=false"),
+        ];
+        assert_eq!(parts, [is_on; 4], "{values}");
+    }
+}
+
+#[test]
+#[ignore = "needs Helm"]
 fn configuration_values_keep_their_types_and_text() {
     let objects = render(EVERYTHING);
     let pool = only(&objects, "IPAddressPool");

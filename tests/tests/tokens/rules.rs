@@ -34,6 +34,7 @@ impl Site<'_> {
                 self.events(&speaker),
                 self.secrets(&speaker),
                 self.grants(),
+                self.pods(&speaker),
             ];
             let faults = results.into_iter().flatten().filter_map(Result::err);
             let faults = Vec::from_iter(faults.map(|fault| fault.to_string()));
@@ -240,6 +241,47 @@ impl Site<'_> {
             allocator.may_not(&rules("verbs", json!(["*"])), refused),
             allocator.may_not(&edit(json!({"metadata": {"labels": {"x": ""}}})), "but the rules"),
         ]
+    }
+
+    fn pods(&self, speaker: &Account) -> Vec<Result<()>> {
+        let allocator = self.account("controller", "a");
+        let path = "/api/v1/namespaces/default/pods/tenant";
+        let spec = json!({"nodeName": "b", "containers": [{"name": "app", "image": "none"}]});
+        let metadata = json!({"name": "tenant"});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+        self.lab.apply_json(pod).unwrap();
+        let conditions = |status: &str, reason: Option<&str>| {
+            let ready = json!({"type": "Ready", "status": status, "reason": reason});
+            json!({"status": {"conditions": [{"type": "ContainersReady", "status": "True"}, ready]}})
+        };
+        let edit = |patch| Call("PATCH", format!("{path}/status"), patch);
+        let (ready, marked) =
+            (conditions("True", None), conditions("False", Some("LodestoneNodeDown")));
+        let with = |parent: &str, key: &str, value: Value| {
+            let mut patch = marked.clone();
+            patch["metadata"] = json!({});
+            patch.pointer_mut(parent).unwrap()[key] = value;
+            allocator.may_not(&edit(patch), "but its Ready condition")
+        };
+
+        self.lab.patch("Pod", "default", "tenant", ready.clone());
+        let mut results = vec![
+            allocator.may(&edit(marked.clone())),
+            speaker.may_not(&edit(marked.clone()), BY_RBAC),
+            allocator.may_not(&Call("PATCH", path.into(), marked.clone()), BY_RBAC),
+            allocator.may_not(&edit(conditions("False", Some("Other"))), "may only mark"),
+            with("/status", "podIP", json!("192.0.2.1")),
+            with("/status", "phase", json!("Failed")),
+            with("/status/conditions/0", "status", json!("False")),
+            with("/metadata", "labels", json!({"app": "web"})),
+            with("/metadata", "annotations", json!({"x": ""})),
+            with("/metadata", "finalizers", json!(["x.example/x"])),
+        ];
+        self.lab.patch("Pod", "default", "tenant", marked.clone());
+        results.push(allocator.may(&edit(ready.clone())));
+        self.lab.patch("Pod", "default", "tenant", conditions("False", Some("ContainersNotReady")));
+        results.extend([ready, marked].map(|it| allocator.may_not(&edit(it), "may only mark")));
+        results
     }
 
     fn report(&self, kind: &str, node: &str, service: &str) -> Value {
