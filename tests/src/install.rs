@@ -146,6 +146,25 @@ impl Lab {
         Ok(pods)
     }
 
+    /// The Pod of the allocator that holds the Lease.
+    pub fn leader(&self) -> Result<Value> {
+        let lease = self.get("Lease", NAMESPACE, "lodestone-allocator")?;
+        let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
+        let holds =
+            |pod: &Value| pod["metadata"]["name"].as_str().is_some_and(|it| holder.contains(it));
+        self.pods("controller")?.into_iter().find(holds).context("no Pod holds the Lease")
+    }
+
+    /// The sum of a series over the Pods of `controller` or `speaker`, each of which must have it.
+    pub fn total(&self, component: &str, series: &str) -> Result<usize> {
+        let value = |pod: &Value| {
+            let page = self.metrics(pod)?;
+            let value = page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+            Ok(value.with_context(|| format!("no {series}"))?.parse::<usize>()?)
+        };
+        self.pods(component)?.iter().map(value).sum()
+    }
+
     /// The speaker's Pod on a node.
     pub fn speaker_pod(&self, node: &str) -> Result<Value> {
         self.pods("speaker")?

@@ -42,6 +42,14 @@ impl Lab {
         self.await_rollout("DaemonSet", "default", "web");
     }
 
+    /// Fails unless every node's web backend is ready.
+    pub fn check_backends(&self) -> Result<()> {
+        let pods = self.list("Pod", "default", "app=web")?;
+        let ready = pods.iter().filter(|pod| has_condition(&pod["status"], "Ready")).count();
+        ensure!(ready == self.nodes().len(), "{ready} backends are ready");
+        Ok(())
+    }
+
     /// Applies a [`web_service`].
     #[track_caller]
     pub fn apply_web_service(&self, name: &str, changes: Value) {

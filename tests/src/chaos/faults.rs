@@ -1,8 +1,8 @@
 //! The faults, and how each is dealt and ended.
 
 use std::fmt::{self, Display};
+use std::time::Duration;
 
-use anyhow::Context;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use rand::RngExt;
@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 use serde_json::json;
 
 use super::world::{LAN, ROUTED};
-use crate::{Lab, NAMESPACE, Output, Process, Signal, eventually};
+use crate::{Filter, Lab, NAMESPACE, Process, Signal, eventually};
 
 /// In the order of dealing: a fault that needs the API server comes before those that stop it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,8 +21,15 @@ pub(super) enum Kind {
     KillSpeaker,
     FreezeSpeaker,
     DeleteSpeakerPod,
+    RestartProxy,
+    FlushProxyRules,
+    Pause,
+    LosePackets,
+    BlockHeartbeats,
+    StallSwitch,
     Unplug,
     Partition,
+    KillProcesses,
     PowerOff,
     StopApi,
     ExpireWatches,
@@ -31,7 +38,7 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 13] = [
+    pub(super) const ALL: [Self; 20] = [
         Self::KillLeader,
         Self::FreezeLeader,
         Self::KillSpeaker,
@@ -45,19 +52,36 @@ impl Kind {
         Self::SilenceApiConnections,
         Self::RestartRouter,
         Self::InvalidObjects,
+        Self::RestartProxy,
+        Self::FlushProxyRules,
+        Self::Pause,
+        Self::LosePackets,
+        Self::BlockHeartbeats,
+        Self::StallSwitch,
+        Self::KillProcesses,
     ];
 
     pub(super) fn ends_allocators(self) -> bool {
-        matches!(self, Self::KillLeader | Self::PowerOff)
+        self == Self::KillLeader || self.ends_a_node()
+    }
+
+    fn ends_a_node(self) -> bool {
+        matches!(self, Self::KillProcesses | Self::PowerOff)
+    }
+
+    fn ends_a_proxy(self) -> bool {
+        matches!(self, Self::RestartProxy | Self::FlushProxyRules)
     }
 
     fn ends_a_speaker(self) -> bool {
-        matches!(self, Self::KillSpeaker | Self::DeleteSpeakerPod | Self::PowerOff)
+        matches!(self, Self::KillSpeaker | Self::DeleteSpeakerPod) || self.ends_a_node()
     }
 
     fn has_node(self) -> bool {
         self.ends_a_speaker()
-            || matches!(self, Self::FreezeSpeaker | Self::Unplug | Self::Partition)
+            || self.ends_a_proxy()
+            || matches!(self, Self::FreezeSpeaker | Self::Pause | Self::BlockHeartbeats)
+            || matches!(self, Self::Unplug | Self::Partition)
     }
 }
 
@@ -79,10 +103,26 @@ impl Fault {
         Self { kind, node: ["n1", "n2", "n3"][random.random_range(first..3)] }
     }
 
+    /// Whether the two can be dealt together. A node that boots starts its own proxy.
+    pub(super) fn goes_with(self, other: Self) -> bool {
+        let clash = |a: Kind, b: Kind| a.ends_a_proxy() && b.ends_a_node();
+        let clashes = clash(self.kind, other.kind) || clash(other.kind, self.kind);
+        self.kind != other.kind && !(clashes && self.node == other.node)
+    }
+
+    /// The node whose Pods may be marked, if the fault lasted so long.
+    pub(super) fn victim(self, length: Duration) -> Option<&'static str> {
+        let is_unplugged = self.kind == Kind::Unplug && length > Duration::from_millis(2500);
+        (is_unplugged || self.kind.ends_a_node()).then_some(self.node)
+    }
+
     /// Finds the target while the cluster is whole, since the round's other fault may hide it.
     pub(super) fn aim(self, lab: &Lab) -> Strike<'_> {
         let Self { kind, node } = self;
-        let (leader, speaker) = (leader(lab), lab.speaker_process(node));
+        let (leader, speaker) = (
+            eventually("an allocator leads", || lab.process(&lab.leader()?)),
+            lab.speaker_process(node),
+        );
         let pod = eventually("the speaker has a Pod", || lab.speaker_pod(node));
         let mut daemons = vec![leader];
         daemons.extend(lab.nodes().iter().map(|node| lab.speaker_process(node)));
@@ -99,7 +139,26 @@ impl Fault {
                 lab.unplug(node);
                 ends_by(move || lab.replug(node))
             }
-            Kind::Partition => partition(lab, node),
+            Kind::Partition => lasts(partition(lab, node)),
+            Kind::RestartProxy => {
+                lab.kill_kube_proxy(node);
+                ends_by(move || lab.restart_kube_proxy(node))
+            }
+            Kind::FlushProxyRules => {
+                lab.try_run(node, "nft 'delete table ip kube-proxy; delete table ip6 kube-proxy'");
+                ends_by(move || lab.restart_kube_proxy(node))
+            }
+            Kind::Pause => {
+                lab.pause(node, speaker);
+                ends_by(|| {})
+            }
+            Kind::LosePackets => lasts(lab.lose_packets(2)),
+            Kind::BlockHeartbeats => lasts(lab.block_heartbeats(node)),
+            Kind::StallSwitch => lasts(lab.stall_switch()),
+            Kind::KillProcesses => {
+                lab.stop(node);
+                ends_by(move || lab.start_again(node))
+            }
             Kind::PowerOff => {
                 lab.unplug(node);
                 lab.stop(node);
@@ -145,18 +204,8 @@ fn ends_by<'a>(end: impl FnOnce() + 'a) -> End<'a> {
     })
 }
 
-fn leader(lab: &Lab) -> Process {
-    eventually("an allocator leads", || {
-        let leases = lab.list("Lease", NAMESPACE, "")?;
-        let holders: Vec<_> =
-            leases.iter().filter_map(|lease| lease["spec"]["holderIdentity"].as_str()).collect();
-        let pod = lab.pods("controller")?.into_iter().find(|pod| {
-            pod["metadata"]["name"]
-                .as_str()
-                .is_some_and(|name| holders.iter().any(|holder| holder.contains(name)))
-        });
-        lab.process(&pod.context("no Pod holds the Lease")?)
-    })
+fn lasts(filter: Filter<'_>) -> End<'_> {
+    ends_by(|| drop(filter))
 }
 
 /// The round's other fault may have ended the process already.
@@ -170,63 +219,10 @@ fn signal<'a>(process: Process, signal: Signal) -> End<'a> {
     })
 }
 
-/// Packet rules in one network namespace, until this is dropped.
-pub(super) struct Filter<'a> {
-    lab: &'a Lab,
-    namespace: String,
-    table: String,
-}
-
-impl<'a> Filter<'a> {
-    fn add(
-        lab: &'a Lab,
-        namespace: String,
-        table: String,
-        hook: &str,
-        rules: &str,
-    ) -> anyhow::Result<Self> {
-        let filter = Self { lab, namespace, table };
-        let chain = format!("chain {hook} {{\ntype filter hook {hook} priority -400\n{rules}\n}}");
-        filter.nft(&format!("table {} {{\n{chain}\n}}\n", filter.table)).result()?;
-        Ok(filter)
-    }
-
-    fn on_host(lab: &'a Lab, host: &str, table: String, hook: &str, rules: &str) -> Self {
-        Self::add(lab, lab.namespace_path(host).display().to_string(), table, hook, rules)
-            .expect("add rules")
-    }
-
-    fn nft(&self, input: &str) -> Output {
-        let namespace = format!("--net={}", self.namespace);
-        Output::of(
-            self.lab.command("cp", "nsenter").args([&namespace, "nft", "--file", "-"]),
-            input,
-        )
-    }
-}
-
-impl Drop for Filter<'_> {
-    fn drop(&mut self) {
-        self.nft(&format!("delete table {}\n", self.table));
-    }
-}
-
 /// The node and the next one lose each other, and keep the rest of the LAN.
-fn partition<'a>(lab: &'a Lab, node: &str) -> End<'a> {
-    let isolate = |state: &str, other: &str| {
-        format!("ip link set {other} type bridge_slave isolated {state} || true")
-    };
-    let other = lab
-        .nodes()
-        .into_iter()
-        .cycle()
-        .skip_while(|other| other != node)
-        .nth(1)
-        .expect("another node");
-    let script = |state| [isolate(state, node), isolate(state, &other)].join("\n");
-    lab.run("switch", &script("on"));
-    let undo = script("off");
-    ends_by(move || drop(lab.run("switch", &undo)))
+fn partition<'a>(lab: &'a Lab, node: &str) -> Filter<'a> {
+    let mut nodes = lab.nodes().into_iter().cycle().skip_while(|other| other != node);
+    lab.partition(node, &nodes.nth(1).expect("another node"))
 }
 
 /// The nodes miss some changes, and the restarted API server has no history to give them.

@@ -26,7 +26,7 @@ use self::faults::{Fault, Kind};
 use self::ledger::Auditor;
 use self::moves::Move;
 use self::usage::Usage;
-use crate::{Lab, Options, eventually_within};
+use crate::{Lab, Marks, Options, eventually_within};
 
 /// Longer than it takes the daemons to give up on a silent connection, or Kubernetes to restart Pods.
 const SETTLING: Duration = Duration::from_secs(180);
@@ -34,6 +34,9 @@ const SETTLING: Duration = Duration::from_secs(180);
 /// A cluster under test. Its methods panic when the checker finds a fault.
 pub struct Campaign {
     auditor: Auditor,
+    marks: Marks,
+    /// The nodes whose Pods may be marked now.
+    victims: Vec<&'static str>,
     churn: Churn,
     usage: Usage,
     random: StdRng,
@@ -51,6 +54,8 @@ impl Campaign {
         let mut random = StdRng::seed_from_u64(seed);
         let campaign = Self {
             auditor: Auditor::start(&lab),
+            marks: Marks::watch(&lab),
+            victims: Vec::new(),
             churn: Churn::new(random.random()),
             usage: Usage::default(),
             random,
@@ -87,7 +92,7 @@ impl Campaign {
     pub fn round(&mut self, length: Duration, spare_allocators: bool) {
         let mut faults = [(); 2].map(|()| self.draw(spare_allocators));
         // A new deck may start with the kind that ended the last.
-        while faults[0].kind == faults[1].kind {
+        while !faults[0].goes_with(faults[1]) {
             faults[1] = self.draw(spare_allocators);
         }
         faults.sort_by_key(|fault| fault.kind);
@@ -102,7 +107,10 @@ impl Campaign {
             lab.probe_every(Duration::from_millis(50), client, (address, 80))
         });
 
+        // Or a right mark would hide the wrong ones of the next ten minutes.
+        lab.forget_marks();
         let strikes = faults.map(|fault| fault.aim(lab));
+        let struck = Instant::now();
         let lingering = thread::scope(|scope| {
             let (_churning, stopped) = mpsc::channel();
             scope.spawn(move || churn.run(lab, &stopped));
@@ -112,11 +120,14 @@ impl Campaign {
             ends.map(|end| end())
         });
         let ended = Instant::now();
+        self.victims.extend(faults.iter().filter_map(|fault| fault.victim(ended - struck)));
         self.settle();
         drop(lingering);
+        let marked = self.marks.take().len();
+        self.victims.clear();
         let [lan, routed] = probers.map(|prober| prober.finish());
         println!(
-            "settled in {:.1?}; connections lost: {} by layer 2, {} by BGP, of {}",
+            "settled in {:.1?}; Pods marked: {marked}; connections lost: {} by layer 2, {} by BGP, of {}",
             ended.elapsed(),
             lan.lost(),
             routed.lost(),
@@ -149,9 +160,14 @@ impl Campaign {
         self.check_history().expect("the history is clean");
     }
 
-    /// Fails if an address was ever held by Services that may not share it, or left its Service.
+    /// Fails if an address was ever held by Services that may not share it, or left its Service,
+    /// or if a Pod was marked on a node that was not dead.
     pub fn check_history(&self) -> Result<()> {
-        let breaches = self.auditor.breaches();
+        let mut breaches = self.auditor.breaches();
+        let wrong = self.marks.seen().into_iter().filter(|it| !self.victims.contains(&&*it.node));
+        breaches.extend(
+            wrong.map(|it| format!("{} was marked although {} was alive", it.pod, it.node)),
+        );
         ensure!(breaches.is_empty(), "{}", breaches.join("; "));
         Ok(())
     }

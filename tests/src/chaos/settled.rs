@@ -23,6 +23,7 @@ pub(super) fn check(lab: &Lab, auditor: &Auditor) -> Result<()> {
     ensure!(auditor.holders() == holders, "the checker's watch is behind");
     let holders: Vec<_> = holders.into_values().collect();
     check_daemons(lab)?;
+    lab.check_backends()?;
     check_allocation(&holders)?;
     check_routes(lab, &holders)?;
     check_answers(lab, &holders)?;

@@ -23,6 +23,12 @@ fn a_short_campaign_passes_and_planted_faults_do_not() {
     lab.apply_configuration("BGPAdvertisement", "stray", json!({"ipAddressPools": ["lan"]}));
     await_complaint("198.18.16.1/32", || campaign.check_settled());
 
+    let pod = lab.list("Pod", "default", "app=web").unwrap().remove(0);
+    let mark = json!({"type": "Ready", "status": "False", "reason": "LodestoneNodeDown"});
+    let name = pod["metadata"]["name"].as_str().unwrap();
+    lab.patch("Pod", "default", name, json!({"status": {"conditions": [mark]}}));
+    await_complaint(&format!("{name} was marked although"), || campaign.check_history());
+
     lab.patch(
         "Service",
         "default",
