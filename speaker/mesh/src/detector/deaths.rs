@@ -3,17 +3,20 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::Detector;
 use super::peers::Reach;
+use super::{AUDIT_TIMEOUTS, Detector};
 use crate::event::Outbox;
 use crate::timer::Timer;
 use crate::{Event, NodeId, Process};
 
 #[derive(Default)]
 pub(super) struct Deaths {
-    /// The nodes that failed while they were neighbours.
+    /// The nodes that failed while this speaker watched them.
     known: BTreeMap<NodeId, Death>,
     reported: Vec<NodeId>,
+    /// The idle nodes that the latest beat probed, and when.
+    swept: Vec<(NodeId, Instant)>,
+    beats: usize,
 }
 
 struct Death {
@@ -39,13 +42,33 @@ impl Detector {
     ) {
         let is_neighbor = self.is_neighbor(id);
         let Some(peer) = self.peers.get_mut(&id) else { return };
+        let is_watched = is_neighbor || peer.is_idle();
         peer.has_failed = true;
         // A node with no speaker may never have answered anything.
         let should_answer = peer.profile().is_some()
             || peer.reach >= Reach::Neighbor
             || peer.member().process != Process::Absent;
-        if is_neighbor && should_answer {
+        if is_watched && should_answer {
             self.deaths.known.insert(id, Death { silent, judged: now, is_witnessed });
+        }
+    }
+
+    /// Nodes with no speaker may be many, so each is watched only once it misses a probe (W5).
+    pub(super) fn sweep(&mut self, outbox: &mut Outbox, now: Instant) {
+        for (id, probed) in std::mem::take(&mut self.deaths.swept) {
+            let is_silent = self.peers.get(&id).is_some_and(|it| it.is_idle() && it.alive < probed);
+            if is_silent && self.watches.len() < MOST_WATCHES {
+                self.watch(id, probed).audit = Some(now + self.timing.timeout * AUDIT_TIMEOUTS);
+            }
+        }
+        self.deaths.beats = (self.deaths.beats + 1) % BEATS_PER_SWEEP;
+        let share = self.peers.gap(self.me).skip(self.deaths.beats).step_by(BEATS_PER_SWEEP);
+        let due = share.filter(|&(id, peer)| {
+            (peer.is_idle() || self.deaths.contains(id)) && !self.watches.contains_key(&id)
+        });
+        for id in Vec::from_iter(due.map(|(id, _)| id)) {
+            self.probe(id, outbox, now);
+            self.deaths.swept.push((id, now));
         }
     }
 
@@ -84,4 +107,7 @@ impl Detector {
     }
 }
 
+const BEATS_PER_SWEEP: usize = 10;
+/// When the switch stalls, every idle node misses its probe.
+const MOST_WATCHES: usize = 40;
 const SILENCE: Duration = Duration::from_secs(1);

@@ -119,11 +119,7 @@ impl Peer {
 
     /// It is down only for want of a speaker. Its kernel is still watched, for it may yet fail (V8).
     pub(super) fn is_idle(&self) -> bool {
-        self.health.is_down()
-            && !self.has_failed
-            && self.member.ready
-            && self.profile.is_some()
-            && self.reach == Reach::Echo
+        self.health.is_down() && !self.has_failed && self.member.ready && self.reach == Reach::Echo
     }
 
     pub(super) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
@@ -185,6 +181,13 @@ impl Peers {
         [nearest(self.after(me)), nearest(self.after(me).rev())].concat()
     }
 
+    /// The nodes between `me` and the nearest speaker that is up on each side, each once.
+    pub(super) fn gap(&self, me: NodeId) -> impl Iterator<Item = (NodeId, &Peer)> {
+        let mut ring = self.after(me);
+        let ahead = Vec::from_iter(ring.by_ref().take_while(|(_, peer)| !peer.is_up()));
+        ahead.into_iter().chain(ring.rev().take_while(|(_, peer)| !peer.is_up()))
+    }
+
     fn replace(&mut self, id: NodeId, new: impl FnOnce(Option<Peer>) -> Option<Peer>) {
         let old = self.ring.remove(&id);
         for address in old.iter().flat_map(Peer::addresses) {
@@ -204,7 +207,9 @@ fn nearest<'a>(side: impl Iterator<Item = (NodeId, &'a Peer)>) -> Vec<NodeId> {
         match peer.health {
             Health::Up => up.push(id),
             Health::Away if away.len() < 4 => away.push(id),
-            Health::Down { .. } if peer.is_idle() && idle.len() < 2 => idle.push(id),
+            Health::Down { .. } if peer.is_idle() && peer.phase().is_some() && idle.len() < 2 => {
+                idle.push(id)
+            }
             Health::Down { .. } if may_return && down.len() < 2 => down.push(id),
             Health::Away | Health::Down { .. } => {}
         }

@@ -101,6 +101,7 @@ impl Detector {
             to_probe.extend((is_due && (watch.is_neighbor || !peer.is_up())).then_some(id));
         }
         to_probe.into_iter().for_each(|id| self.probe(id, outbox, now));
+        self.sweep(outbox, now);
         let neighbors = self.watches.iter().filter(|(_, watch)| watch.is_neighbor);
         for id in Vec::from_iter(neighbors.map(|(&id, _)| id)) {
             self.knock(id, outbox, now);
@@ -204,6 +205,7 @@ impl Detector {
         let verdicts = Vec::from_iter(due.filter(|_| !self.witnesses.is_cut_off(now)));
         let lately = now.checked_sub(self.timing.round * 3).unwrap_or(now);
         for (id, mut verdict, is_first_hand) in verdicts {
+            self.watch(id, now).audit = None;
             if let Health::Down { witnessed } = &mut verdict {
                 // The arbiter may run on this very node, so it counts only in a pair.
                 let is_pair = self.peers.len() == 1 && self.witnesses.arbiter_answers(now);
@@ -219,7 +221,6 @@ impl Detector {
                 }
             }
             self.set_health(id, verdict, outbox, now);
-            self.watch(id, now).audit = None;
             // A speaker that hears no other would be wrong about them all (V4).
             if is_first_hand && self.witnesses.speaker_answered(lately) {
                 self.tell(id, TELLINGS, outbox);

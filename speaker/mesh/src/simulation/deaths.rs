@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::world::{World, address};
-use crate::Knock;
+use crate::{Knock, Process};
 
 /// How many speakers that reach the API report a node as dead.
 fn reporters(world: &World, node: usize) -> usize {
@@ -46,6 +46,25 @@ fn a_node_whose_speaker_left_is_reported_only_once_it_fails() {
         assert!(world.run_until(1.7, |world| reporters(world, 0) == 4).is_some());
         (world.nodes[0].supervisor, world.lan.sides) = (Knock::Answered, Default::default());
         assert!(world.run_until(2.5, |world| !reports_any(world)).is_some());
+    }
+}
+
+#[test]
+fn nodes_that_never_had_a_speaker_are_reported_however_many_they_are() {
+    let mut world = World::cold(0, 40, 0);
+    world.nodes.iter_mut().skip(3).for_each(|node| node.member.process = Process::Absent);
+    (0..3).for_each(|node| world.start(node));
+    (world.lan.loss, world.lan.jitter) = (0.02, 4);
+    assert_eq!(world.run_until(60.0, reports_any), None);
+    world.lan.heal();
+    let before = world.packets;
+    world.run(1.0);
+    assert!(world.packets - before < 3 * 25 + 2 * 37 + 10, "{}", world.packets - before);
+    for node in (3..40).step_by(4) {
+        world.lan.unplug(node);
+        assert!(world.run_until(1.5, |world| reporters(world, node) == 2).is_some(), "{node}");
+        world.lan.heal();
+        assert!(world.run_until(1.1, |world| !reports_any(world)).is_some(), "{node}");
     }
 }
 
