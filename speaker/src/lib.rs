@@ -14,6 +14,8 @@ mod daemon;
 mod debounce;
 pub mod eligibility;
 pub mod layer2;
+#[cfg(target_os = "linux")]
+mod proxy;
 pub mod routing;
 #[cfg(target_os = "linux")]
 mod rules;

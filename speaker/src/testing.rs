@@ -30,9 +30,10 @@ pub(crate) fn cluster(more: &[Object]) -> Cluster {
     }
     let mut cluster = Cluster::default();
     cluster.set_objects(objects);
-    for name in ["a", "b", "c"] {
+    for (name, number) in [("a", 1), ("b", 2), ("c", 3)] {
         let labels = [("name".into(), name.into())].into();
-        cluster.set_node(name, Some(NodeFacts { labels, ..NodeFacts::default() }));
+        let addresses = vec![[198, 18, 0, number].into()];
+        cluster.set_node(name, Some(NodeFacts { labels, addresses, ..NodeFacts::default() }));
     }
     cluster
 }
@@ -56,6 +57,8 @@ pub(crate) fn add(
         labels: Default::default(),
         addresses: addresses.iter().map(|text| text.parse().unwrap()).collect(),
         local: true,
+        health_port: Some(30000),
+        cluster_ips: [None; 2],
         tcp_port: Some(80),
         is_movable: true,
         mentions_sharing: true,
@@ -64,11 +67,24 @@ pub(crate) fn add(
         announced: None,
     };
     cluster.set_service(key(name), Some(service.clone()));
-    let endpoints = Vec::from_iter(hosts.iter().map(|host| json!({"nodeName": host})));
+    set_endpoints(cluster, name, hosts, &[]);
+    service
+}
+
+pub(crate) fn set_endpoints(
+    cluster: &mut Cluster,
+    name: &str,
+    ready: &[&str],
+    terminating: &[&str],
+) {
+    let conditions = json!({"ready": false, "serving": true});
+    let terminating =
+        terminating.iter().map(|it| json!({"nodeName": it, "conditions": conditions}));
+    let endpoints =
+        Vec::from_iter(ready.iter().map(|it| json!({"nodeName": it})).chain(terminating));
     let labels = json!({"kubernetes.io/service-name": name});
     let slice =
         json!({"metadata": {"namespace": "shop", "labels": labels}, "endpoints": endpoints});
     let slice = SliceReader::default().read(serde_json::from_value(slice).unwrap());
     cluster.set_slice(key(name), slice);
-    service
 }

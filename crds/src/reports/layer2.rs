@@ -166,9 +166,12 @@ pub struct NodeReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
     /// The node has not been Ready since its speaker started, or its service proxy does not
-    /// forward yet. Other nodes then rank higher.
+    /// work. Other nodes then rank higher.
     #[serde(skip_serializing_if = "Not::not")]
     pub awaiting_proxy: bool,
+    /// What is wrong with a service proxy that used to work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy_fault: Option<ProxyFault>,
     /// The speaker runs with `--l2-failback`, so addresses go by their hash and are not evened out.
     #[serde(skip_serializing_if = "Not::not")]
     pub failback: bool,
@@ -184,6 +187,36 @@ pub fn describe_dark(interfaces: &[String]) -> String {
          that link; check its switch port and VLAN",
         interfaces.join(" and ")
     )
+}
+
+/// What is wrong with a node's service proxy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ProxyFault {
+    /// Its health check no longer answers.
+    Gone,
+    /// The kernel no longer translates the Services' addresses.
+    RulesLost,
+    /// One that a later release wrote. It is only ever read.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
+}
+
+/// Each message continues "the service proxy".
+impl fmt::Display for ProxyFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Gone => {
+                "no longer answers on port 10256, so the node ranks last; start kube-proxy there, \
+                 or restart the speaker if another proxy has replaced it"
+            }
+            Self::RulesLost => {
+                "has lost its rules, so the node gives way to any that is fit; restart kube-proxy \
+                 there, or the speaker if another proxy has replaced it"
+            }
+            Self::Unknown => "has a fault that this version does not know",
+        })
+    }
 }
 
 /// Another host that answers for an address.

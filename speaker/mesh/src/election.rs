@@ -1,5 +1,6 @@
 //! One speaker's part in the election.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,7 +17,8 @@ use crate::packet::{Features, Message, Packet, Phase, Profile};
 use crate::sync::Sync;
 use crate::timer::{Timer, Timing};
 use crate::{
-    Answer, Cause, Claim, Event, Group, Health, Member, NodeId, Placement, PlacementId, Process,
+    Answer, Cause, Claim, Event, Fitness, Group, Health, Member, NodeId, Placement, PlacementId,
+    Process,
 };
 
 /// Decides which addresses this node holds. Pure: events and the time go in, actions come out.
@@ -60,8 +62,7 @@ pub enum Input {
     SavedClaim(IpAddr, Claim),
     /// Hands the group over if this node holds it: to the member that is named, or else to the best.
     Rebalance(IpAddr, Option<NodeId>),
-    /// Whether this node is ready to carry traffic.
-    Fit(bool),
+    Fitness(Fitness),
     /// The gateway answered an earlier speaker of this node, so its silence means something (C1).
     HadGateway,
     /// Whether stored claims are still being read. A speaker that no peer informs waits for them (C4).
@@ -80,6 +81,8 @@ pub struct Summary {
     pub is_coordinator: bool,
     /// Nodes whose speaker is ready, but cannot be heard.
     pub unheard: Vec<Arc<str>>,
+    /// Nodes whose speaker is up, and fit.
+    pub fit: BTreeSet<Arc<str>>,
 }
 
 impl Election {
@@ -121,7 +124,10 @@ impl Election {
             }
             Input::Rebalance(key, named) => ownership.rebalance(key, named),
             Input::HandOver(node, works) => ownership.set_hand_over(node, works),
-            Input::Fit(fit) => detector.edit_profile(|profile| profile.fit = fit, outbox, now),
+            Input::Fitness(fitness) => {
+                detector.edit_profile(|profile| profile.fit = fitness == Fitness::Fit, outbox, now);
+                ownership.set_unable(fitness == Fitness::Unable);
+            }
             Input::HadGateway => detector.recall_gateway(),
             Input::ReadingStore(is_reading) => {
                 self.is_reading_store = is_reading;
@@ -317,7 +323,9 @@ impl Election {
             |peer: &Peer| peer.is_up() || !peer.health().is_down() && peer.member().is_expected();
         let unheard = peers.values().filter(|peer| peer.is_unheard(now));
         let is_first = !peers.range(..self.detector.me()).any(|(_, peer)| is_running(peer));
+        let fit = peers.values().filter(|peer| peer.is_up() && peer.candidate().fit);
         Summary {
+            fit: fit.map(|peer| peer.member().name.clone()).collect(),
             has_joined: self.detector.profile().phase != Phase::Joining,
             is_coordinator: is_first && self.may_act(),
             unheard: unheard.map(|peer| peer.member().name.clone()).collect(),

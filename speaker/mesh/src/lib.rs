@@ -28,4 +28,4 @@ pub use driver::Driver;
 pub use election::{Election, Input, Settings, Summary};
 pub use event::{Answer, Event, Knock, Motive, Outcome, Probe, Stranded};
 pub use member::{Health, Member, NodeId, Process};
-pub use rank::{Candidate, Group, Placement, PlacementId, Standing, Terms};
+pub use rank::{Candidate, Fitness, Group, Placement, PlacementId, Standing, Terms};

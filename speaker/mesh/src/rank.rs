@@ -18,6 +18,8 @@ pub struct Group {
     pub placement: PlacementId,
     /// If only some nodes of the placement may hold it: those, sorted.
     pub hosts: Option<Box<[NodeId]>>,
+    /// Nodes that take it no more, but may keep it until they let go.
+    pub draining: Box<[NodeId]>,
     /// Hand-over can keep all that its clients rely on through a move.
     pub is_movable: bool,
 }
@@ -36,6 +38,16 @@ pub struct Terms {
     pub score: u32,
     /// The interfaces to answer on; empty for all.
     pub interfaces: Vec<String>,
+}
+
+/// Whether this node can carry traffic. The others learn only whether it is fit.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fitness {
+    Fit,
+    /// It may not, so it ranks last. It keeps what it holds.
+    Unfit,
+    /// It cannot, so it also gives way to a node that is fit.
+    Unable,
 }
 
 /// What ranks a node, other than its terms.
@@ -146,8 +158,13 @@ mod tests {
             [("192.0.2.10", "cba"), ("192.0.2.11", "acb"), ("2001:db8::10", "bac")]
         {
             let addresses = [address.parse().unwrap()].into();
-            let group =
-                Group { addresses, placement: PlacementId(0), hosts: None, is_movable: true };
+            let group = Group {
+                addresses,
+                placement: PlacementId(0),
+                hosts: None,
+                draining: [].into(),
+                is_movable: true,
+            };
             let mut nodes = ['a', 'b', 'c'];
             nodes.sort_by_key(|node| Reverse(group.tie_break(&format!("node-{node}"))));
             assert_eq!(String::from_iter(nodes), expected);

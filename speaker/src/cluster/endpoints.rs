@@ -1,52 +1,93 @@
 //! Where a Service's Pods run, from its EndpointSlices.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use lodestone_crds::Key;
 use serde::Deserialize;
 
 use super::NodeName;
 
-/// The usable endpoints of one Service, by node.
+/// The endpoints of one Service that serve, by node.
 ///
-/// Endpoints that are terminating but still serve count only while none is ready.
+/// The ready ones are *usable*. Those that are terminating are usable only while none is ready.
 #[derive(Clone, Copy, Debug)]
-pub struct Endpoints<'a>(&'a [(Key, Hosts)]);
+pub struct Endpoints<'a> {
+    slices: &'a [(Key, Hosts)],
+    exception: Option<&'a Exception>,
+}
+
+/// What a speaker knows better of its own node's endpoints.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Exception {
+    /// They are ready, but the node's proxy does not serve them yet.
+    NotYet(NodeName),
+    /// They are terminating, but no other node can take over yet.
+    Still(NodeName),
+}
 
 impl<'a> Endpoints<'a> {
     /// Whether there is a usable endpoint anywhere.
     pub fn any(self) -> bool {
-        !self.0.is_empty()
+        !self.slices.is_empty()
     }
 
     /// Whether `node` hosts a usable endpoint.
     pub fn on(self, node: &str) -> bool {
-        self.usable().any(|hosts| hosts.nodes.binary_search_by(|name| (**name).cmp(node)).is_ok())
+        let has = |nodes: &[NodeName]| nodes.binary_search_by(|name| (**name).cmp(node)).is_ok();
+        self.hosts().any(|hosts| {
+            has(&hosts.ready) && self.counts_ready(node)
+                || has(&hosts.terminating) && self.counts_terminating(node)
+        })
     }
 
-    /// The nodes that host a usable endpoint. One that appears in several slices is repeated.
+    /// The nodes that host a usable endpoint. Here and below, a node may be repeated.
     pub fn nodes(self) -> impl Iterator<Item = &'a NodeName> {
-        self.usable().flat_map(|hosts| &hosts.nodes)
+        let ready = self.ready().filter(move |node| self.counts_ready(node));
+        ready.chain(self.terminating().filter(move |node| self.counts_terminating(node)))
     }
 
-    fn usable(self) -> impl Iterator<Item = &'a Hosts> {
-        let some_ready = self.0.iter().any(|(_, hosts)| hosts.ready);
-        self.0.iter().map(|(_, hosts)| hosts).filter(move |hosts| hosts.ready == some_ready)
+    /// The nodes that host a ready endpoint.
+    pub fn ready(self) -> impl Iterator<Item = &'a NodeName> {
+        self.hosts().flat_map(|hosts| &hosts.ready)
+    }
+
+    /// The nodes that host an endpoint that is terminating and still serves.
+    pub fn terminating(self) -> impl Iterator<Item = &'a NodeName> {
+        self.hosts().flat_map(|hosts| &hosts.terminating)
+    }
+
+    fn counts_ready(self, node: &str) -> bool {
+        !matches!(self.exception, Some(Exception::NotYet(own)) if **own == *node)
+    }
+
+    fn counts_terminating(self, node: &str) -> bool {
+        match self.exception {
+            Some(Exception::NotYet(own)) => **own != *node,
+            Some(Exception::Still(own)) if **own == *node => true,
+            _ => !self.hosts().any(|hosts| hosts.has_ready),
+        }
+    }
+
+    fn hosts(self) -> impl Iterator<Item = &'a Hosts> {
+        self.slices.iter().map(|(_, hosts)| hosts)
     }
 }
 
-/// An EndpointSlice that has a usable endpoint.
+/// An EndpointSlice that has an endpoint that serves.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slice {
     service: Key,
     hosts: Hosts,
 }
 
-/// The nodes, sorted, of a slice's ready endpoints, or of its terminating ones if none is ready.
+/// The nodes of a slice's endpoints, sorted.
 #[derive(Clone, Debug, PartialEq)]
 struct Hosts {
-    ready: bool,
-    nodes: Box<[NodeName]>,
+    /// That may be an endpoint on no node.
+    has_ready: bool,
+    ready: Box<[NodeName]>,
+    /// Those that have no ready one in this slice.
+    terminating: Box<[NodeName]>,
 }
 
 /// Trims EndpointSlices so that they share one copy of each node's name.
@@ -56,26 +97,23 @@ pub struct SliceReader {
 }
 
 impl SliceReader {
-    /// `None` for a slice that belongs to no Service or has no usable endpoint.
+    /// `None` for a slice that belongs to no Service or has no endpoint that serves.
     pub fn read(&mut self, object: SliceObject) -> Option<Slice> {
         let service = Key::new(&object.metadata.namespace, &object.metadata.labels.service?);
-        let mut endpoints = object.endpoints?;
-        let is_ready = |endpoint: &Endpoint| endpoint.conditions.ready != Some(false);
-        let ready = endpoints.iter().any(is_ready);
-        endpoints.retain(|endpoint| {
-            if ready { is_ready(endpoint) } else { endpoint.conditions.serving == Some(true) }
-        });
-        if endpoints.is_empty() {
+        let (ready, mut terminating): (Vec<_>, Vec<_>) =
+            object.endpoints?.into_iter().partition(|it| it.conditions.ready != Some(false));
+        terminating.retain(|endpoint| endpoint.conditions.serving == Some(true));
+        let has_ready = !ready.is_empty();
+        if !has_ready && terminating.is_empty() {
             return None;
         }
-        let mut nodes: Vec<_> = endpoints
-            .iter()
-            .filter_map(|endpoint| endpoint.node_name.as_deref())
-            .map(|name| self.share(name))
-            .collect();
-        nodes.sort_unstable();
-        nodes.dedup();
-        Some(Slice { service, hosts: Hosts { ready, nodes: nodes.into() } })
+        let [ready, terminating] = [ready, terminating].map(|endpoints| {
+            let names = endpoints.iter().filter_map(|endpoint| endpoint.node_name.as_deref());
+            BTreeSet::from_iter(names.map(|name| self.share(name)))
+        });
+        let terminating = terminating.difference(&ready).cloned().collect();
+        let hosts = Hosts { has_ready, ready: ready.into_iter().collect(), terminating };
+        Some(Slice { service, hosts })
     }
 
     fn share(&mut self, name: &str) -> NodeName {
@@ -96,11 +134,23 @@ impl SliceReader {
 pub(super) struct SliceIndex {
     by_service: HashMap<Key, Vec<(Key, Hosts)>>,
     service_of: HashMap<Key, Key>,
+    exceptions: BTreeMap<Key, Exception>,
 }
 
 impl SliceIndex {
     pub(super) fn endpoints(&self, service: &Key) -> Endpoints<'_> {
-        Endpoints(self.by_service.get(service).map_or(&[], Vec::as_slice))
+        Endpoints {
+            slices: self.by_service.get(service).map_or(&[], Vec::as_slice),
+            exception: self.exceptions.get(service),
+        }
+    }
+
+    /// Returns whether that is a change.
+    pub(super) fn set_exception(&mut self, service: &Key, exception: Option<Exception>) -> bool {
+        let old = self.exceptions.remove(service);
+        let has_changed = old != exception;
+        self.exceptions.extend(exception.map(|exception| (service.clone(), exception)));
+        has_changed
     }
 
     /// Replaces or removes a slice, and returns the Services whose endpoints that changed.

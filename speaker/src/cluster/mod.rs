@@ -17,7 +17,7 @@ use lodestone_crds::objects::NodeFacts;
 use lodestone_crds::{Config, Objects, Pool, names};
 
 use self::endpoints::SliceIndex;
-pub use self::endpoints::{Endpoints, Slice, SliceObject, SliceReader};
+pub use self::endpoints::{Endpoints, Exception, Slice, SliceObject, SliceReader};
 pub use self::service::Service;
 pub(crate) use self::sharing::Sharers;
 use self::sharing::SharingIndex;
@@ -205,6 +205,18 @@ impl Cluster {
         self.changes
             .services
             .extend(affected.filter(|service| self.services.contains_key(service)));
+    }
+
+    /// Says where a Service's endpoints count otherwise than their conditions have it.
+    pub fn set_exception(&mut self, key: &Key, exception: Option<Exception>) {
+        if self.slices.set_exception(key, exception) {
+            self.changes.services.insert(key.clone());
+        }
+    }
+
+    /// Whether a commit would have something to say.
+    pub fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
     }
 
     /// Brings what is derived up to date, and says what has changed.

@@ -26,6 +26,10 @@ pub struct Service {
     pub addresses: Box<[IpAddr]>,
     /// `externalTrafficPolicy` is `Local`.
     pub local: bool,
+    /// Its `healthCheckNodePort`.
+    pub health_port: Option<u16>,
+    /// Its cluster IPs, if the usual proxy translates them on every node.
+    pub cluster_ips: [Option<IpAddr>; 2],
     /// Its first TCP port.
     pub tcp_port: Option<u16>,
     /// Hand-over keeps all that its clients rely on: it has only TCP ports, and no session affinity,
@@ -58,14 +62,20 @@ impl Service {
         let ports = spec.ports.unwrap_or_default();
         let is_tcp =
             |port: &core::ServicePort| port.protocol.as_deref().is_none_or(|it| it == "TCP");
+        let labels = object.metadata.labels.unwrap_or_default();
+        let is_translated = spec.internal_traffic_policy.as_deref() != Some("Local")
+            && !labels.contains_key(OTHER_PROXY);
+        let cluster_ips = spec.cluster_ips.filter(|_| is_translated).unwrap_or_default();
         Some(Self {
             key,
             uid: object.metadata.uid.unwrap_or_default().into(),
             version: object.metadata.resource_version.unwrap_or_default().into(),
             created: object.metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
-            labels: object.metadata.labels.unwrap_or_default(),
+            labels,
             addresses: addresses.into(),
             local: spec.external_traffic_policy.as_deref() == Some("Local"),
+            health_port: spec.health_check_node_port.and_then(|port| port.try_into().ok()),
+            cluster_ips: [0, 1].map(|position| cluster_ips.get(position)?.parse().ok()),
             tcp_port: ports.iter().find(|it| is_tcp(it)).and_then(|it| it.port.try_into().ok()),
             is_movable: ports.iter().all(is_tcp)
                 && spec.session_affinity.as_deref() != Some("ClientIP"),
@@ -81,6 +91,9 @@ impl Service {
         Subject::service(&self.key, &self.uid)
     }
 }
+
+/// kube-proxy leaves a Service with this label alone.
+const OTHER_PROXY: &str = "service.kubernetes.io/service-proxy-name";
 
 #[cfg(test)]
 mod tests {

@@ -21,6 +21,7 @@ use crate::announcer::{Announcer, Assignments, Context, State};
 use crate::cluster::{Cluster, NodeName};
 use crate::condition::Conditions;
 use crate::layer2::{self, Layer2};
+use crate::proxy::Proxy;
 use crate::routing::Bgp;
 use crate::rules::{self, HostRules};
 
@@ -78,6 +79,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
     let mut speaker = Speaker {
         rules: HostRules::start(&context, options.rules, &options.layer2, surroundings)?,
         announcers: (Layer2::start(&context, options.layer2, teller)?, Bgp::start(&context)?),
+        proxy: Proxy::new(node.clone()),
         conditions: Conditions::new(&context),
         feed: Feed::start(&daemon),
         resuming: context.state.clone().resume(daemon.clone()).boxed_local().fuse(),
@@ -104,6 +106,7 @@ struct Speaker {
     cluster: Cluster,
     announcers: (Layer2, Bgp),
     rules: HostRules,
+    proxy: Proxy,
     conditions: Conditions,
     /// The reading of the previous speaker's ConfigurationState.
     resuming: Fuse<LocalBoxFuture<'static, ()>>,
@@ -121,10 +124,17 @@ impl Speaker {
                 event = self.announcers.next() => self.announcers.handle(&self.cluster, event?),
                 () = self.conditions.due() => {}
                 () = self.rules.due() => {}
+                () = self.proxy.due() => {}
                 outcome = &mut end => return Ok(outcome),
             }
-            self.conditions.advance(&self.cluster, &mut self.announcers.0);
             self.rules.advance(&self.cluster, &mut self.announcers);
+            if self.verdicts.is_some() {
+                self.proxy.advance(&mut self.cluster, &self.rules, &mut self.announcers);
+                if self.cluster.has_changes() {
+                    self.update();
+                }
+            }
+            self.conditions.advance(&self.cluster, &mut self.announcers.0);
             let Context { daemon, node, .. } = &self.context;
             let is_known = self.verdicts.is_some() && self.cluster.nodes().contains_key(node);
             daemon.health.set_ready(is_known && self.announcers.is_ready());
@@ -136,6 +146,8 @@ impl Speaker {
             return;
         }
         let mut changes = self.cluster.commit();
+        self.proxy.update(&mut self.cluster, &changes);
+        changes.services.extend(self.cluster.commit().services);
         let (first, node) = (self.verdicts.is_none(), &self.context.node);
         if first {
             info!(%node, services = self.cluster.services().len(), nodes = self.cluster.nodes().len(), "the caches have synced");

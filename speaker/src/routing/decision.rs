@@ -227,6 +227,16 @@ impl Silence {
     }
 }
 
+/// Whether one of these nodes sends a route for a Service.
+#[cfg(any(test, target_os = "linux"))]
+pub(super) fn is_sent_by_any<'a>(
+    cluster: &Cluster,
+    service: &Service,
+    nodes: impl IntoIterator<Item = &'a NodeName>,
+) -> bool {
+    nodes.into_iter().any(|name| !routes_from(cluster, service, name).is_empty())
+}
+
 /// The routes that a node sends for a Service, which may be none.
 #[cfg(any(test, target_os = "linux"))]
 pub(super) fn routes_from<'a>(

@@ -3,11 +3,12 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use lodestone_crds::reports::host_rules::{Fault, NodeReport};
-use lodestone_host::link_address;
 use lodestone_host::nftables::{Edit, Family, Log, check_access};
+use lodestone_host::{Mac, link_address};
 use socket2::{Domain, Socket, Type};
 use tokio::sync::{mpsc, watch};
 use tracing::{debug, info, warn};
@@ -19,6 +20,7 @@ use super::neighbors::{Hop, Neighbors, RETRY, Surroundings};
 use super::replies::{Replies, Wish};
 use super::segment::{LONGEST_HEADERS, Segment, probe_source};
 use super::table::{self, Neighbor, table};
+use super::translation::Translation;
 use super::wanted::Wanted;
 use crate::announcer::sleep_until;
 use crate::cluster::NodeName;
@@ -26,6 +28,7 @@ use crate::layer2::{self, USUAL_PORT};
 
 pub(super) enum Command {
     Want(Wanted),
+    Sample(Vec<SocketAddr>),
     Route(Vec<Wish>),
     Stop { keeps_rules: bool },
 }
@@ -37,6 +40,7 @@ pub(super) struct Findings {
     pub report: NodeReport,
     /// Hand-over works as far as it is going to.
     pub is_settled: bool,
+    pub has_proxy_lost_its_rules: bool,
 }
 
 /// The daemon's ends of the channels to the thread.
@@ -70,6 +74,7 @@ pub(super) fn spawn(
         wanted: None,
         neighbors: Neighbors::new(options.hand_over_wait),
         inquiries: Inquiries::new(layer2.failure_timeout, options.hand_over_wait),
+        translation: Translation::default(),
         written: None,
         fault: None,
         inherited_until: Some(now + LONGEST_INHERITANCE),
@@ -91,6 +96,7 @@ struct Driver {
     wanted: Option<Wanted>,
     neighbors: Neighbors,
     inquiries: Inquiries,
+    translation: Translation,
     /// The neighbours that the tables have, if the tables are otherwise up to date.
     written: Option<[Vec<Neighbor>; 2]>,
     fault: Option<Fault>,
@@ -127,6 +133,10 @@ impl Driver {
                         self.take_inputs();
                         true
                     }
+                    Some(Command::Sample(targets)) => {
+                        self.translation.set_samples(&targets);
+                        false
+                    }
                     Some(Command::Route(wishes)) => self.replies.want(wishes),
                     Some(Command::Stop { keeps_rules }) => break keeps_rules,
                     None => break true,
@@ -135,7 +145,7 @@ impl Driver {
                     self.take_inputs();
                     true
                 }
-                Some(has_news) = read(self.log.as_mut(), &mut self.neighbors, &mut self.inquiries) => has_news,
+                Some(has_news) = read(self.log.as_mut(), &mut self.neighbors, &mut self.inquiries, &mut self.translation) => has_news,
                 () = sleep_until(actions.into_iter().chain([next_review]).min()) => false,
             };
             if has_news {
@@ -173,11 +183,12 @@ impl Driver {
         self.fault.clone_from(&fault);
         if let Some(fault) = fault {
             let report = NodeReport::off(&fault);
-            return Findings { partners: BTreeSet::new(), report, is_settled: true };
+            return Findings { report, is_settled: true, ..Findings::default() };
         }
         for (hop, probe) in self.neighbors.poll_probes(now) {
             self.send(hop, probe);
         }
+        self.probe_translation(now);
         let verdicts = self.neighbors.verdicts(now);
         // In a flood a moved connection is slow to be found, so no move is harmless.
         let is_calm = self.inherited_until.is_none() && !self.keeper.is_flooded();
@@ -190,7 +201,18 @@ impl Driver {
             Some(_) => self.neighbors.are_tried(now),
             None => self.inherited_until.is_some() && self.keeper.has_lease(),
         };
-        Findings { partners: partners.collect(), report, is_settled }
+        let has_proxy_lost_its_rules = self.translation.is_lost();
+        Findings { partners: partners.collect(), report, is_settled, has_proxy_lost_its_rules }
+    }
+
+    /// Only this speaker's own tables are sure to drop the probes, in a family that has an address.
+    fn probe_translation(&mut self, now: Instant) {
+        let (Some(wanted), Some(_)) = (&self.wanted, &self.written) else { return };
+        for probe in self.translation.poll_probes(now) {
+            if wanted.targets.contains_key(&probe.flow.family()) {
+                self.send(Hop { link: table::LOOPBACK, mac: Mac([0; 6]) }, probe);
+            }
+        }
     }
 
     fn keep_tables(&mut self, now: Instant) -> io::Result<()> {
@@ -259,30 +281,33 @@ impl Driver {
     }
 }
 
-/// Takes in what the rules have logged, and returns whether that may call for a probe. Cancel safe.
+/// Takes in what the rules have logged, and returns whether that calls for a review. Cancel safe.
 async fn read(
     log: Option<&mut Log>,
     neighbors: &mut Neighbors,
     inquiries: &mut Inquiries,
+    translation: &mut Translation,
 ) -> Option<bool> {
     let Ok(packets) = log?.next().await else {
         inquiries.handle_loss();
         return Some(false);
     };
-    let (now, mut has_probe) = (Instant::now(), false);
+    let (now, mut has_news) = (Instant::now(), false);
     for packet in packets {
         let Some(segment) = Segment::parse(packet.bytes) else { continue };
         let (hop, family) = (Hop { link: packet.link, mac: packet.sender }, segment.flow.family());
-        if segment.flow.source.ip() == probe_source(family) {
+        if packet.link == table::LOOPBACK {
+            has_news |= translation.handle_probe(segment.flow);
+        } else if segment.flow.source.ip() == probe_source(family) {
             neighbors.handle_probe(hop, segment, now);
-            has_probe = true;
+            has_news = true;
         } else if segment.ttl != table::ANSWER {
             inquiries.handle_question(hop, segment, now);
         } else {
             inquiries.handle_answer(segment.flow);
         }
     }
-    Some(has_probe)
+    Some(has_news)
 }
 
 const SHORTEST_REVIEW: Duration = Duration::from_millis(100);

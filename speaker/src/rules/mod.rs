@@ -2,7 +2,8 @@
 //!
 //! `wanted` takes from the cluster what they are about, and `table` makes them. The kernel then
 //! hands connections over by itself. `neighbors` finds out with which nodes that works, and
-//! `inquiries` gives up on the connections that no node knows. All four are pure. `driver` and `keeper` have the
+//! `inquiries` gives up on the connections that no node knows. `translation` finds out whether
+//! the kernel has the proxy's rules. All five are pure. `driver` and `keeper` have the
 //! sockets, on a thread of its own, since a write to nftables can wait long for the kernel's lock.
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
@@ -13,6 +14,7 @@ mod neighbors;
 mod replies;
 mod segment;
 mod table;
+mod translation;
 mod wanted;
 
 use std::collections::BTreeSet;
@@ -51,6 +53,7 @@ pub(crate) struct HostRules {
     driver: driver::Handle,
     /// The nodes with which layer 2 was told that hand-over works.
     partners: BTreeSet<NodeName>,
+    has_proxy_lost_its_rules: bool,
     has_findings: bool,
     /// The cluster has changed since the driver was told.
     is_outdated: bool,
@@ -69,6 +72,7 @@ impl HostRules {
             state: context.state.clone(),
             driver: driver::spawn(options, layer2, surroundings)?,
             partners: BTreeSet::new(),
+            has_proxy_lost_its_rules: false,
             has_findings: false,
             is_outdated: false,
             next_update: Instant::now(),
@@ -78,6 +82,15 @@ impl HostRules {
     /// The cluster has changed. The first call comes once all of it has been listed.
     pub(crate) fn update(&mut self) {
         self.is_outdated = true;
+    }
+
+    /// The nodes with which hand-over works.
+    pub(crate) fn partners(&self) -> &BTreeSet<NodeName> {
+        &self.partners
+    }
+
+    pub(crate) fn has_proxy_lost_its_rules(&self) -> bool {
+        self.has_proxy_lost_its_rules
     }
 
     /// Waits until [`advance`](Self::advance) has something to do. Cancel safe.
@@ -101,10 +114,13 @@ impl HostRules {
             self.is_outdated = false;
             // The thread ends only when it is told to.
             let _ = self.driver.commands.send(Command::Want(Wanted::of(cluster)));
+            let _ = self.driver.commands.send(Command::Sample(translation::samples(cluster)));
             let _ = self.driver.commands.send(Command::Route(replies::wishes(cluster, &self.node)));
         }
         if std::mem::take(&mut self.has_findings) {
-            let Findings { partners, report, is_settled } = self.driver.findings.borrow().clone();
+            let Findings { partners, report, is_settled, has_proxy_lost_its_rules } =
+                self.driver.findings.borrow().clone();
+            self.has_proxy_lost_its_rules = has_proxy_lost_its_rules;
             for node in partners.symmetric_difference(&self.partners) {
                 layer2.set_hand_over(cluster, node, partners.contains(node));
             }

@@ -72,6 +72,11 @@ impl Segment {
         Self { flow, ttl, sequence: 0, acknowledged: 0, flags: TcpFlags::ACK, window: 0 }
     }
 
+    /// The first of a connection.
+    pub(super) fn opening(flow: Flow) -> Self {
+        Self { flags: TcpFlags::SYN, ..Self::bare(flow, 64) }
+    }
+
     /// This one again with no data, which tells its receiver nothing new.
     pub(super) fn repeated(self, ttl: u8) -> Self {
         Self { ttl, flags: TcpFlags::ACK, ..self }

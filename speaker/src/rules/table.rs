@@ -65,6 +65,7 @@ pub(super) fn table(
         learning(family, neighbors, &Log(log_group)),
         pinging(family, &own),
         refusing(links),
+        vec![showing(family, &Log(log_group))],
     ];
     Table { family, sets, chains: if has_chains { chains.concat() } else { Vec::new() } }
 }
@@ -196,6 +197,12 @@ fn refusing(links: &[Link]) -> Vec<Chain> {
     ]
 }
 
+/// Shows the speaker what NAT has made of its probes of the proxy's rules.
+fn showing(family: Family, log: &Step) -> Chain {
+    let rule = [vec![arrives_on(LOOPBACK)], if_probe(family, [log.clone(), Drop])].concat();
+    Chain { name: "after-nat", hook: Some((Hook::Prerouting, -90)), rules: vec![rule] }
+}
+
 fn only_ours() -> [Rule; 2] {
     [
         vec![NotIn(ADDRESSES, vec![Field::Destination]), Accept],
@@ -287,6 +294,9 @@ pub(super) const ANSWER: u8 = 0;
 const RESTORED: u8 = 64;
 /// No Service has it, so no proxy translates a probe that goes there.
 pub(super) const CONTROL_PORT: u16 = 0;
+
+/// The index of the loopback link, in every network namespace.
+pub(super) const LOOPBACK: u32 = 1;
 
 const ADDRESSES: &str = "addresses";
 /// The rules act only while this has the table's family.

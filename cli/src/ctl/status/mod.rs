@@ -229,6 +229,8 @@ impl Overview {
         for node in daemons.speakers.keys() {
             let fault = daemons.layer2(node).and_then(|report| report.fault.as_ref());
             problems.extend(fault.map(|fault| format!("The speaker of {node} {fault}")));
+            let fault = daemons.layer2(node).and_then(|report| report.proxy_fault);
+            problems.extend(fault.map(|fault| format!("The service proxy of {node} {fault}")));
             let report = daemons.layer2(node).filter(|report| !report.unheard.is_empty());
             problems.extend(report.map(|report| format!("{node} {}", unheard(&report.unheard))));
             let dark =

@@ -159,7 +159,8 @@ impl Contest {
     }
 
     pub(super) fn set_group(&mut self, group: Group, now: Instant) {
-        if (&group.addresses, &group.hosts) != (&self.group.addresses, &self.group.hosts) {
+        let Group { addresses, hosts, draining, .. } = &self.group;
+        if (&group.addresses, &group.hosts, &group.draining) != (addresses, hosts, draining) {
             (self.has_changed, self.last_change, self.heir) = (true, now, None);
         }
         self.group = group;
@@ -222,8 +223,12 @@ impl Contest {
             let wait = if self.has_changed { GRACE } else { view.timing.hold };
             return self.contend(successor, Cause::NodeIneligible, wait, heir, view);
         };
-        let is_unseated =
-            self.has_changed && self.group.terms(&self.placement, held.holder).is_none();
+        let is_draining = holder.is_up() && self.group.draining.contains(&held.holder);
+        let is_allowed = match is_draining {
+            true => self.placement.contains_key(&held.holder),
+            false => self.group.terms(&self.placement, held.holder).is_some(),
+        };
+        let is_unseated = self.has_changed && !is_allowed;
         self.hold_is_over &= holder.health() == Health::Away;
         let (cause, grace) = match holder.health() {
             Health::Up if is_unseated => (Cause::NodeIneligible, GRACE),
@@ -393,6 +398,9 @@ impl Contest {
         let is_behind = |mine| view.ahead(self, mine, counts).next().is_some();
         let (is_beaten, cause) = match self.review {
             Review::None => return None,
+            _ if view.is_unable && view.rivals(self, counts).any(|(_, it)| it.fit && it > mine) => {
+                return Some(Cause::NodeIneligible);
+            }
             Review::Reach => (rivals.any(|merit| merit.reach > mine.reach), Cause::InterfaceLost),
             Review::Score => {
                 let is_better =

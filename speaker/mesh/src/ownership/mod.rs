@@ -30,6 +30,7 @@ pub(crate) struct Ownership {
     timing: Timing,
     /// How far a group's holder gives way whenever something changes.
     standing_review: Review,
+    is_unable: bool,
     claims: Claims,
     placements: BTreeMap<PlacementId, Arc<Placement>>,
     /// By key. Boxed, because the map's nodes are often half empty.
@@ -63,6 +64,7 @@ impl Ownership {
         Self {
             timing,
             standing_review: if failback { Review::Failback } else { Review::Reach },
+            is_unable: false,
             claims: Claims::new(),
             placements: BTreeMap::new(),
             contests: BTreeMap::new(),
@@ -197,6 +199,11 @@ impl Ownership {
     pub(crate) fn set_hand_over(&mut self, node: NodeId, works: bool) {
         self.balance.set_hand_over(node, works);
         self.agenda.is_outdated = true;
+    }
+
+    pub(crate) fn set_unable(&mut self, is_unable: bool) {
+        self.is_unable = is_unable;
+        self.reconsider_held();
     }
 
     pub(crate) fn end_hold(&mut self, address: IpAddr) {
@@ -373,8 +380,8 @@ impl Ownership {
     }
 
     fn view<'a>(&'a self, Moment { detector, may_act, may_confirm, now }: Moment<'a>) -> View<'a> {
-        let Self { balance, offers, timing, .. } = self;
-        View { detector, balance, offers, timing: *timing, may_act, may_confirm, now }
+        let Self { ref balance, ref offers, timing, is_unable, .. } = *self;
+        View { detector, balance, offers, timing, is_unable, may_act, may_confirm, now }
     }
 
     /// Loads change only here, so speakers that settle in the order of the keys count alike (O2).

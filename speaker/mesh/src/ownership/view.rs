@@ -20,6 +20,8 @@ pub(super) struct View<'a> {
     pub balance: &'a Balance,
     pub offers: &'a Offers,
     pub timing: Timing,
+    /// This node cannot carry traffic.
+    pub is_unable: bool,
     /// It is in step with the others, and so may take and release.
     pub may_act: bool,
     /// A former holder has had time to override this node's provisional claims.

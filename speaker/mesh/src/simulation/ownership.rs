@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::network::{address_of, link};
 use super::world::{World, address};
-use crate::{Cause, Claim, Input, NodeId, Process, Terms};
+use crate::{Cause, Claim, Fitness, Input, NodeId, Process, Terms};
 
 #[test]
 fn a_cold_start_elects_by_rank() {
@@ -239,5 +239,38 @@ fn a_sole_speaker_soon_takes_what_the_store_gives_to_a_deleted_node() {
         world.tell(0, |election, now| election.handle_input(input, now));
     }
     world.run(2.5);
+    world.assert_settled();
+}
+
+#[test]
+fn an_unable_holder_gives_way_only_to_a_fit_node_and_an_unfit_one_to_none() {
+    let mut world = World::settled(0, 3, 12);
+    let set = |world: &mut World, node, fitness| {
+        world.tell(node, |election, now| election.handle_input(Input::Fitness(fitness), now));
+        world.run(5.0);
+        world.assert_settled();
+    };
+    (0..3).for_each(|node| set(&mut world, node, Fitness::Unfit));
+    set(&mut world, 0, Fitness::Unable);
+    let held = world.held_by(0);
+    assert!(held > 0 && world.moves == 0);
+    let before = world.held_by(1);
+    set(&mut world, 1, Fitness::Fit);
+    assert_eq!((world.held_by(1), world.moves), (before + held, held));
+    set(&mut world, 0, Fitness::Fit);
+    assert_eq!(world.moves, held, "it takes nothing back");
+}
+
+#[test]
+fn a_draining_holder_is_not_unseated_until_it_lets_go() {
+    let mut world = World::settled(0, 3, 1);
+    let old = world.cache[&address(0)];
+    world.nodes[old].is_stale = true;
+    world.set_hosts(address(0), &[(old + 1) % 3]);
+    world.api.groups.get_mut(&address(0)).unwrap().draining = [world.nodes[old].id].into();
+    world.run(20.0);
+    assert_eq!(world.holders(address(0)), [old]);
+    world.nodes[old].is_stale = false;
+    world.run(0.5);
     world.assert_settled();
 }

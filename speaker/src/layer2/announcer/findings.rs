@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use lodestone_crds::reports::layer2::{self, Conflict, NodeReport};
+use lodestone_crds::reports::layer2::{self, Conflict, NodeReport, ProxyFault};
 use lodestone_host::Link;
 use prometheus_client::metrics::gauge::Gauge;
 use tracing::{error, info, warn};
@@ -74,9 +74,15 @@ impl Findings {
         self.edit(|report| report.fault = fault);
     }
 
-    pub(super) fn set_awaiting_proxy(&mut self, is_awaiting: bool) {
-        if self.report.as_ref().is_some_and(|report| report.awaiting_proxy != is_awaiting) {
-            self.edit(|report| report.awaiting_proxy = is_awaiting);
+    pub(super) fn set_proxy(&mut self, is_awaited: bool, fault: Option<ProxyFault>) {
+        let Some(report) = &self.report else { return };
+        match fault {
+            _ if fault == report.proxy_fault => {}
+            Some(fault) => warn!("this node's service proxy {fault}"),
+            None => info!("this node's service proxy works again"),
+        }
+        if (is_awaited, fault) != (report.awaiting_proxy, report.proxy_fault) {
+            self.edit(|report| (report.awaiting_proxy, report.proxy_fault) = (is_awaited, fault));
         }
     }
 

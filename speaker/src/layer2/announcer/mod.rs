@@ -3,19 +3,19 @@
 
 mod findings;
 mod key;
-mod proxy;
 mod statuses;
 mod watches;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::mem;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use lodestone_crds::Key;
-use lodestone_crds::reports::layer2::Announcement;
+use lodestone_crds::reports::layer2::{Announcement, ProxyFault};
 use lodestone_host::Exclusions;
-use lodestone_mesh::{Input, NodeId, Stranded, Summary};
+use lodestone_mesh::{Fitness, Input, NodeId, Stranded, Summary};
 use lodestone_runtime::{Change, Severity};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -24,7 +24,6 @@ use tracing::error;
 
 use self::findings::Findings;
 use self::key::Secret;
-use self::proxy::Proxy;
 use self::statuses::Statuses;
 use self::watches::{Status, Watched, Watches};
 use super::driver::{self, Command, Interfaces, Report};
@@ -33,7 +32,7 @@ use super::reporter::{Reporter, status};
 use super::roster::Roster;
 use super::{Options, metrics};
 use crate::announcer::{Announcer, Context, Departure, sleep_until};
-use crate::cluster::{Changes, Cluster};
+use crate::cluster::{Changes, Cluster, NodeName};
 use crate::rules::Surroundings;
 
 pub(crate) struct Layer2 {
@@ -41,7 +40,7 @@ pub(crate) struct Layer2 {
     exclusions_name: String,
     watches: Watches,
     secret: Secret,
-    proxy: Proxy,
+    fitness: Fitness,
     roster: Roster,
     plan: Plan,
     interfaces: Interfaces,
@@ -61,7 +60,6 @@ pub(crate) struct Layer2 {
 pub(crate) enum Event {
     Watched(Watched),
     Reports(Vec<Report>),
-    ProxyAnswered,
     Timeout,
 }
 
@@ -88,7 +86,7 @@ impl Layer2 {
             exclusions_name: options.l2_exclusions_name.clone(),
             watches: Watches::start(&context.daemon, &options),
             secret: Secret::new(&context.daemon, &options.ml_secret_name),
-            proxy: Proxy::default(),
+            fitness: Fitness::Unfit,
             roster: Roster::new(options.ml_bindaddr),
             plan: Plan::default(),
             interfaces: Interfaces::default(),
@@ -123,6 +121,24 @@ impl Layer2 {
     pub(crate) fn set_hand_over(&mut self, cluster: &Cluster, node: &str, works: bool) {
         self.tell([Input::HandOver(NodeId::of(node), works)]);
         self.flush(cluster);
+    }
+
+    /// The other nodes whose speaker is up and fit.
+    pub(crate) fn fit_peers(&self) -> &BTreeSet<NodeName> {
+        &self.summary.fit
+    }
+
+    pub(crate) fn set_fitness(
+        &mut self,
+        cluster: &Cluster,
+        fitness: Fitness,
+        fault: Option<ProxyFault>,
+    ) {
+        self.findings.set_proxy(fitness != Fitness::Fit, fault);
+        if mem::replace(&mut self.fitness, fitness) != fitness {
+            self.tell([Input::Fitness(fitness)]);
+            self.flush(cluster);
+        }
     }
 
     fn tell(&mut self, inputs: impl IntoIterator<Item = Input>) {
@@ -267,7 +283,6 @@ impl Layer2 {
             // If the thread is gone, its last report says why.
             let _ = self.driver.commands.send(mem::take(&mut self.commands));
         }
-        self.findings.set_awaiting_proxy(self.proxy.is_awaited());
         if self.start != Start::Done {
             return;
         }
@@ -288,8 +303,6 @@ impl Announcer for Layer2 {
             self.start = Start::AwaitingWatches(Instant::now() + LONGEST_START);
             self.watches.start_statuses(&self.context.daemon);
         }
-        self.proxy
-            .set_node_ready(cluster.nodes().get(&self.context.node).is_some_and(|it| it.ready));
         self.tell(Vec::from_iter(
             changes.nodes.iter().map(|node| self.roster.member(cluster, node)),
         ));
@@ -322,7 +335,6 @@ impl Announcer for Layer2 {
         tokio::select! {
             watched = self.watches.next() => Ok(Event::Watched(watched)),
             reports = self.driver.reports.recv() => reports.unwrap_or_else(ended).map(Event::Reports),
-            () = self.proxy.answer() => Ok(Event::ProxyAnswered),
             () = sleep_until(deadline) => Ok(Event::Timeout),
         }
     }
@@ -333,7 +345,6 @@ impl Announcer for Layer2 {
             Event::Reports(reports) => {
                 reports.into_iter().for_each(|it| self.take_report(cluster, it))
             }
-            Event::ProxyAnswered => self.tell([Input::Fit(!self.proxy.is_awaited())]),
             Event::Timeout => {}
         }
         self.flush(cluster);

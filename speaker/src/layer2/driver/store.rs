@@ -115,6 +115,6 @@ fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 const FILE: &str = "layer2";
-const HEADER: &[u8] = concat!("lodestone ", env!("CARGO_PKG_VERSION"), " state 3\n").as_bytes();
+const HEADER: &[u8] = concat!("lodestone ", env!("CARGO_PKG_VERSION"), " state 4\n").as_bytes();
 const SHORTEST_DELAY: Duration = Duration::from_millis(50);
 const DELAY_PER_ADDRESS: Duration = Duration::from_micros(200);

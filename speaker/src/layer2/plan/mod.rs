@@ -178,7 +178,10 @@ impl Plan {
         // If no node can serve them all, the older ones are served.
         let hosts =
             hosts.reduce(|all, next| if all.is_disjoint(&next) { all } else { &all & &next });
+        let local = services.iter().filter(|service| service.local);
+        let draining = local.flat_map(|service| cluster.endpoints(&service.key).terminating());
         Some(Group {
+            draining: draining.map(|node| NodeId::of(node)).collect(),
             placement: self.entries.get(&services.first()?.key)?.placement,
             addresses: addresses.copied().collect(),
             hosts: hosts.map(Box::from_iter),

@@ -19,11 +19,11 @@ use self::metrics::Series;
 use self::secrets::Secrets;
 use self::sessions::Sessions;
 use self::statuses::Statuses;
-use super::decision::{connects, routes_from};
+use super::decision::{connects, is_sent_by_any, routes_from};
 use super::readiness::{LONGEST_CONNECT, Readiness};
 use super::table::Table;
 use crate::announcer::{Announcer, Context, Departure, sleep_until};
-use crate::cluster::{Barred, Changes, Cluster};
+use crate::cluster::{Barred, Changes, Cluster, NodeName};
 
 pub(crate) struct Bgp {
     context: Context,
@@ -40,6 +40,8 @@ pub(crate) struct Bgp {
     rules: Rules,
     /// All that routes and sessions depend on of this Node.
     node: Option<(Labels, Option<Barred>)>,
+    /// While this node cannot serve: the nodes that can.
+    reliefs: BTreeSet<NodeName>,
 }
 
 /// What has happened outside the [`Cluster`].
@@ -88,12 +90,23 @@ impl Bgp {
             awaits_passwords: true,
             rules: Rules::Unsettled,
             node: None,
+            reliefs: BTreeSet::new(),
         })
+    }
+
+    /// Withdraws the routes of each Service that one of these nodes sends too.
+    pub(crate) fn give_way_to(&mut self, cluster: &Cluster, nodes: Option<&BTreeSet<NodeName>>) {
+        let nodes = nodes.cloned().unwrap_or_default();
+        if std::mem::replace(&mut self.reliefs, nodes) != self.reliefs {
+            self.decide(cluster, &cluster.services().map(|it| it.key.clone()).collect());
+        }
     }
 
     fn decide(&mut self, cluster: &Cluster, services: &BTreeSet<Key>) {
         for key in services {
-            let routes = cluster.service(key).map(|s| routes_from(cluster, s, &self.context.node));
+            let service =
+                cluster.service(key).filter(|it| !is_sent_by_any(cluster, it, &self.reliefs));
+            let routes = service.map(|it| routes_from(cluster, it, &self.context.node));
             self.table.set(key, routes.unwrap_or_default());
         }
         for (peer, changes) in self.table.take_changes() {
@@ -167,7 +180,7 @@ impl Announcer for Bgp {
             node_changed = node != self.node;
             self.node = node;
         }
-        if changes.config || node_changed {
+        if changes.config || node_changed || !changes.nodes.is_disjoint(&self.reliefs) {
             let present = cluster.services().map(|service| &service.key);
             let all: BTreeSet<Key> = present.chain(&changes.services).cloned().collect();
             self.decide(cluster, &all);
