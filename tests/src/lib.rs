@@ -23,6 +23,7 @@
 #![allow(clippy::disallowed_methods, reason = "the harness runs on real time")]
 
 mod api;
+mod application;
 pub mod bench;
 pub mod chaos;
 mod checkout;
@@ -41,6 +42,7 @@ mod wait;
 mod wire;
 mod workload;
 
+pub use application::Application;
 pub use checkout::Checkout;
 pub use faults::Filter;
 pub use host::{Daemon, Output};

@@ -184,7 +184,7 @@ fn await_no_tables(lab: &Lab, nodes: &[String]) {
     }
 }
 
-fn await_status(lab: &Lab, words: &str) {
+pub(crate) fn await_status(lab: &Lab, words: &str) {
     eventually(&format!("status says {words:?}"), || {
         let said = Output::of(lab.command("cp", binary()).arg("status"), "").stdout;
         ensure!(said.contains(words), "{said}");

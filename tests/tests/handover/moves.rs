@@ -33,10 +33,17 @@ fn edits_move_an_address_round_the_nodes_with_the_connections_of_each() {
 
 #[test]
 #[ignore = "needs root: run `make test`"]
-fn the_same_holds_with_the_proxy_in_iptables_mode() {
+fn the_same_holds_with_the_proxy_in_iptables_mode_whose_lost_rules_are_noticed_too() {
     // One lab at a time is all that two cores can run without losing packets.
     let _turn = cluster();
-    edit_round(&installed(Options { proxy_mode: "iptables", suffix: "-ipt", ..Options::nodes(2) }));
+    let lab = installed(Options { proxy_mode: "iptables", suffix: "-ipt", ..Options::nodes(2) });
+    edit_round(&lab);
+    lab.reset();
+    let site = Site::on(&lab, "n1");
+    advertise_from(&lab, "L2Advertisement", &["n1", "n2"]);
+    lab.kill_kube_proxy("n1");
+    lab.run("n1", "nft flush chain ip nat PREROUTING");
+    site.await_holder("n2");
 }
 
 #[test]

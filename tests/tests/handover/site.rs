@@ -129,8 +129,7 @@ impl<'a> Site<'a> {
 
     /// Keeps opening connections to every address.
     pub(crate) fn probe(&self) -> Probers {
-        let probe = |&it| self.lab.probe_every(Duration::from_millis(50), "far", (it, 80));
-        Probers(self.addresses.iter().map(probe).collect())
+        Probers::of(self.lab, &self.addresses)
     }
 }
 
@@ -139,6 +138,11 @@ const HELD: usize = 4;
 pub(crate) struct Probers(Vec<Prober>);
 
 impl Probers {
+    pub(crate) fn of(lab: &Lab, addresses: &[IpAddr]) -> Self {
+        let probe = |&it| lab.probe_every(Duration::from_millis(50), "far", (it, 80));
+        Self(addresses.iter().map(probe).collect())
+    }
+
     #[track_caller]
     pub(crate) fn assert_none_lost(self) {
         let attempts = self.0.into_iter().flat_map(|prober| prober.finish().attempts);

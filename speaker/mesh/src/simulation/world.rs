@@ -144,7 +144,9 @@ impl World {
         let mut election = Election::new(node.id, self.settings, now, now);
         election.handle_date(DATE + (now - self.epoch) + SKEW * (index % 3) as u32, now);
         let saved = node.saved.iter().filter(|_| !node.is_old).cloned();
-        saved.chain([Input::Fitness(crate::Fitness::Fit)]).for_each(|input| election.handle_input(input, now));
+        saved
+            .chain([Input::Fitness(crate::Fitness::Fit)])
+            .for_each(|input| election.handle_input(input, now));
         (self.nodes[index].has_left, self.nodes[index].supervisor) = (false, Knock::Answered);
         self.nodes[index].speaker = Some(Speaker::new(election, now));
         self.set_links(index, self.nodes[index].links.clone());
