@@ -1551,7 +1551,7 @@ spec:
                   awaitingProxy:
                     description: >-
                       The node has not been Ready since its speaker started, or its service proxy
-                      does not forward yet. Other nodes then rank higher.
+                      does not work. Other nodes then rank higher.
                     type: boolean
                   conflicts:
                     description: >-
@@ -1621,6 +1621,12 @@ spec:
                           type: array
                       type: object
                     type: array
+                  proxyFault:
+                    description: What is wrong with a service proxy that used to work.
+                    enum:
+                    - Gone
+                    - RulesLost
+                    type: string
                   unheard:
                     description: "The nodes whose speakers are ready but cannot be heard: a firewall, or keys that differ."
                     items:
