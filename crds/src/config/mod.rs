@@ -25,7 +25,7 @@ pub use excerpt::Excerpt;
 pub(crate) use fault::no_repeats;
 pub use fault::{Fault, Problem};
 pub use gateway::{OffLink, Subnets};
-pub use peer::{Bfd, Credential, Peer, PeerAsn, PeerEndpoint};
+pub use peer::{Bfd, Credential, Peer, PeerAsn, PeerEndpoint, Timers};
 pub use pool::{Pool, Restriction};
 pub use verdict::{InEffect, StatusUpdate, Verdict};
 

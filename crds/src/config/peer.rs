@@ -24,10 +24,8 @@ pub struct Peer {
     pub port: u16,
     /// The address to connect from.
     pub source_address: Option<IpAddr>,
-    /// The hold time to propose: whole seconds, either 0 or from 3 to 65535.
-    pub hold_time: Duration,
-    /// The time between keepalives: at most the hold time, and 0 only if that is.
-    pub keepalive_time: Duration,
+    /// The hold and keepalive times, if either is set.
+    pub timers: Option<Timers>,
     /// The pause between attempts to connect, if set.
     pub connect_time: Option<Duration>,
     /// The BGP identifier, if set.
@@ -51,6 +49,15 @@ pub struct Peer {
     pub routes_replies: bool,
     /// Whether `dualStackAddressFamily` is set. See [`Self::carries`].
     pub dual_stack: bool,
+}
+
+/// The timers that a BGPPeer sets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timers {
+    /// The hold time to propose: whole seconds, either 0 or from 3 to 65535.
+    pub hold: Duration,
+    /// The time between keepalives: at most the hold time, and 0 only if that is.
+    pub keepalive: Duration,
 }
 
 /// The AS that a router must have.
@@ -104,7 +111,7 @@ impl Peer {
             (None, Some(interface)) => PeerEndpoint::Interface(interface.into()),
             _ => return Err(Fault::new("spec", Problem::ExactlyOne("peerAddress", "interface"))),
         };
-        let (hold_time, keepalive_time) = timers(spec)?;
+        let timers = timers(spec)?;
         let restart_time = given(&spec.graceful_restart_time)
             .map(|text| seconds("spec.gracefulRestartTime", text, 4095, RESTART_TIMES))
             .transpose()?;
@@ -123,8 +130,7 @@ impl Peer {
                 None | Some(0) => 179,
                 Some(port) => within("spec.peerPort", port, 1, u16::MAX)?,
             },
-            hold_time,
-            keepalive_time,
+            timers,
             connect_time: given(&spec.connect_time)
                 .map(|text| seconds("spec.connectTime", text, 65535, CONNECT_TIMES))
                 .transpose()?,
@@ -265,7 +271,7 @@ fn seconds(field: &str, text: &str, max: u64, form: &'static str) -> Result<Dura
 }
 
 /// The hold and keepalive times, each derived from the other if need be (RFC 4271 4.2 and 10).
-fn timers(spec: &BGPPeerSpec) -> Result<(Duration, Duration), Fault> {
+fn timers(spec: &BGPPeerSpec) -> Result<Option<Timers>, Fault> {
     let keepalive_text = given(&spec.keepalive_time).unwrap_or("0s");
     let keepalive = duration("spec.keepaliveTime", keepalive_text)?;
     let bad_keepalive = |form| expected("spec.keepaliveTime", keepalive_text, form);
@@ -275,7 +281,7 @@ fn timers(spec: &BGPPeerSpec) -> Result<(Duration, Duration), Fault> {
     let hold = match given(&spec.hold_time) {
         Some(text) => hold(duration("spec.holdTime", text)?)
             .ok_or_else(|| expected("spec.holdTime", text, "3s to 65535s, or 0s for none"))?,
-        None if keepalive.is_zero() => Duration::from_secs(90),
+        None if keepalive.is_zero() => return Ok(None),
         None => hold(keepalive.saturating_mul(3))
             .filter(|hold| !hold.is_zero())
             .ok_or_else(|| bad_keepalive("1s to 21845s, or set holdTime too"))?,
@@ -283,7 +289,7 @@ fn timers(spec: &BGPPeerSpec) -> Result<(Duration, Duration), Fault> {
     if keepalive > hold {
         return Err(bad_keepalive("at most holdTime, usually a third of it"));
     }
-    Ok((hold, if keepalive.is_zero() { hold / 3 } else { keepalive }))
+    Ok(Some(Timers { hold, keepalive: if keepalive.is_zero() { hold / 3 } else { keepalive } }))
 }
 
 /// Linux's `TCP_MD5SIG_MAXKEYLEN`.

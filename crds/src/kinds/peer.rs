@@ -43,11 +43,11 @@ pub struct BGPPeerSpec {
     #[schemars(range(min = 0, max = 65535), extend("default" = 179))]
     pub peer_port: Option<i64>,
     /// The hold time to propose, such as 90s or 1m30s: at least 3s, or 0s for none. By default
-    /// three times keepaliveTime, or 90s.
+    /// three times keepaliveTime. If neither is set, 9s, or longer for a router that refuses that.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub hold_time: Option<String>,
-    /// The time between keepalives. By default a third of holdTime.
+    /// The time between keepalives. By default a third of holdTime, or 1s if neither is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub keepalive_time: Option<String>,
@@ -72,8 +72,8 @@ pub struct BGPPeerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bfd_profile: Option<String>,
     /// Asks the router to keep a node's routes while its speaker restarts (RFC 4724). With true,
-    /// it keeps them after a crash too. If unset, it keeps them through a rollout, unless there is
-    /// a bfdProfile. With false, it never does.
+    /// it keeps them through a rollout or an edit, and for 3s after a crash. If unset, it keeps them
+    /// through a rollout, unless there is a bfdProfile. With false, it never does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enable_graceful_restart: Option<bool>,
     /// How long the router keeps those routes, in whole seconds from 1s to 4095s. By default 120s,

@@ -52,6 +52,9 @@ pub struct Session {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub bfd: Option<BfdState>,
+    /// The hold time proposed in place of the default, which the router refused, in seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proposed_hold_time: Option<u16>,
     /// What the BGPPeer asks for but the session does not have.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,

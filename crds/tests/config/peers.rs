@@ -11,7 +11,6 @@ fn peer(fields: &str) -> String {
 #[test]
 fn each_timer_is_derived_from_the_other() {
     for (fields, hold, keepalive) in [
-        ("", 90, 30),
         ("holdTime: 1m30.9s", 90, 30),
         ("keepaliveTime: 4s", 12, 4),
         ("holdTime: 9m0s, keepaliveTime: 0s", 540, 180),
@@ -19,8 +18,13 @@ fn each_timer_is_derived_from_the_other() {
         ("holdTime: 3s, keepaliveTime: 3s", 3, 3),
     ] {
         let config = Cluster::default().apply(Kind::BGPPeer, "p", &peer(fields)).compile();
-        let times = (config.peers[0].hold_time.as_secs(), config.peers[0].keepalive_time.as_secs());
+        let timers = config.peers[0].timers.unwrap();
+        let times = (timers.hold.as_secs(), timers.keepalive.as_secs());
         assert_eq!(times, (hold, keepalive), "{fields}");
+    }
+    for fields in ["", "keepaliveTime: 0s", "holdTime: ''"] {
+        let config = Cluster::default().apply(Kind::BGPPeer, "p", &peer(fields)).compile();
+        assert_eq!(config.peers[0].timers, None, "{fields}");
     }
 }
 

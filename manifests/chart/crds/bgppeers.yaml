@@ -92,8 +92,9 @@ spec:
               enableGracefulRestart:
                 description: >-
                   Asks the router to keep a node's routes while its speaker restarts (RFC 4724).
-                  With true, it keeps them after a crash too. If unset, it keeps them through a
-                  rollout, unless there is a bfdProfile. With false, it never does.
+                  With true, it keeps them through a rollout or an edit, and for 3s after a crash.
+                  If unset, it keeps them through a rollout, unless there is a bfdProfile. With
+                  false, it never does.
                 type: boolean
               gracefulRestartTime:
                 description: >-
@@ -108,7 +109,7 @@ spec:
                     duration(self) >= duration('1s') && duration(self) <= duration('4095s') &&
                     duration(self).getMilliseconds() % 1000 == 0
               holdTime:
-                description: "The hold time to propose, such as 90s or 1m30s: at least 3s, or 0s for none. By default three times keepaliveTime, or 90s."
+                description: "The hold time to propose, such as 90s or 1m30s: at least 3s, or 0s for none. By default three times keepaliveTime. If neither is set, 9s, or longer for a router that refuses that."
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -121,7 +122,9 @@ spec:
                 description: "In place of peerAddress: the link on which to find the router, for unnumbered peering."
                 type: string
               keepaliveTime:
-                description: The time between keepalives. By default a third of holdTime.
+                description: >-
+                  The time between keepalives. By default a third of holdTime, or 1s if neither
+                  is set.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -435,8 +438,9 @@ spec:
               enableGracefulRestart:
                 description: >-
                   Asks the router to keep a node's routes while its speaker restarts (RFC 4724).
-                  With true, it keeps them after a crash too. If unset, it keeps them through a
-                  rollout, unless there is a bfdProfile. With false, it never does.
+                  With true, it keeps them through a rollout or an edit, and for 3s after a crash.
+                  If unset, it keeps them through a rollout, unless there is a bfdProfile. With
+                  false, it never does.
                 type: boolean
               gracefulRestartTime:
                 description: >-
@@ -451,7 +455,7 @@ spec:
                     duration(self) >= duration('1s') && duration(self) <= duration('4095s') &&
                     duration(self).getMilliseconds() % 1000 == 0
               holdTime:
-                description: "The hold time to propose, such as 90s or 1m30s: at least 3s, or 0s for none. By default three times keepaliveTime, or 90s."
+                description: "The hold time to propose, such as 90s or 1m30s: at least 3s, or 0s for none. By default three times keepaliveTime. If neither is set, 9s, or longer for a router that refuses that."
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -464,7 +468,9 @@ spec:
                 description: "In place of peerAddress: the link on which to find the router, for unnumbered peering."
                 type: string
               keepaliveTime:
-                description: The time between keepalives. By default a third of holdTime.
+                description: >-
+                  The time between keepalives. By default a third of holdTime, or 1s if neither
+                  is set.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:

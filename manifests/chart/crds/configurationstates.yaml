@@ -69,6 +69,14 @@ spec:
                         peer:
                           description: The name of the BGPPeer.
                           type: string
+                        proposedHoldTime:
+                          description: >-
+                            The hold time proposed in place of the default, which the router refused, in
+                            seconds.
+                          format: int64
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
                         state:
                           description: Established, or Connect while the speaker is trying.
                           type: string

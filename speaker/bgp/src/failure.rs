@@ -71,13 +71,16 @@ pub enum Failure {
     /// The hold timer expired.
     #[error("nothing heard from the router for {0} s")]
     Silent(u64),
+    /// The router's kernel took none of our bytes for the hold time.
+    #[error("the router has acknowledged nothing for {0} s")]
+    Unacknowledged(u16),
     /// The send hold timer expired (RFC 9687).
     #[error("the router has stopped reading what is sent to it")]
     NotReading,
     /// The last connection before a planned restart could not be made in time.
     #[error(
         "the router took no new connection in time, so it drops this node's routes until the next \
-         speaker connects: set enableGracefulRestart to keep them"
+         speaker connects: set enableGracefulRestart to true, if it is not, to keep them"
     )]
     NotExtended,
     /// BFD declared the path down.

@@ -18,8 +18,8 @@ mod settings;
 pub use driver::Peer;
 pub use failure::Failure;
 pub use route::{Attributes, Community, Family, MAX_COMMUNITIES, RouteChange};
-pub use session::{Counters, Farewell, Session, State, Status};
-pub use settings::{Password, Path, PeerAs, Restart, Router, Settings};
+pub use session::{CRASH_RESTART_TIME, Counters, Farewell, Session, State, Status};
+pub use settings::{HoldTime, Password, Path, PeerAs, Restart, Router, Settings};
 
 /// How long a router is given to act on the routes that it was sent. BGP has no acknowledgement.
 pub const READING_TIME: std::time::Duration = std::time::Duration::from_millis(500);

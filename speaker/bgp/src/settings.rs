@@ -27,8 +27,8 @@ pub struct Settings {
     pub router_id: Option<Ipv4Addr>,
     /// The BGP identifier on an interface that has no IPv4 address.
     pub fallback_router_id: Ipv4Addr,
-    /// The hold time to propose, in seconds: 0, or at least 3.
-    pub hold_time: u16,
+    /// The hold time to propose.
+    pub hold_time: HoldTime,
     /// The pause between KEEPALIVEs, where it is under a third of the agreed hold time.
     pub keepalive_time: Option<Duration>,
     /// The pause between attempts to connect, in place of an exponential back-off.
@@ -55,6 +55,16 @@ impl Settings {
     }
 }
 
+/// A hold time, in seconds: 0, or at least 3.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HoldTime {
+    /// This one, whatever the router says.
+    Exactly(u16),
+    /// This one, or a longer one if the router refuses it. The router gets more KEEPALIVEs than it
+    /// needs, and may be late with its own for as long as its kernel acknowledges ours.
+    AtLeast(u16),
+}
+
 /// The use of graceful restart (RFC 4724). Times are in seconds, up to 4095.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restart {
@@ -63,7 +73,10 @@ pub enum Restart {
     /// The routes are kept this long after a [`Farewell::Restart`](crate::Farewell::Restart), and
     /// for a second if the connection ends in any other way.
     Planned(u16),
-    /// The routes are kept this long whenever the connection ends without a NOTIFICATION.
+    /// The routes are kept this long after a restart or an edit. If the connection ends in any
+    /// other way without a NOTIFICATION, they are kept for
+    /// [`CRASH_RESTART_TIME`](crate::CRASH_RESTART_TIME), or this long by a router that takes no
+    /// new connection at once.
     Always(u16),
 }
 

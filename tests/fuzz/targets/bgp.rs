@@ -42,7 +42,7 @@ fn connected(now: Instant) -> Session {
         peer_as: PeerAs::External,
         router_id: None,
         fallback_router_id: LOCAL,
-        hold_time: 90,
+        hold_time: lodestone_bgp::HoldTime::AtLeast(9),
         keepalive_time: None,
         connect_time: None,
         dual_stack: true,

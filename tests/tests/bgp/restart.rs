@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lodestone_tests::{Lab, NAMESPACE, eventually, eventually_within};
+use lodestone_tests::{Lab, NAMESPACE, Signal, eventually, eventually_within};
 use serde_json::{Value, json};
 
 use crate::CLUSTER;
@@ -62,6 +62,15 @@ fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>, service: &str) {
     assert_eq!(versions(&statuses()), before, "the status objects were rewritten");
     assert_eq!(assignments(lab, service).unwrap().len(), 2, "the events were repeated");
 
+    // An edit keeps the routes for longer than a crash does.
+    let edit =
+        |password| lab.patch("BGPPeer", NAMESPACE, "four", json!({"spec": {"password": password}}));
+    edit("not-yet-on-the-router");
+    reports(lab, "n1", "four", "lastError", "a password is set");
+    edit("change-me");
+    all_is_up();
+    assert_eq!(monitor.log(), "", "the edit changed the router's routes");
+
     // The hold and restart times are far beyond the wait, so only the resumed BFD can do this.
     lab.unplug("n1");
     addresses.iter().for_each(|&address| router.forwards(address, &["n2"]));
@@ -71,6 +80,15 @@ fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>, service: &str) {
         contains(&lab.log(&cut_off), &["BFD found the path"])
     });
     lab.replug("n1");
+    all_is_up();
+
+    // To the router, a speaker that dies for good is a node that has lost all its processes.
+    let staying_dead = refuse_connections(lab);
+    lab.speaker_process("n1").signal(Signal::SIGKILL);
+    eventually_within(Duration::from_secs(9), "the dead node's routes go", || {
+        addresses.iter().try_for_each(|&address| equal(router.next_hops(address)?.len(), 1))
+    });
+    drop(staying_dead);
     all_is_up();
 
     // A speaker that stops on a cordoned node is leaving.

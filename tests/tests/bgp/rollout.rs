@@ -1,11 +1,13 @@
-//! Rollouts and crashes under a BGPPeer that has no options.
+//! Rollouts, crashes and pulled cables under a BGPPeer that has no options.
 
 use std::net::IpAddr;
+use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::ensure;
-use lodestone_tests::speakers::Tweak;
-use lodestone_tests::{Daemon, Lab, NAMESPACE, Signal, eventually, eventually_within, holds_for};
+use lodestone_tests::{
+    Lab, NAMESPACE, Output, Signal, binary, eventually, eventually_within, holds_for,
+};
 use serde_json::{Value, json};
 
 use crate::CLUSTER;
@@ -28,6 +30,23 @@ fn frr_keeps_every_route_over_a_rollout_but_not_over_a_crash() {
 fn bird_keeps_every_route_over_a_rollout_but_not_over_a_crash() {
     let lab = CLUSTER.exclusive();
     roll_and_crash(&lab, &Router::bird(&lab, "router", &bird("")), pair(23), pair(24));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn frr_with_a_minimum_hold_time_gets_a_longer_one_from_each_speaker() {
+    let lab = CLUSTER.exclusive();
+    let line = " bgp graceful-restart\n";
+    let strict = include_str!("../../lab/frr.conf")
+        .replace(line, &format!("{line} bgp minimum-holdtime 30\n"));
+    refuse_and_roll(&lab, &Router::frr(&lab, &strict), pair(27));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn bird_with_a_minimum_hold_time_gets_a_longer_one_from_each_speaker() {
+    let lab = CLUSTER.exclusive();
+    refuse_and_roll(&lab, &Router::bird(&lab, "router", &bird("min hold time 30;")), pair(28));
 }
 
 #[test]
@@ -114,16 +133,62 @@ fn roll_and_crash(lab: &Lab, router: &Router<'_>, shared: [IpAddr; 2], sole: [Ip
     }
     assert_clean_status(lab);
 
+    for _ in 0..2 {
+        lab.unplug("n1");
+        sleep(Duration::from_secs(2));
+        lab.replug("n1");
+        sleep(Duration::from_secs(1));
+    }
+    assert_eq!(monitor.log(), "", "a stall cost a route");
+    let n1_is_gone = || {
+        let hops = addresses.iter().map(|&address| Ok(router.next_hops(address)?.len()));
+        equal(hops.collect::<anyhow::Result<_>>()?, vec![1, 1, 0, 0])
+    };
+    let cut_off = lab.speaker_pod("n1").unwrap();
+    lab.unplug("n1");
+    eventually_within(Duration::from_secs(14), "the unplugged node's routes go", n1_is_gone);
+    eventually_within(Duration::from_secs(8), "the node has noticed too", || {
+        contains(&lab.log(&cut_off), &["acknowledged nothing for 9 s"])
+    });
+    lab.replug("n1");
+    all_is_up();
+
     // The new speaker must not have kept the long restart time. An idle BIRD acts 3 s late.
     let staying_dead = refuse_connections(lab);
     lab.speaker_process("n1").signal(Signal::SIGKILL);
-    eventually_within(Duration::from_secs(8), "the crashed node's routes go", || {
-        let hops = addresses.iter().map(|&address| Ok(router.next_hops(address)?.len()));
-        equal(hops.collect::<anyhow::Result<_>>()?, vec![1, 1, 0, 0])
-    });
+    eventually_within(Duration::from_secs(8), "the crashed node's routes go", n1_is_gone);
     assert_ne!(monitor.log(), "", "the monitor sees nothing");
     drop(staying_dead);
     all_is_up();
+}
+
+fn refuse_and_roll(lab: &Lab, router: &Router<'_>, addresses: [IpAddr; 2]) {
+    connect(lab, router, addresses, json!({}));
+    let warning = "refused a hold time of 9 s, so it is 90 s";
+    let sessions = [("n1", "four"), ("n1", "six"), ("n2", "four"), ("n2", "six")];
+    for (node, peer) in sessions {
+        assert_eq!(reports(lab, node, peer, "warnings", warning)["proposedHoldTime"], 90);
+    }
+    for arguments in [&["status"][..], &["explain", "shared"]] {
+        let screen = Output::of(lab.command("cp", binary()).args(arguments), "").stdout;
+        contains(&screen, &[warning]).unwrap();
+    }
+
+    let monitor = monitor_routes(lab);
+    roll_speakers(lab);
+    assert_eq!(monitor.log(), "", "the router's routes changed");
+    for (node, peer) in sessions {
+        let report = reports(lab, node, peer, "lastError", "null");
+        assert_eq!(report["proposedHoldTime"], 90, "{report}");
+    }
+
+    // A time that the user has set stands, even though the router refuses it.
+    apply_peer(lab, "four", "198.18.0.1", json!({"holdTime": "9s"}));
+    reports(lab, "n1", "four", "lastError", "unacceptable hold time");
+    router.forwards(addresses[0], &[]);
+    holds_for(Duration::from_secs(3), "it stays down", || {
+        equal(router.next_hops(addresses[0])?.len(), 0)
+    });
 }
 
 /// Connects both nodes in both families, and has both announce a Service.
@@ -168,17 +233,6 @@ fn assert_clean_status(lab: &Lab) {
         let report = reports(lab, node, peer, "state", "Established");
         assert_eq!(report, json!({"peer": peer, "state": "Established"}));
     }
-}
-
-fn monitor_routes(lab: &Lab) -> Daemon<'_> {
-    let monitor = lab.spawn("monitor", "router", &["ip", "monitor", "route"]);
-    monitor.process();
-    monitor
-}
-
-/// The sessions that are up stay so.
-fn refuse_connections(lab: &Lab) -> Tweak<'_> {
-    Tweak::firewall(lab, "router", "tcp dport 179 tcp flags == syn")
 }
 
 /// The manual's BIRD, with another line in place of the password and those on restarts and BFD.

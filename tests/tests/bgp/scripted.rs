@@ -8,7 +8,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::ensure;
-use lodestone_bgp::{Attributes, Community, Peer, PeerAs, Restart, Router, Settings, State};
+use lodestone_bgp::{
+    Attributes, Community, HoldTime, Peer, PeerAs, Restart, Router, Settings, State,
+};
 use lodestone_tests::{Output, eventually};
 use nix::sched::{CloneFlags, unshare};
 use socket2::SockRef;
@@ -127,6 +129,28 @@ fn a_dual_stack_session_reconnects_when_the_other_family_gets_an_address() {
     });
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_router_that_closes_on_a_short_hold_time_gets_a_longer_one() {
+    isolated(|runtime| {
+        let (listener, peer) = start_with(runtime, false, HoldTime::AtLeast(9));
+        // At first it does not know the neighbour, which is no reason for a longer time.
+        (0..20).for_each(|_| drop(listener.accept().unwrap()));
+        assert_eq!(peer.status().borrow().counters.opens_sent, 1);
+        let (mut router, proposed) = (0..5)
+            .map(|_| {
+                let (mut stream, _) = listener.accept().unwrap();
+                let open = next(&mut stream, 1);
+                (stream, u16::from_be_bytes([open[3], open[4]]))
+            })
+            .find(|(_, proposed)| *proposed > 9)
+            .expect("a longer hold time");
+        assert_eq!(proposed, 90);
+        router.write_all(&[open(180), keepalive()].concat()).unwrap();
+        eventually("it is in force", || equal(peer.status().borrow().hold_time, Some(90)));
+    });
+}
+
 /// Runs a test in a network of its own, with one thread for all of its sessions.
 fn isolated(test: impl FnOnce(&Handle) + Send) {
     let isolated = || {
@@ -143,6 +167,10 @@ fn isolated(test: impl FnOnce(&Handle) + Send) {
 }
 
 fn start(runtime: &Handle, dual_stack: bool) -> (TcpListener, Peer) {
+    start_with(runtime, dual_stack, HoldTime::Exactly(90))
+}
+
+fn start_with(runtime: &Handle, dual_stack: bool, hold_time: HoldTime) -> (TcpListener, Peer) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     // Accepted connections inherit this.
     SockRef::from(&listener).set_read_timeout(Some(Duration::from_secs(60))).unwrap();
@@ -156,7 +184,7 @@ fn start(runtime: &Handle, dual_stack: bool) -> (TcpListener, Peer) {
         peer_as: PeerAs::Exactly(64500),
         router_id: None,
         fallback_router_id: Ipv4Addr::LOCALHOST,
-        hold_time: 90,
+        hold_time,
         keepalive_time: None,
         connect_time: Some(Duration::from_millis(10)),
         dual_stack,

@@ -35,12 +35,14 @@ fn gobgp_learns_over_ibgp_with_a_rotated_secret_and_a_restart() {
         );
     };
     learned(&gobgp);
+    // It holds a listed neighbour off, so the restart time stays long.
+    reports(&lab, "n1", "go", "warnings", "keeps a crashed node's routes for 300 s");
     gobgp.shows(
         "gobgp neighbor 198.18.0.11",
         &["remote router ID 10.1.2.3", "restart time 300 sec"],
     );
 
-    // Without BFD, routes outlast a crash too. One that went meanwhile goes at End-of-RIB.
+    // So routes outlast a crash too. One that went meanwhile goes at End-of-RIB.
     expose(&lab, "doomed", &pair(6)[..1]);
     let monitor = ["gobgp", "monitor", "global", "rib", "--current"];
     let monitor = lab.spawn("monitor", "router", &monitor);
@@ -52,9 +54,15 @@ fn gobgp_learns_over_ibgp_with_a_rotated_secret_and_a_restart() {
     eventually("the stale route goes", || {
         contains(&monitor.log(), &["[DELROUTE] 198.18.128.6/32"])
     });
+    let opens = |gobgp: &Router<'_>, count| {
+        let texts = [&format!("Opens: {count} {count}"), "ESTABLISHED"];
+        gobgp.shows("gobgp neighbor 198.18.0.11 | tr -s ' '", &texts);
+    };
+    // Each speaker connects twice.
+    opens(&gobgp, 4);
     let pod = lab.speaker_pod("n1").unwrap();
     lab.delete("Pod", NAMESPACE, pod["metadata"]["name"].as_str().unwrap());
-    gobgp.shows("gobgp neighbor 198.18.0.11 | tr -s ' '", &["Opens: 3 3", "ESTABLISHED"]);
+    opens(&gobgp, 6);
     lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
     learned(&gobgp);
     assert_eq!(monitor.log().matches("DELROUTE").count(), 1, "{}", monitor.log());
@@ -63,6 +71,8 @@ fn gobgp_learns_over_ibgp_with_a_rotated_secret_and_a_restart() {
     let gobgp = Router::gobgp(&lab, &documented("toml").replace("change-me", "second"));
     set_password(&lab, "second");
     learned(&gobgp);
+    opens(&gobgp, 2);
+    reports(&lab, "n1", "go", "state", "Established");
 
     // Losing the Secret is reported, and leaves the session alone.
     lab.delete("Secret", NAMESPACE, "md5");

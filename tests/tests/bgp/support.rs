@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
+use lodestone_tests::speakers::Tweak;
 use lodestone_tests::{Daemon, Lab, NAMESPACE, eventually};
 use serde_json::{Value, json};
 
@@ -172,6 +173,17 @@ pub(crate) fn assignments(lab: &Lab, service: &str) -> Result<Vec<String>> {
 pub(crate) fn roll_speakers(lab: &Lab) {
     lab.kubectl(&["-n", NAMESPACE, "rollout", "restart", "daemonset/speaker"]);
     lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
+}
+
+pub(crate) fn monitor_routes(lab: &Lab) -> Daemon<'_> {
+    let monitor = lab.spawn("monitor", "router", &["ip", "monitor", "route"]);
+    monitor.process();
+    monitor
+}
+
+/// The sessions that are up stay so.
+pub(crate) fn refuse_connections(lab: &Lab) -> Tweak<'_> {
+    Tweak::firewall(lab, "router", "tcp dport 179 tcp flags == syn")
 }
 
 /// The value of one series of a node's speaker.

@@ -201,7 +201,8 @@ fn sessions(site: &Site) -> Vec<SessionRow> {
             peer: session.peer.clone(),
             state: session.state.to_string(),
             bfd: session.bfd.map(|state| state.to_string()),
-            problem: session_trouble(session).or_else(|| session.warnings.first().cloned()),
+            problem: session_trouble(session)
+                .or_else(|| (!session.warnings.is_empty()).then(|| session.warnings.join("; "))),
         })
     });
     rows.collect()

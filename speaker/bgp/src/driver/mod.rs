@@ -7,7 +7,7 @@ mod path;
 mod socket;
 
 use std::future::pending;
-use std::io::ErrorKind::WouldBlock;
+use std::io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut, WouldBlock};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -119,7 +119,8 @@ impl Driver {
             Some(path) => path.clone(),
             None => self.find_free_path(&settings).await?,
         };
-        let stream = self.attempt(socket::connect(&settings, &path)).await?;
+        let limit = self.session.acknowledgement_limit();
+        let stream = self.attempt(socket::connect(&settings, &path, limit)).await?;
         self.session.handle_connected(Instant::now());
         Some(stream)
     }
@@ -166,6 +167,9 @@ impl Driver {
                     continue;
                 }
                 Err(error) if error.kind() == WouldBlock => Interest::READABLE | Interest::WRITABLE,
+                Err(error) if has_timed_out(&error) => {
+                    return self.session.handle_unacknowledged(Instant::now());
+                }
                 // Reading finds an error too, after the NOTIFICATION that may explain it.
                 _ => Interest::READABLE,
             };
@@ -183,6 +187,9 @@ impl Driver {
             match stream.try_read(&mut buffer) {
                 Ok(count @ 1..) => self.session.handle_bytes(&buffer[..count], Instant::now()),
                 Err(error) if error.kind() == WouldBlock => {}
+                Err(error) if has_timed_out(&error) => {
+                    self.session.handle_unacknowledged(Instant::now());
+                }
                 _ => self.session.handle_closed(Instant::now()),
             }
             // A router that sends without pause must not starve the timers or the other sessions.
@@ -228,6 +235,11 @@ impl Driver {
             self.changed.notify_one();
         }
     }
+}
+
+/// When TCP gives up, it reports the last ICMP error or failure of ARP if there was one.
+fn has_timed_out(error: &std::io::Error) -> bool {
+    matches!(error.kind(), TimedOut | HostUnreachable | NetworkUnreachable)
 }
 
 /// Closing with input unread would send a reset, and the router could lose the last words.

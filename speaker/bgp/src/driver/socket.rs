@@ -9,10 +9,15 @@ use tokio::net::{TcpSocket, TcpStream};
 
 use crate::{Failure, Path, Settings};
 
-pub(super) async fn connect(settings: &Settings, path: &Path) -> Result<TcpStream, Failure> {
+pub(super) async fn connect(
+    settings: &Settings,
+    path: &Path,
+    acknowledgement_limit: Option<Duration>,
+) -> Result<TcpStream, Failure> {
     let remote = scoped(path.remote, settings.port, path.interface);
     let socket = open(settings, remote, Type::STREAM)?;
     prepare(&socket, settings, path)?;
+    socket.set_tcp_user_timeout(acknowledgement_limit)?;
     let connected = TcpSocket::from_std_stream(socket.into()).connect(remote).await;
     connected.map_err(|error| match error.kind() {
         io::ErrorKind::ConnectionRefused => Failure::Refused(settings.port),
@@ -43,6 +48,8 @@ pub(super) fn scoped(address: IpAddr, port: u16, interface: u32) -> SocketAddr {
 fn prepare(socket: &Socket, settings: &Settings, path: &Path) -> io::Result<()> {
     socket.set_nonblocking(true)?;
     socket.set_tcp_nodelay(true)?;
+    // A lost KEEPALIVE is sent again six times before TCP starts to back off.
+    socket.set_tcp_thin_linear_timeouts(true)?;
     // With a hold time of zero nothing else would notice that the router has rebooted.
     let probes = TcpKeepalive::new().with_time(PROBE_AFTER).with_interval(PROBE_AFTER);
     socket.set_tcp_keepalive(&probes)?;

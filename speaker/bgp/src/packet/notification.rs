@@ -49,6 +49,16 @@ impl Notification {
         Self { data: data.to_vec(), ..self }
     }
 
+    /// Whether the two are the same but for their data.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        (self.code, self.subcode) == (other.code, other.subcode)
+    }
+
+    /// Whether, as the answer to an OPEN, it leaves the cause open.
+    pub(crate) fn is_vague(&self) -> bool {
+        !matches!((self.code, self.subcode), (2, 1..=7 | 11) | (6, 1..=4 | 6..=10))
+    }
+
     pub(crate) fn write(&self, out: &mut BytesMut) {
         write_message(out, NOTIFICATION, &[&[self.code, self.subcode], &self.data[..]].concat());
     }

@@ -2,7 +2,9 @@
 
 mod extension;
 mod negotiation;
+mod proposal;
 mod status;
+mod trial;
 
 use std::time::{Duration, Instant};
 
@@ -10,12 +12,15 @@ use bytes::{Buf, BytesMut};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use self::extension::Extension;
+use self::extension::{BRIEF_RESTART_TIME, Extension};
 use self::negotiation::Terms;
+use self::proposal::Proposal;
 pub use self::status::{Counters, State, Status};
-use crate::packet::{self, Message, Notification, Open};
+pub use self::trial::CRASH_RESTART_TIME;
+use self::trial::Trial;
+use crate::packet::{self, GracefulRestart, Message, Notification, Open};
 use crate::rib::{Rib, Ribs};
-use crate::{Failure, Family, Path, Restart, RouteChange, Settings};
+use crate::{Failure, Family, HoldTime, Path, READING_TIME, Restart, RouteChange, Settings};
 
 /// One session, with no I/O and no clock.
 ///
@@ -39,7 +44,9 @@ pub struct Session {
     synced: bool,
     /// Whether no router has yet had all routes from this session.
     restarted: bool,
-    /// Set from a planned restart until the session has stopped.
+    proposal: Proposal,
+    trial: Trial,
+    /// Set from a planned restart or an edit until the long restart time has been offered.
     extension: Option<Extension>,
     failures_in_a_row: u32,
     last_failure: Option<Failure>,
@@ -62,20 +69,23 @@ pub enum Farewell {
 struct Connection {
     opened: Instant,
     offer: Open,
+    /// When to send the offer, if it has not been sent.
+    offer_at: Option<Instant>,
     terms: Option<Terms>,
     input: BytesMut,
     keepalive_at: Option<Instant>,
     /// Since when the router has taken none of the waiting output.
     blocked_since: Option<Instant>,
     end_of_rib_written: bool,
-    /// Whether End-of-RIB has left the output too.
-    routes_sent: bool,
+    /// When End-of-RIB left the output too.
+    routes_sent: Option<Instant>,
 }
 
 impl Session {
     /// Creates a session that connects at once. The seed spreads the retries of many speakers.
     pub fn new(settings: Settings, seed: u64, now: Instant) -> Self {
         Self {
+            proposal: Proposal::new(settings.hold_time),
             settings,
             ribs: Ribs::default(),
             state: State::Idle,
@@ -85,6 +95,7 @@ impl Session {
             output: BytesMut::new(),
             synced: false,
             restarted: true,
+            trial: Trial::Due,
             extension: None,
             failures_in_a_row: 0,
             last_failure: None,
@@ -111,33 +122,33 @@ impl Session {
         if !settings.restart.is_always() && !self.settings.restart.is_always() {
             self.settings.restart = settings.restart;
         }
-        if settings == self.settings {
-            return;
+        if let Some(Extension { edit: Some(edit), .. }) = &mut self.extension {
+            *edit = settings;
+        } else if settings == self.settings {
+        } else if self.keeps_routes_under(&settings)
+            && let Some(extension) = self.extend(now)
+        {
+            extension.edit = Some(settings);
+        } else {
+            self.reconnect_under(settings, now);
         }
-        let same_ends = settings.same_ends(&self.settings);
-        if !(same_ends && settings.restart.is_always() && self.keeps_routes()) {
-            self.withdraw_and_cease(&Notification::RECONFIGURED);
-        }
-        self.path.take_if(|_| !same_ends);
-        self.settings = settings;
-        self.failures_in_a_row = 0;
-        self.last_failure = None;
-        self.disconnect(Some(now));
     }
 
-    /// Ends the session for good. Under [`Restart::Planned`], a restart takes one more connection.
+    /// Ends the session for good. A restart may take one more connection.
     pub fn stop(&mut self, farewell: Farewell, now: Instant) {
-        let can_extend = self.state == State::Established && self.restarts_gracefully();
+        if farewell == Farewell::Restart
+            && let Some(extension) = self.extend(now)
+        {
+            extension.edit = None;
+            return;
+        }
         match (farewell, self.settings.restart) {
             // RFC 4724 4: a NOTIFICATION would make the router drop the routes.
             (Farewell::Restart, Restart::Always(_)) => {}
-            (Farewell::Restart, Restart::Planned(time)) if can_extend => {
-                self.extension = Some(Extension::new(time, now));
-                return self.disconnect(Some(now));
-            }
             (Farewell::Deconfigured, _) => self.withdraw_and_cease(&Notification::DECONFIGURED),
             _ => self.withdraw_and_cease(&Notification::SHUTDOWN),
         }
+        (self.trial, self.extension) = (Trial::Due, None);
         self.disconnect(None);
     }
 
@@ -148,7 +159,15 @@ impl Session {
 
     /// The path to connect by, where there is no time to find it again.
     pub fn urgent_path(&self) -> Option<&Path> {
-        self.extension.as_ref().and(self.path.as_ref())
+        self.path.as_ref().filter(|_| self.is_hurried())
+    }
+
+    /// How long the next connection may leave our bytes unacknowledged, where the session does not
+    /// hold the router to the hold time itself. The caller reports that to
+    /// [`handle_unacknowledged`](Self::handle_unacknowledged).
+    pub fn acknowledgement_limit(&self) -> Option<Duration> {
+        matches!(self.settings.hold_time, HoldTime::AtLeast(_))
+            .then(|| Duration::from_secs(self.proposal.time().into()))
     }
 
     /// Notes the path that the next connection will take.
@@ -159,23 +178,27 @@ impl Session {
     /// Starts on a new connection over the path last given.
     pub fn handle_connected(&mut self, now: Instant) {
         let (State::Connect, Some(path)) = (self.state, &self.path) else { return };
-        let offer =
-            negotiation::offer(&self.settings, path, self.restarted, self.extension.as_ref());
+        let restart =
+            self.restart_time().map(|time| GracefulRestart { restarted: self.restarted, time });
+        let offer = negotiation::offer(&self.settings, path, self.proposal.time(), restart);
+        let delay = self.proposal.delay().filter(|_| !self.is_hurried());
         self.output.clear();
-        offer.write(&mut self.output);
-        self.counters.opens_sent += 1;
         self.state = State::OpenSent;
         self.deadline = Some(now + OPEN_TIME);
         self.connection = Some(Connection {
             opened: now,
             offer,
+            offer_at: Some(now + delay.unwrap_or_default()),
             terms: None,
             input: BytesMut::new(),
             keepalive_at: None,
             blocked_since: None,
             end_of_rib_written: false,
-            routes_sent: false,
+            routes_sent: None,
         });
+        if delay.is_none() {
+            self.send_offer();
+        }
     }
 
     /// Notes that no connection could be made.
@@ -187,6 +210,14 @@ impl Session {
     pub fn handle_closed(&mut self, now: Instant) {
         let established = self.state == State::Established;
         self.fail(if established { Failure::Closed } else { Failure::TurnedAway }, None, now);
+    }
+
+    /// Notes that TCP has given up on the connection.
+    pub fn handle_unacknowledged(&mut self, now: Instant) {
+        match self.acknowledgement_limit() {
+            Some(_) => self.fail(Failure::Unacknowledged(self.proposal.time()), None, now),
+            None => self.handle_closed(now),
+        }
     }
 
     /// Drops the connection because BFD has found the path broken (RFC 9384).
@@ -225,9 +256,17 @@ impl Session {
     pub fn handle_timeout(&mut self, now: Instant) {
         let due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
         if due(self.extension.as_ref().map(Extension::end)) {
-            self.disconnect(None);
+            self.end_extension(now);
+        } else if due(self.trial_start()) {
+            self.trial = Trial::Running(now);
+            self.disconnect(Some(now));
+        } else if due(self.trial.end()) {
+            self.trial = Trial::Failed;
+            self.disconnect(Some(now));
         } else if due(self.deadline) {
             self.handle_deadline(now);
+        } else if due(self.connection.as_ref().and_then(|connection| connection.offer_at)) {
+            self.send_offer();
         } else if due(self.send_deadline()) {
             self.fail(Failure::NotReading, Some(Notification::SEND_HOLD_TIMER_EXPIRED), now);
         } else if due(self.connection.as_ref().and_then(|connection| connection.keepalive_at)) {
@@ -237,9 +276,10 @@ impl Session {
 
     /// When [`handle_timeout`](Self::handle_timeout) is next needed.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let keepalive = self.connection.as_ref().and_then(|connection| connection.keepalive_at);
-        let end = self.extension.as_ref().map(Extension::end);
-        [self.deadline, self.send_deadline(), keepalive, end].into_iter().flatten().min()
+        let message = self.connection.as_ref().and_then(|it| it.offer_at.or(it.keepalive_at));
+        let extension = self.extension.as_ref().map(Extension::end);
+        let trial = self.trial_start().or(self.trial.end());
+        [self.deadline, self.send_deadline(), message, extension, trial].into_iter().flatten().min()
     }
 
     /// The bytes waiting to be sent. UPDATEs are made only once all earlier bytes have gone.
@@ -252,7 +292,7 @@ impl Session {
                 connection.blocked_since.get_or_insert(now);
             }
             Some(connection) if connection.end_of_rib_written => {
-                connection.routes_sent = true;
+                connection.routes_sent.get_or_insert(now);
                 // RFC 4724 4.2: at the close, the router drops the routes that are still stale.
                 self.extension.iter_mut().for_each(|extension| extension.handle_routes_sent(now));
             }
@@ -287,13 +327,18 @@ impl Session {
     /// A snapshot of the session.
     pub fn status(&self) -> Status {
         let writers = self.terms().map_or(&[][..], |terms| &terms.writers);
+        let provisional = self.awaits_trial() || self.extension.is_some();
         Status {
             state: self.state,
             last_failure: self.last_failure.clone(),
             path: self.path.clone(),
             families: writers.iter().map(|writer| writer.family).collect(),
             graceful_restart: self.restarts_gracefully(),
-            routes_sent: self.connection.as_ref().is_some_and(|connection| connection.routes_sent),
+            proposed_hold_time: self.proposal.settled(),
+            hold_time: self.terms().and_then(|terms| Some(terms.timers?.hold.as_secs())),
+            provisional,
+            held_off: self.trial == Trial::Failed,
+            routes_sent: !provisional && self.routes_sent().is_some(),
             wanted_prefixes: self.ribs.0.iter().map(Rib::wanted).sum(),
             announced_prefixes: self.ribs.0.iter().map(Rib::announced).sum(),
             counters: self.counters,
@@ -308,9 +353,9 @@ impl Session {
             (State::OpenSent, _) => self.reject(Notification::UNEXPECTED_IN_OPEN_SENT, now),
             (_, Message::Keepalive) => {
                 self.counters.keepalives_received += 1;
-                self.state = State::Established;
-                // Some routers hold a neighbour off for a while after any restart.
-                self.last_failure.take_if(|last| self.restarted && *last == Failure::TurnedAway);
+                if self.state == State::OpenConfirm {
+                    self.establish();
+                }
             }
             (State::OpenConfirm, _) => self.reject(Notification::UNEXPECTED_IN_OPEN_CONFIRM, now),
             (_, Message::Open(_)) => self.reject(Notification::UNEXPECTED_IN_ESTABLISHED, now),
@@ -320,12 +365,35 @@ impl Session {
         }
         if let Some(terms) = self.terms() {
             let opening = (self.state != State::Established).then_some(OPEN_TIME);
-            self.deadline = terms.timers.map(|timers| timers.hold).or(opening).map(|t| now + t);
+            self.deadline = terms.timers.map(|it| it.patience).or(opening).map(|t| now + t);
         }
+    }
+
+    fn send_offer(&mut self) {
+        if let Some(connection) = &mut self.connection
+            && connection.offer_at.take().is_some()
+        {
+            connection.offer.write(&mut self.output);
+            self.counters.opens_sent += 1;
+        }
+    }
+
+    fn establish(&mut self) {
+        self.state = State::Established;
+        if let Some(connection) = &self.connection {
+            self.proposal.handle_accepted(connection.offer.hold_time);
+        }
+        if let Trial::Running(_) = self.trial {
+            self.trial = Trial::Passed;
+        }
+        // Some routers hold a neighbour off for a while after any restart.
+        let expected = self.restarted || self.trial == Trial::Failed;
+        self.last_failure.take_if(|last| expected && *last == Failure::TurnedAway);
     }
 
     fn handle_open(&mut self, theirs: &Open, now: Instant) {
         self.counters.opens_received += 1;
+        self.send_offer();
         let (Some(connection), Some(path)) = (&mut self.connection, &self.path) else { return };
         match negotiation::agree(&self.settings, path, &connection.offer, theirs) {
             Ok(terms) => {
@@ -349,7 +417,7 @@ impl Session {
             State::Connect => self.fail(Failure::NoAnswer, None, now),
             _ => {
                 let timers = self.terms().and_then(|terms| terms.timers);
-                let silence = timers.map_or(OPEN_TIME, |timers| timers.hold).as_secs();
+                let silence = timers.map_or(OPEN_TIME, |timers| timers.patience).as_secs();
                 self.fail(Failure::Silent(silence), Some(Notification::HOLD_TIMER_EXPIRED), now);
             }
         }
@@ -384,6 +452,53 @@ impl Session {
         }
     }
 
+    /// Starts to extend the restart time, or goes on with that, unless there is no need or no way.
+    fn extend(&mut self, now: Instant) -> Option<&mut Extension> {
+        if self.extension.is_none() {
+            let brief = self.connection.as_ref()?.offer.graceful_restart?.time;
+            let long = match self.settings.restart {
+                Restart::Planned(long) => long,
+                Restart::Always(long) if long > brief => long,
+                Restart::Always(_) | Restart::Off => return None,
+            };
+            if self.state != State::Established || !self.restarts_gracefully() {
+                return None;
+            }
+            self.extension = Some(Extension::new(long, brief, now));
+            self.disconnect(Some(now));
+        }
+        self.extension.as_mut()
+    }
+
+    fn end_extension(&mut self, now: Instant) {
+        let Some(extension) = self.extension.take() else { return };
+        if !extension.has_succeeded() {
+            self.last_failure = Some(Failure::NotExtended);
+        }
+        match extension.edit {
+            Some(settings) => self.reconnect_under(settings, now),
+            None => self.disconnect(None),
+        }
+    }
+
+    fn reconnect_under(&mut self, settings: Settings, now: Instant) {
+        if !self.keeps_routes_under(&settings) {
+            self.withdraw_and_cease(&Notification::RECONFIGURED);
+        }
+        let same_ends = settings.same_ends(&self.settings);
+        if !same_ends || settings.hold_time != self.settings.hold_time {
+            self.proposal = Proposal::new(settings.hold_time);
+        }
+        if !(same_ends && settings.restart.is_always() && self.trial == Trial::Passed) {
+            self.trial = Trial::Due;
+        }
+        self.path.take_if(|_| !same_ends);
+        self.settings = settings;
+        self.failures_in_a_row = 0;
+        self.last_failure = None;
+        self.disconnect(Some(now));
+    }
+
     /// Some routers keep the routes of a graceful-restart peer even after a Cease, so they are
     /// withdrawn first.
     fn withdraw_and_cease(&mut self, cease: &Notification) {
@@ -404,8 +519,14 @@ impl Session {
         if let Some(answer) = answer {
             self.notify(&answer);
         }
+        self.learn_from(&failure);
         if let Some(extension) = &mut self.extension {
-            let retry_at = extension.handle_failure(now);
+            return match extension.handle_failure(now) {
+                None => self.end_extension(now),
+                retry_at => self.disconnect(retry_at),
+            };
+        }
+        if let retry_at @ Some(_) = self.trial.retry_at(now) {
             return self.disconnect(retry_at);
         }
         // A session that falls as soon as it stands goes on backing off (RFC 4271 8.1.1).
@@ -422,6 +543,21 @@ impl Session {
         self.disconnect(Some(now + pause));
     }
 
+    fn learn_from(&mut self, failure: &Failure) {
+        let Some(connection) = &self.connection else { return };
+        let is_named =
+            matches!(failure, Failure::Notified(why) if why.is(&Notification::BAD_HOLD_TIME));
+        if connection.offer_at.is_some() {
+            self.proposal.handle_unheard();
+        } else if is_named || self.state != State::Established && !self.is_hurried() {
+            let before = self.proposal.settled();
+            self.proposal.handle_refused(connection.offer.hold_time, failure);
+            if self.proposal.settled() != before {
+                self.failures_in_a_row = 0;
+            }
+        }
+    }
+
     fn notify(&mut self, notification: &Notification) {
         if self.connection.is_some() {
             notification.write(&mut self.output);
@@ -432,9 +568,6 @@ impl Session {
     fn disconnect(&mut self, retry_at: Option<Instant>) {
         self.state = State::Idle;
         self.deadline = retry_at;
-        if self.extension.take_if(|_| retry_at.is_none()).is_some_and(|it| !it.has_succeeded()) {
-            self.last_failure = Some(Failure::NotExtended);
-        }
         self.connection = None;
         self.ribs.0.iter_mut().for_each(Rib::forget_router);
     }
@@ -450,6 +583,39 @@ impl Session {
     /// Whether the routes would outlast an ordinary reconnection.
     fn keeps_routes(&self) -> bool {
         self.settings.restart.is_always() && self.restarts_gracefully()
+    }
+
+    fn keeps_routes_under(&self, new: &Settings) -> bool {
+        new.same_ends(&self.settings) && new.restart.is_always() && self.keeps_routes()
+    }
+
+    /// The restart time for the next OPEN.
+    fn restart_time(&self) -> Option<u16> {
+        match (&self.extension, self.settings.restart) {
+            (Some(extension), _) => Some(extension.time),
+            (None, Restart::Off) => None,
+            (None, Restart::Planned(_)) => Some(BRIEF_RESTART_TIME),
+            (None, Restart::Always(long)) => Some(self.trial.restart_time(long)),
+        }
+    }
+
+    /// Whether the next connection must be made within a brief restart time.
+    fn is_hurried(&self) -> bool {
+        self.extension.is_some() || matches!(self.trial, Trial::Running(_))
+    }
+
+    fn awaits_trial(&self) -> bool {
+        let is_long =
+            matches!(self.settings.restart, Restart::Always(time) if time > CRASH_RESTART_TIME);
+        self.trial == Trial::Due && is_long && self.restarts_gracefully()
+    }
+
+    fn trial_start(&self) -> Option<Instant> {
+        Some(self.routes_sent().filter(|_| self.awaits_trial())? + READING_TIME)
+    }
+
+    fn routes_sent(&self) -> Option<Instant> {
+        self.connection.as_ref()?.routes_sent
     }
 
     fn send_deadline(&self) -> Option<Instant> {

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::extension::{BRIEF_RESTART_TIME, Extension};
+use super::proposal::USUAL_HOLD_TIME;
 use crate::packet::{GracefulRestart, NextHop, Notification, Open, UpdateWriter};
-use crate::{Failure, Family, Path, PeerAs, Restart, Settings};
+use crate::{Failure, Family, HoldTime, Path, PeerAs, Settings};
 
 /// The terms of one connection.
 #[derive(Debug)]
@@ -21,25 +21,22 @@ pub(super) struct Terms {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Timers {
     pub(super) hold: Duration,
+    /// How long we bear the router's silence.
+    pub(super) patience: Duration,
     pub(super) keepalive: Duration,
 }
 
 pub(super) fn offer(
     settings: &Settings,
     path: &Path,
-    restarted: bool,
-    extension: Option<&Extension>,
+    hold_time: u16,
+    graceful_restart: Option<GracefulRestart>,
 ) -> Open {
-    let restart_time = match settings.restart {
-        Restart::Off => None,
-        Restart::Planned(_) => Some(extension.map_or(BRIEF_RESTART_TIME, |it| it.time)),
-        Restart::Always(time) => Some(time),
-    };
     let link_local = matches!(path.local, IpAddr::V6(local) if local.is_unicast_link_local());
     let extended_next_hop = settings.wants(Family::Ipv4) && (link_local || path.ipv4.is_none());
     Open {
         asn: settings.local_as,
-        hold_time: settings.hold_time,
+        hold_time,
         router_id: settings.router_id.or(path.ipv4).unwrap_or(settings.fallback_router_id),
         families: Family::ALL
             .into_iter()
@@ -48,7 +45,7 @@ pub(super) fn offer(
             .collect(),
         four_octet_as: true,
         extended_next_hop,
-        graceful_restart: restart_time.map(|time| GracefulRestart { restarted, time }),
+        graceful_restart,
     }
 }
 
@@ -92,15 +89,27 @@ pub(super) fn agree(
         return Err((Failure::NoCommonFamily, notification));
     }
 
-    let hold = Duration::from_secs(ours.hold_time.min(theirs.hold_time).into());
-    let keepalive = settings.keepalive_time.filter(|time| !time.is_zero()).unwrap_or(hold);
-    // RFC 4271 4.4: at most one KEEPALIVE a second.
-    let keepalive = keepalive.min(hold / 3).max(Duration::from_secs(1));
     Ok(Terms {
-        timers: (!hold.is_zero()).then_some(Timers { hold, keepalive }),
+        timers: timers(settings, ours.hold_time, theirs.hold_time),
         writers,
         graceful_restart: ours.graceful_restart.is_some() && theirs.graceful_restart.is_some(),
     })
+}
+
+fn timers(settings: &Settings, ours: u16, theirs: u16) -> Option<Timers> {
+    let agreed = |ours: u16| Duration::from_secs(ours.min(theirs).into());
+    let hold = agreed(ours);
+    let (patience, keepalive) = match settings.hold_time {
+        HoldTime::Exactly(_) => (hold, hold / 3),
+        // A departure from RFC 4271 6.5. Some routers, such as older BIRDs, keep their configured
+        // pace whatever is agreed, and we hold no routes of theirs that could go stale. Frequent
+        // KEEPALIVEs leave TCP most of the hold time to retransmit in.
+        HoldTime::AtLeast(_) => (agreed(ours.max(USUAL_HOLD_TIME)), hold / 9),
+    };
+    let wanted = settings.keepalive_time.filter(|time| !time.is_zero()).unwrap_or(hold);
+    // RFC 4271 4.4: at most one KEEPALIVE a second.
+    let keepalive = keepalive.min(wanted).max(Duration::from_secs(1));
+    (!hold.is_zero()).then_some(Timers { hold, patience, keepalive })
 }
 
 fn next_hop(path: &Path, family: Family, extended: bool) -> Option<NextHop> {

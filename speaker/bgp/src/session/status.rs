@@ -17,7 +17,15 @@ pub struct Status {
     pub families: Vec<Family>,
     /// Whether the router has agreed to keep our routes over a restart.
     pub graceful_restart: bool,
-    /// Whether this connection has carried all routes and End-of-RIB.
+    /// The hold time that this connection proposed or the next will, guesses aside, in seconds.
+    pub proposed_hold_time: u16,
+    /// The hold time agreed with the router, in seconds.
+    pub hold_time: Option<u64>,
+    /// Whether this connection is about to be replaced, to change the restart time.
+    pub provisional: bool,
+    /// Whether the restart time stays long, because the router took no new connection at once.
+    pub held_off: bool,
+    /// Whether a connection that is not provisional has carried all routes and End-of-RIB.
     pub routes_sent: bool,
     /// The routes that the router should have.
     pub wanted_prefixes: usize,

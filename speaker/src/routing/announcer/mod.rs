@@ -169,6 +169,7 @@ impl Announcer for Bgp {
         if let Phase::Unsynced { started } = self.phase {
             self.statuses.take_over(started);
             let inherited = self.context.state.bgp().unwrap_or_default().sessions.into_iter();
+            self.sessions.inherit(inherited.as_slice());
             let reached = inherited.filter(|session| session.is_established());
             self.readiness = Readiness::new(reached.map(|session| session.peer).collect());
             self.phase = Phase::Connecting { until: Instant::now() + LONGEST_CONNECT };

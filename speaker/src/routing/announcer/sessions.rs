@@ -18,7 +18,7 @@ use tracing::{info, warn};
 use super::metrics::Source;
 use super::monitors::Monitors;
 use super::secrets::{Flaw, NoPassword, Secrets};
-use super::settings::{bfd_path, bgp_settings};
+use super::settings::{DEFAULT_HOLD_TIME, bfd_path, bgp_settings};
 use super::statuses::Reach;
 use crate::announcer::Departure;
 use crate::cluster::NodeName;
@@ -32,12 +32,16 @@ pub(super) struct Sessions {
     /// The sessions of removed peers, until their routers have heard of it.
     departing: JoinSet<Option<Failure>>,
     monitors: Monitors,
+    /// The previous speaker's `proposed_hold_time` for each peer, until the sessions have begun.
+    inherited: BTreeMap<String, u16>,
 }
 
 struct Session {
     /// The spec in force, which is an earlier one while the current one's password is lacking.
     peer: Peer,
     no_password: Option<NoPassword>,
+    /// The previous speaker's `proposed_hold_time`, until the peer's timers or router change.
+    inherited: Option<u16>,
     /// None until there has been a password.
     driver: Option<bgp::Peer>,
     /// As of the last refresh.
@@ -55,11 +59,21 @@ impl Sessions {
             changed,
             sessions: BTreeMap::new(),
             departing: JoinSet::new(),
+            inherited: BTreeMap::new(),
         })
+    }
+
+    /// Takes what the previous speaker learnt. A router that refused the hold time once more might
+    /// drop the routes that it has kept.
+    pub(super) fn inherit(&mut self, reports: &[SessionReport]) {
+        let learnt =
+            |report: &SessionReport| Some((report.peer.clone(), report.proposed_hold_time?));
+        self.inherited = reports.iter().filter_map(learnt).collect();
     }
 
     /// Starts, changes and ends sessions. One whose settings are the same is not disturbed.
     pub(super) fn configure(&mut self, peers: &[&Peer], secrets: &Secrets, table: &Table) {
+        let inherited = std::mem::take(&mut self.inherited);
         let removed = |name: &String, _: &mut _| !peers.iter().any(|peer| peer.name == *name);
         for (name, session) in self.sessions.extract_if(.., removed) {
             info!(peer = name, "closing the BGP session of a peer that no longer applies");
@@ -71,11 +85,12 @@ impl Sessions {
             let session = self.sessions.entry(peer.name.clone()).or_insert_with(|| Session {
                 peer: peer.clone(),
                 no_password: None,
+                inherited: inherited.get(&peer.name).copied(),
                 driver: None,
                 status: bgp::Status::default(),
             });
             let Some(password) = session.admit(peer, secrets) else { continue };
-            let settings = bgp_settings(peer, password, &self.node);
+            let settings = bgp_settings(peer, password, &self.node, session.inherited);
             if let Some(driver) = &session.driver {
                 driver.configure(settings);
             } else {
@@ -179,6 +194,8 @@ impl Session {
         }
         self.no_password = problem.cloned();
         if password.is_ok() || self.driver.is_none() {
+            let is_moved = (&peer.endpoint, peer.port) != (&self.peer.endpoint, self.peer.port);
+            self.inherited.take_if(|_| is_moved || peer.timers.is_some());
             self.peer = peer.clone();
         }
         password.ok()
@@ -202,7 +219,13 @@ impl Session {
     }
 
     fn is_established(&self) -> bool {
-        self.status.state == State::Established
+        self.status.state == State::Established && !self.status.provisional
+    }
+
+    /// The hold time that stands in for a refused default.
+    fn proposed_hold_time(&self) -> Option<u16> {
+        let proposed = self.status.proposed_hold_time.max(self.inherited.unwrap_or_default());
+        (self.peer.timers.is_none() && proposed > DEFAULT_HOLD_TIME).then_some(proposed)
     }
 
     fn bfd_path(&self) -> Option<bfd::Path> {
@@ -224,7 +247,20 @@ impl Session {
             });
         let abrupt = self.peer.graceful_restart.is_some() && !self.status.graceful_restart;
         let abrupt = abrupt.then(|| "the router does not offer graceful restart".to_owned());
-        missing.chain(abrupt).filter(|_| self.is_established())
+        let longer = self.proposed_hold_time().and(self.status.hold_time).map(|agreed| {
+            format!(
+                "the router refused a hold time of {DEFAULT_HOLD_TIME} s, so it is {agreed} s: set \
+                 holdTime to the shortest that the router takes"
+            )
+        });
+        let lasting = self.peer.graceful_restart.filter(|_| self.status.held_off).map(|time| {
+            format!(
+                "the router takes no new connection at once, so it keeps a crashed node's routes \
+                 for {} s: shorten its idle hold time, or gracefulRestartTime",
+                time.as_secs()
+            )
+        });
+        missing.chain(abrupt).chain(longer).chain(lasting).filter(|_| self.is_established())
     }
 
     fn report(&self, bfd: Option<bfd::Report>) -> SessionReport {
@@ -244,6 +280,7 @@ impl Session {
                 bfd::State::Init => BfdState::Init,
                 bfd::State::Up => BfdState::Up,
             }),
+            proposed_hold_time: self.proposed_hold_time(),
             warnings: self
                 .shortcomings()
                 .chain(bfd.and_then(|bfd| Some(bfd.problem?.to_string())))

@@ -3,12 +3,18 @@
 use std::net::Ipv4Addr;
 
 use lodestone_bfd as bfd;
-use lodestone_bgp::{self as bgp, Password, PeerAs, Restart, Router};
+use lodestone_bgp::{self as bgp, HoldTime, Password, PeerAs, Restart, Router};
 use lodestone_crds::config::{PeerAsn, PeerEndpoint};
 use lodestone_crds::{Bfd, Peer};
 use ring::digest::{SHA256, digest};
 
-pub(super) fn bgp_settings(peer: &Peer, password: Option<Password>, node: &str) -> bgp::Settings {
+/// `inherited` is the hold time that the previous speaker had to propose in place of the default.
+pub(super) fn bgp_settings(
+    peer: &Peer,
+    password: Option<Password>,
+    node: &str,
+    inherited: Option<u16>,
+) -> bgp::Settings {
     let seconds = |time: std::time::Duration| u16::try_from(time.as_secs()).unwrap_or(u16::MAX);
     bgp::Settings {
         router: match &peer.endpoint {
@@ -23,8 +29,11 @@ pub(super) fn bgp_settings(peer: &Peer, password: Option<Password>, node: &str) 
         peer_as: peer_as(peer),
         router_id: peer.router_id,
         fallback_router_id: router_id_of(node),
-        hold_time: seconds(peer.hold_time),
-        keepalive_time: Some(peer.keepalive_time),
+        hold_time: match peer.timers {
+            Some(timers) => HoldTime::Exactly(seconds(timers.hold)),
+            None => HoldTime::AtLeast(inherited.unwrap_or_default().max(DEFAULT_HOLD_TIME)),
+        },
+        keepalive_time: peer.timers.map(|timers| timers.keepalive),
         connect_time: peer.connect_time,
         dual_stack: peer.dual_stack,
         restart: match (peer.graceful_restart, peer.planned_restart) {
@@ -76,3 +85,6 @@ fn router_id_of(node: &str) -> Ipv4Addr {
     let hash = hash.as_ref();
     Ipv4Addr::new(1 + hash[0] % 126, hash[1], hash[2], hash[3])
 }
+
+/// In seconds.
+pub(super) const DEFAULT_HOLD_TIME: u16 = 9;

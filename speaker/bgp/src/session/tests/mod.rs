@@ -1,6 +1,8 @@
 //! A session against a model router, on virtual time.
 
+mod hold_time;
 mod planned_restart;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -10,7 +12,6 @@ use netgauze_bgp_pkt::BgpMessage;
 use proptest::prelude::*;
 
 use super::*;
-use crate::packet::GracefulRestart;
 use crate::packet::tests::{Table, decode, host, learn, message};
 use crate::{Attributes, Password, PeerAs, Router};
 
@@ -44,13 +45,29 @@ impl Pair {
     }
 
     fn open(&mut self, path: Path, open: &Open) {
+        self.connect(path);
+        self.hear_offer();
+        self.accept(open);
+    }
+
+    fn connect(&mut self, path: Path) {
         self.wait();
         self.session.handle_path(path);
         self.session.handle_connected(self.now);
-        if let Ok(Some((Message::Open(offer), _))) = Message::parse(&self.session.output) {
-            self.offer = Some(offer);
+    }
+
+    fn hear_offer(&mut self) -> &Open {
+        if self.session.output.is_empty() {
+            self.wait();
         }
+        let Ok(Some((Message::Open(offer), _))) = Message::parse(&self.session.output) else {
+            panic!("no OPEN");
+        };
         self.read();
+        self.offer.insert(offer)
+    }
+
+    fn accept(&mut self, open: &Open) {
         let mut bytes = BytesMut::new();
         open.write(&mut bytes);
         packet::write_keepalive(&mut bytes);
@@ -92,6 +109,11 @@ impl Pair {
     }
 }
 
+/// The restart time in the latest OPEN.
+fn offered(pair: &Pair) -> Option<u16> {
+    pair.offer.as_ref().unwrap().graceful_restart.map(|offer| offer.time)
+}
+
 fn settings() -> Settings {
     Settings {
         router: Router::Address(path().remote),
@@ -103,7 +125,7 @@ fn settings() -> Settings {
         peer_as: PeerAs::Exactly(64500),
         router_id: None,
         fallback_router_id: Ipv4Addr::new(10, 9, 8, 7),
-        hold_time: 90,
+        hold_time: HoldTime::Exactly(90),
         keepalive_time: None,
         connect_time: None,
         dual_stack: true,
@@ -176,13 +198,13 @@ fn a_silent_router_is_dropped_at_the_lower_hold_time() {
 
 #[test]
 fn a_hold_time_of_zero_stops_all_timers() {
-    let pair = Pair::established(Settings { hold_time: 0, ..settings() });
+    let pair = Pair::established(Settings { hold_time: HoldTime::Exactly(0), ..settings() });
     assert_eq!((pair.session.state(), pair.session.poll_timeout()), (State::Established, None));
 }
 
 #[test]
 fn a_hold_time_of_zero_still_limits_the_opening() {
-    let mut pair = Pair::new(Settings { hold_time: 0, ..settings() });
+    let mut pair = Pair::new(Settings { hold_time: HoldTime::Exactly(0), ..settings() });
     pair.wait();
     pair.session.handle_path(path());
     pair.session.handle_connected(pair.now);

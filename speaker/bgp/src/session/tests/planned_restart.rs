@@ -1,7 +1,6 @@
 //! Graceful restart for planned restarts alone.
 
 use super::*;
-use crate::READING_TIME;
 
 /// A session with a route of each family, which has just been told of a restart.
 fn restarting(router: &Open) -> Pair {
@@ -12,10 +11,6 @@ fn restarting(router: &Open) -> Pair {
     pair.read();
     pair.session.stop(Farewell::Restart, pair.now);
     pair
-}
-
-fn offered(pair: &Pair) -> Option<u16> {
-    pair.offer.as_ref().unwrap().graceful_restart.map(|offer| offer.time)
 }
 
 #[test]
