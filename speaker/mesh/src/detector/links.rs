@@ -190,7 +190,9 @@ impl Detector {
         others.rotate_left(shift);
         let first = match segment.informant {
             Some((_, host)) => Some((host, None)),
-            None => segment.partner.map(|it| (it.address, Some(it.mac).filter(|_| turn % 2 == 0))),
+            None => segment
+                .partner
+                .map(|it| (it.address, Some(it.mac).filter(|_| turn.is_multiple_of(2)))),
         };
         // Three a step stay within the ARP budget, but leave no room for a host that a peer names.
         let count = if segment.informant.is_some() { 2 } else { 3 };
