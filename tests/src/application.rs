@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use crate::{Lab, eventually};
+use crate::{Lab, Signal, eventually};
 
 /// The Deployment and the Service `app`. Both go when this is dropped.
 pub struct Application<'a> {
@@ -86,21 +86,12 @@ impl<'a> Application<'a> {
         });
     }
 
-    /// Ends the terminating Pods' grace period.
+    /// Has the terminating Pods exit.
     pub fn end_grace(&self) {
         let pods =
             self.pods().into_iter().filter(|it| it["metadata"]["deletionTimestamp"].is_string());
-        for pod in pods {
-            let name = pod["metadata"]["name"].as_str().expect("a name");
-            self.lab.kubectl(&[
-                "delete",
-                "pod",
-                name,
-                "--now",
-                "--wait=false",
-                "--ignore-not-found",
-            ]);
-        }
+        pods.filter_map(|pod| self.lab.process(&pod).ok())
+            .for_each(|it| it.signal(Signal::SIGKILL));
     }
 
     fn pods(&self) -> Vec<Value> {
@@ -112,6 +103,10 @@ impl Drop for Application<'_> {
     fn drop(&mut self) {
         self.lab.delete("Service", "default", "app");
         self.lab.kubectl(&["delete", "deployment", "app"]);
-        self.lab.kubectl(&["delete", "pods", "--selector=app=app", "--now", "--ignore-not-found"]);
+        eventually("the Pods are gone", || {
+            self.end_grace();
+            ensure!(self.pods().is_empty());
+            Ok(())
+        });
     }
 }
