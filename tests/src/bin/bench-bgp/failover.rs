@@ -71,7 +71,7 @@ pub(crate) fn run(parts: &[Part]) {
     }
 }
 
-fn await_bfd(lab: &Lab) {
+pub(crate) fn await_bfd(lab: &Lab) {
     for node in lab.nodes() {
         let series = r#"metallb_bfd_session_up{peer="198.18.0.1",vrf="default"}"#;
         eventually("BFD is up", || equal(metric(lab, &node, series)?, 1));

@@ -2,7 +2,7 @@
 
 use clap::{Parser, ValueEnum};
 
-use crate::{failover, scale};
+use crate::{failover, outage, scale};
 
 #[derive(Parser)]
 struct Arguments {
@@ -20,6 +20,14 @@ pub(crate) enum Part {
     Unplug,
     /// A speaker's memory with BFD and 100 Services
     Memory,
+    /// A node is unplugged under a BGPPeer with no options, as clients see it
+    Hold,
+    /// The same with a default BFDProfile
+    Bfd,
+    /// Every process of a node dies under BFD and graceful restart, as clients see it
+    Death,
+    /// A speaker alone is killed under graceful restart
+    Kill,
     /// From a change of endpoints to the UPDATE, with one Service
     Latency,
     /// 10,000 prefixes to a fresh session, beside BIRD
@@ -36,6 +44,9 @@ pub(crate) fn run() {
         .any(|part| matches!(part, Part::Rollout | Part::Crash | Part::Unplug | Part::Memory))
     {
         failover::run(parts);
+    }
+    if parts.iter().any(|part| matches!(part, Part::Hold | Part::Bfd | Part::Death | Part::Kill)) {
+        outage::run(parts);
     }
     if parts.iter().any(|part| matches!(part, Part::Latency | Part::Sessions | Part::Scale)) {
         scale::run(parts);

@@ -65,10 +65,16 @@ fn loss(
     let last = attempts.iter().rfind(|attempt| attempt.outcome.is_err()).expect("a failure");
     let loss = last.started.saturating_duration_since(start);
     let failures = attempts.iter().filter(|attempt| attempt.outcome.is_err());
-    let times = Vec::from_iter(failures.map(|it| it.started.saturating_duration_since(start).as_secs()));
-    let counts = (0..=loss.as_secs()).map(|second| times.iter().filter(|it| **it == second).count());
+    let times =
+        Vec::from_iter(failures.map(|it| it.started.saturating_duration_since(start).as_secs()));
+    let counts =
+        (0..=loss.as_secs()).map(|second| times.iter().filter(|it| **it == second).count());
     let counts = Vec::from_iter(counts);
-    eprintln!("bench: {node} cost {}, with {counts:?} failures a second; the last: {:?}", seconds(loss), last.outcome);
+    eprintln!(
+        "bench: {node} cost {}, with {counts:?} failures a second; the last: {:?}",
+        seconds(loss),
+        last.outcome
+    );
     loss
 }
 
