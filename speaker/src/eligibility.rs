@@ -140,6 +140,18 @@ pub(crate) fn selecting<'a, A: Advertisement>(
     }
 }
 
+/// Whether a node would announce a Service by either protocol, given the endpoints.
+#[cfg(target_os = "linux")]
+pub(crate) fn is_selected(cluster: &Cluster, service: &Service, name: &str) -> bool {
+    fn by<A: Advertisement>(cluster: &Cluster, service: &Service, node: &NodeFacts) -> bool {
+        Coverage::<A>::whatever_its_endpoints(cluster, service)
+            .is_ok_and(|it| selecting(cluster, it.advertisements.into_iter(), node).is_ok())
+    }
+    cluster.nodes().get(name).is_some_and(|node| {
+        by::<L2Advert>(cluster, service, node) || by::<BgpAdvert>(cluster, service, node)
+    })
+}
+
 /// The refused node that came closest; among equals, the first by name.
 pub(crate) fn closest<'a, Why: Ord>(
     refused: impl IntoIterator<Item = (&'a NodeName, Why)>,

@@ -78,13 +78,13 @@ pub(crate) fn set_endpoints(
     terminating: &[&str],
 ) {
     let conditions = json!({"ready": false, "serving": true});
-    let terminating =
-        terminating.iter().map(|it| json!({"nodeName": it, "conditions": conditions}));
+    let terminating = terminating
+        .iter()
+        .map(|it| json!({"nodeName": it, "addresses": ["198.18.64.2"], "conditions": conditions}));
     let endpoints =
         Vec::from_iter(ready.iter().map(|it| json!({"nodeName": it})).chain(terminating));
     let labels = json!({"kubernetes.io/service-name": name});
-    let slice =
-        json!({"metadata": {"namespace": "shop", "labels": labels}, "endpoints": endpoints});
+    let slice = json!({"metadata": {"namespace": "shop", "labels": labels}, "endpoints": endpoints, "ports": [{"protocol": "TCP", "port": 8080}]});
     let slice = SliceReader::default().read(serde_json::from_value(slice).unwrap());
     cluster.set_slice(key(name), slice);
 }

@@ -8,10 +8,9 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use lodestone_crds::reports::speaker_state_name;
-use lodestone_runtime::LogOnce;
+use lodestone_runtime::{LogOnce, Probe};
 
 use super::endpoints::Findings;
-use super::probe::Outcome;
 
 /// Call the `handle_` methods, drain [`Self::poll_action`], and come back by [`Self::poll_timeout`].
 #[derive(Default)]
@@ -166,9 +165,9 @@ impl Judge {
         }
     }
 
-    pub(super) fn handle_probe(&mut self, name: &str, began: Instant, outcome: Outcome) {
+    pub(super) fn handle_probe(&mut self, name: &str, began: Instant, outcome: Probe) {
         let Some(entry) = self.nodes.get_mut(name) else { return };
-        if outcome == Outcome::Answered {
+        if outcome == Probe::Answered {
             (entry.answered, entry.misses) = (entry.answered.max(Some(began)), 0);
             if let Some(case) = &mut entry.case {
                 case.silence = None;
@@ -183,7 +182,7 @@ impl Judge {
                 let silence = case.silence.get_or_insert(new);
                 (silence.first, silence.last) = (silence.first.min(began), silence.last.max(began));
                 silence.count += 1;
-                silence.is_refusing |= outcome == Outcome::Refused;
+                silence.is_refusing |= outcome == Probe::Refused;
             }
             let retry = began + entry.idle_period();
             self.wake(retry);
@@ -193,7 +192,14 @@ impl Judge {
     /// Only a read that succeeded has findings.
     pub(super) fn handle_done(&mut self, name: &str, findings: Option<Findings>, now: Instant) {
         let Some(entry) = self.nodes.get_mut(name) else { return };
-        entry.step = findings.map_or(Step::Resting(now + REST), |it| Step::Read(it, now));
+        entry.step = match findings {
+            Some(findings) => Step::Read(findings, now),
+            // A node whose Pods are all spared is read ever more rarely.
+            None => {
+                let age = entry.case.as_ref().map_or(Duration::ZERO, |case| now - case.opened);
+                Step::Resting(now + REST.max(age / 2))
+            }
+        };
         self.wake(now);
     }
 

@@ -17,7 +17,9 @@ use kube::api::PostParams;
 use lodestone_crds::IPAddressPool;
 use lodestone_crds::objects::{ServiceObject, Slim};
 use lodestone_crds::service::Classes;
-use lodestone_runtime::{ApiError, Backoff, Daemon, Severity, Source, Subject, bounded};
+use lodestone_runtime::{
+    ApiError, Backoff, Daemon, Probe, Severity, Source, Subject, bounded, probe,
+};
 use prometheus_client::metrics::counter::Counter;
 use serde_json::Value;
 use tokio::time::sleep;
@@ -26,7 +28,6 @@ use tracing::{info, warn};
 use super::endpoints::{self, Candidate, Findings, Reach, Role, SERVICE_LABEL, Slice};
 use super::judge::{TIMEOUT, Verdict};
 use super::pod::{Pod, State};
-use super::probe::{Outcome, probe};
 use super::record::{LEASE, Record};
 use crate::service::FIELD_MANAGER;
 
@@ -120,12 +121,13 @@ impl Marker {
             let role = endpoints::role(&service, &self.classes, foreign_pools);
             Some((service.0.metadata.name?, role)).filter(|_| role != Role::Other)
         };
-        let services = Source::namespaced::<core::Service>(&namespace);
+        let services = Source::namespaced::<core::Service>(&namespace).may_lag();
         let roles = BTreeMap::from_iter(services.list_trimmed(client, role).await?);
         if !roles.values().any(|role| *role == Role::Announced) {
             return Ok((namespace, Vec::new()));
         }
-        let slices = Source::namespaced::<EndpointSlice>(&namespace).labels(SERVICE_LABEL);
+        let slices =
+            Source::namespaced::<EndpointSlice>(&namespace).labels(SERVICE_LABEL).may_lag();
         let has_one = |slice: Slice| pods.iter().any(|pod| slice.has(pod)).then_some(slice);
         let slices = slices.list_trimmed(client, has_one).await?;
         let candidates =
@@ -234,7 +236,7 @@ async fn answering(ports: Vec<SocketAddr>) -> BTreeSet<SocketAddr> {
             probe(port, TIMEOUT).await
         };
         let (first, second) = join(probe(port, TIMEOUT), again).await;
-        [first, second].contains(&Outcome::Answered).then_some(port)
+        [first, second].contains(&Probe::Answered).then_some(port)
     };
     for ports in ports.chunks(PROBES_AT_ONCE) {
         answering.extend(join_all(ports.iter().copied().map(ask)).await.into_iter().flatten());

@@ -7,7 +7,6 @@ mod endpoints;
 mod judge;
 mod marker;
 mod pod;
-mod probe;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -23,7 +22,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use lodestone_crds::ConfigurationState;
 use lodestone_crds::objects::{NodeFacts, Slim};
 use lodestone_crds::service::Classes;
-use lodestone_runtime::{ApiError, Daemon, Mirror, Source, Watch};
+use lodestone_runtime::{ApiError, Daemon, Mirror, Probe, Source, Watch, probe};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use serde::Deserialize;
@@ -36,7 +35,6 @@ use self::endpoints::Findings;
 use self::judge::{Action, Judge, Node, TIMEOUT};
 use self::marker::Marker;
 use self::pod::State;
-use self::probe::{Outcome, probe};
 use self::record::{LEASE, Record};
 
 struct Driver {
@@ -48,7 +46,7 @@ struct Driver {
 }
 
 enum Reply {
-    Probed(Instant, Outcome),
+    Probed(Instant, Probe),
     Done(Result<Option<Findings>, ApiError>),
 }
 

@@ -1,6 +1,7 @@
 //! Where a Service's Pods run, from its EndpointSlices.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::net::SocketAddr;
 
 use lodestone_crds::Key;
 use serde::Deserialize;
@@ -33,10 +34,10 @@ impl<'a> Endpoints<'a> {
 
     /// Whether `node` hosts a usable endpoint.
     pub fn on(self, node: &str) -> bool {
-        let has = |nodes: &[NodeName]| nodes.binary_search_by(|name| (**name).cmp(node)).is_ok();
         self.hosts().any(|hosts| {
-            has(&hosts.ready) && self.counts_ready(node)
-                || has(&hosts.terminating) && self.counts_terminating(node)
+            hosts.ready.binary_search_by(|it| (**it).cmp(node)).is_ok() && self.counts_ready(node)
+                || hosts.terminating.iter().any(|(it, _)| **it == *node)
+                    && self.counts_terminating(node)
         })
     }
 
@@ -53,7 +54,13 @@ impl<'a> Endpoints<'a> {
 
     /// The nodes that host an endpoint that is terminating and still serves.
     pub fn terminating(self) -> impl Iterator<Item = &'a NodeName> {
-        self.hosts().flat_map(|hosts| &hosts.terminating)
+        self.hosts().flat_map(|hosts| &hosts.terminating).map(|(node, _)| node)
+    }
+
+    /// A TCP port of each such endpoint on a node.
+    pub fn terminating_ports(self, node: &str) -> impl Iterator<Item = SocketAddr> {
+        let all = self.hosts().flat_map(|hosts| &hosts.terminating);
+        all.filter(move |(it, _)| **it == *node).filter_map(|&(_, port)| port)
     }
 
     fn counts_ready(self, node: &str) -> bool {
@@ -86,8 +93,8 @@ struct Hosts {
     /// That may be an endpoint on no node.
     has_ready: bool,
     ready: Box<[NodeName]>,
-    /// Those that have no ready one in this slice.
-    terminating: Box<[NodeName]>,
+    /// Those that have no ready one in this slice, once for each endpoint, with a TCP port of it.
+    terminating: Box<[(NodeName, Option<SocketAddr>)]>,
 }
 
 /// Trims EndpointSlices so that they share one copy of each node's name.
@@ -107,11 +114,19 @@ impl SliceReader {
         if !has_ready && terminating.is_empty() {
             return None;
         }
-        let [ready, terminating] = [ready, terminating].map(|endpoints| {
-            let names = endpoints.iter().filter_map(|endpoint| endpoint.node_name.as_deref());
-            BTreeSet::from_iter(names.map(|name| self.share(name)))
+        let names = ready.iter().filter_map(|endpoint| endpoint.node_name.as_deref());
+        let ready = BTreeSet::from_iter(names.map(|name| self.share(name)));
+        let ports = object.ports.iter().flatten().filter(|port| port.protocol == "TCP");
+        let port = ports.filter_map(|it| u16::try_from(it.port?).ok()).min();
+        let terminating = terminating.iter().filter_map(|endpoint| {
+            let node = endpoint.node_name.as_deref().filter(|node| !ready.contains(*node))?;
+            let address = endpoint.addresses.first().and_then(|text| text.parse().ok());
+            Some((
+                self.share(node),
+                Option::zip(address, port).map(|(ip, port)| SocketAddr::new(ip, port)),
+            ))
         });
-        let terminating = terminating.difference(&ready).cloned().collect();
+        let terminating = BTreeSet::from_iter(terminating).into_iter().collect();
         let hosts = Hosts { has_ready, ready: ready.into_iter().collect(), terminating };
         Some(Slice { service, hosts })
     }
@@ -191,6 +206,14 @@ impl SliceIndex {
 pub struct SliceObject {
     metadata: Metadata,
     endpoints: Option<Vec<Endpoint>>,
+    ports: Option<Vec<Port>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Port {
+    protocol: String,
+    port: Option<i32>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -209,6 +232,7 @@ struct Labels {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Endpoint {
+    addresses: Vec<String>,
     node_name: Option<String>,
     conditions: Conditions,
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use lodestone_runtime::{Probe, probe};
 use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -26,6 +27,15 @@ pub(super) async fn check(server: SocketAddr) -> Health {
         Ok(Ok(response)) if passes(&response) => Health::Passes,
         Ok(Ok(_)) => Health::Fails,
         Ok(Err(_)) | Err(_) => Health::Silent,
+    }
+}
+
+/// Whether a Pod takes connections, unnoticed by it.
+pub(super) async fn check_port(server: SocketAddr) -> Health {
+    match probe(server, TIMEOUT).await {
+        Probe::Answered => Health::Passes,
+        Probe::Refused => Health::Fails,
+        Probe::Silent => Health::Silent,
     }
 }
 

@@ -14,8 +14,8 @@ use lodestone_mesh::Fitness;
 use tokio::task::JoinSet;
 
 use self::fitness::Judge;
-use self::health::{Health, KUBE_PROXY, check};
-use self::turnover::{Check, Turnover};
+use self::health::{Health, KUBE_PROXY, check, check_port};
+use self::turnover::{Check, Subject, Turnover};
 use crate::announcer::sleep_until;
 use crate::cluster::{Changes, Cluster, NodeName};
 use crate::layer2::Layer2;
@@ -104,7 +104,10 @@ impl Proxy {
             && let Some(due) = self.turnover.poll_check(cluster, Instant::now())
         {
             self.service_checks.spawn(async move {
-                let health = check(due.server).await;
+                let health = match due.subject {
+                    Subject::Proxy(_) => check(due.server).await,
+                    Subject::Pod => check_port(due.server).await,
+                };
                 (due, health)
             });
         }

@@ -234,7 +234,10 @@ pub(super) fn is_sent_by_any<'a>(
     service: &Service,
     nodes: impl IntoIterator<Item = &'a NodeName>,
 ) -> bool {
-    nodes.into_iter().any(|name| !routes_from(cluster, service, name).is_empty())
+    let mut nodes = nodes.into_iter().filter_map(|it| cluster.nodes().get_key_value(it)).peekable();
+    nodes.peek().is_some()
+        && assess(cluster, service)
+            .is_ok_and(|it| nodes.any(|(name, node)| it.routes(name, node).is_ok()))
 }
 
 /// The routes that a node sends for a Service, which may be none.

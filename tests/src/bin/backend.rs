@@ -1,10 +1,12 @@
 //! The server behind the tests' Services. Port 8080 answers HTTP with the node's name and the
-//! client's address; port 7 echoes TCP and UDP.
+//! client's address; port 7 echoes TCP and UDP. `GET /close` makes it close its ports and run on.
 //!
 //! The lab compiles this file alone, so it uses only the standard library.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::{env, thread};
 
 fn main() -> io::Result<()> {
@@ -28,7 +30,11 @@ fn serve(listener: &TcpListener, handle: fn(TcpStream) -> io::Result<()>) {
 
 fn answer(mut stream: TcpStream) -> io::Result<()> {
     for line in BufReader::new(&stream).lines() {
-        if line?.is_empty() {
+        let line = line?;
+        if line.starts_with("GET /close ") {
+            return Err(Command::new("/bin/sleep").arg("3600").exec());
+        }
+        if line.is_empty() {
             break;
         }
     }

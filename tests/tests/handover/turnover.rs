@@ -80,6 +80,7 @@ fn with_no_hand_over_a_terminating_pod_keeps_its_connections_while_it_serves() {
     let stays = || is_served_by(&lab, &application, "n1");
     holds_for(Duration::from_secs(4), "the terminating Pod serves", stays);
     assert_unbroken(held);
-    application.end_grace();
+    // Kubernetes takes a Pod that only closes its ports to be serving.
+    lab.http_get("far", (application.addresses[0], 80), "/close").expect_err("no page");
     eventually("n2 takes over", || is_served_by(&lab, &application, "n2"));
 }

@@ -7,9 +7,11 @@ use jiff::Timestamp;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
+use lodestone_runtime::Probe;
+
 use crate::dead_nodes::endpoints::Findings;
 use crate::dead_nodes::judge::{Action, Guard, Judge, Node, TIMEOUT, Verdict};
-use crate::dead_nodes::probe::Outcome;
+
 use crate::dead_nodes::record::Record;
 
 const STEP: Duration = Duration::from_millis(10);
@@ -19,10 +21,10 @@ struct World {
     start: Instant,
     now: Instant,
     /// Nodes that are not listed answer.
-    faults: BTreeMap<String, Outcome>,
+    faults: BTreeMap<String, Probe>,
     loss: f64,
     random: StdRng,
-    probes: Vec<(String, Instant, Outcome)>,
+    probes: Vec<(String, Instant, Probe)>,
     sent: usize,
     record: Record,
     /// The API server is slow to take a mark.
@@ -66,7 +68,7 @@ impl World {
     }
 
     fn silence(&mut self, nodes: &[&str]) {
-        self.faults = nodes.iter().map(|node| (node.to_string(), Outcome::Silent)).collect();
+        self.faults = nodes.iter().map(|node| (node.to_string(), Probe::Silent)).collect();
     }
 
     fn report(&mut self, speaker: &str, down: &[&str]) {
@@ -92,7 +94,7 @@ impl World {
             self.now += STEP;
             let now = self.now;
             let is_over = |(_, began, outcome): &mut (_, Instant, _)| {
-                *outcome != Outcome::Silent || *began + TIMEOUT <= now
+                *outcome != Probe::Silent || *began + TIMEOUT <= now
             };
             for (node, began, outcome) in self.probes.extract_if(.., is_over) {
                 self.judge.handle_probe(&node, began, outcome);
@@ -110,9 +112,9 @@ impl World {
         let (now, time) = (self.now, Timestamp::UNIX_EPOCH + (self.now - self.start));
         match action {
             Action::Probe(node, _) => {
-                let fault = self.random.random_bool(self.loss).then_some(Outcome::Silent);
+                let fault = self.random.random_bool(self.loss).then_some(Probe::Silent);
                 let outcome = fault.or(self.faults.get(&node).copied());
-                self.probes.push((node, now, outcome.unwrap_or(Outcome::Answered)));
+                self.probes.push((node, now, outcome.unwrap_or(Probe::Answered)));
                 self.sent += 1;
             }
             Action::Read(node) => self.judge.handle_done(&node, Some(Findings::new()), now),
@@ -145,7 +147,7 @@ impl World {
 
 #[test]
 fn a_node_is_marked_after_three_seconds_and_no_sooner() {
-    for (size, outcome) in [(3, Outcome::Silent), (3, Outcome::Refused), (500, Outcome::Silent)] {
+    for (size, outcome) in [(3, Probe::Silent), (3, Probe::Refused), (500, Probe::Silent)] {
         let mut world = World::new(size);
         world.unplug(&["n2"]);
         world.faults.insert("n2".into(), outcome);
@@ -153,7 +155,7 @@ fn a_node_is_marked_after_three_seconds_and_no_sooner() {
         assert_eq!(world.marked, []);
         world.run(60);
         let (node, accuser, down) = ("n2".into(), "n1".into(), ["n2".into()].into());
-        let is_refusing = outcome == Outcome::Refused;
+        let is_refusing = outcome == Probe::Refused;
         assert_eq!(world.marked, [Verdict { node, accuser, is_refusing, down }]);
     }
 }

@@ -274,3 +274,16 @@ fn a_draining_holder_is_not_unseated_until_it_lets_go() {
     world.run(0.5);
     world.assert_settled();
 }
+
+#[test]
+fn a_draining_node_leaves_a_vacancy_to_one_that_is_not() {
+    for (draining, ready) in [(1, 2), (2, 1)] {
+        let mut world = World::settled(0, 3, 1);
+        let old = world.cache[&address(0)];
+        let [draining, ready] = [draining, ready].map(|step| (old + step) % 3);
+        world.set_hosts(address(0), &[draining, ready]);
+        world.api.groups.get_mut(&address(0)).unwrap().draining = [world.nodes[draining].id].into();
+        world.run(1.5);
+        assert_eq!(world.holders(address(0)), [ready]);
+    }
+}

@@ -11,6 +11,7 @@ use lodestone_crds::Key;
 
 use super::health::Health;
 use crate::cluster::{Cluster, Exception, NodeName, Service};
+use crate::eligibility::is_selected;
 
 pub(super) struct Turnover {
     node: NodeName,
@@ -26,12 +27,19 @@ pub(super) struct Turnover {
     partners: BTreeSet<NodeName>,
 }
 
-/// A question to a node's `healthCheckNodePort`.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Check {
     pub service: Key,
-    pub node: NodeName,
+    pub subject: Subject,
     pub server: SocketAddr,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Subject {
+    /// Whether a node's proxy serves the Service, by its `healthCheckNodePort`.
+    Proxy(NodeName),
+    /// Whether a terminating Pod here still listens.
+    Pod,
 }
 
 struct Hosted {
@@ -82,9 +90,9 @@ impl Turnover {
     ) {
         if (fit, partners) != (&self.fit, &self.partners) {
             (self.fit, self.partners) = (fit.clone(), partners.clone());
-            let draining =
-                self.hosted.iter().filter(|(_, it)| matches!(it.stage, Stage::Draining { .. }));
-            let keys = Vec::from_iter(draining.map(|(key, _)| key.clone()));
+            let waits = |stage| matches!(stage, Stage::Arriving { .. } | Stage::Draining { .. });
+            let waiting = self.hosted.iter().filter(|(_, it)| waits(it.stage));
+            let keys = Vec::from_iter(waiting.map(|(key, _)| key.clone()));
             keys.iter().for_each(|key| self.follow(cluster, key, now));
         }
     }
@@ -93,17 +101,22 @@ impl Turnover {
     pub(super) fn handle_health(
         &mut self,
         cluster: &mut Cluster,
-        Check { service: key, node, .. }: Check,
+        Check { service: key, subject, .. }: Check,
         health: Health,
         is_proxy_running: bool,
         now: Instant,
     ) {
         let Some(Hosted { stage, others, .. }) = self.hosted.get(&key) else { return };
-        let (stage, timer) = match (*stage, others.iter().find(|(other, _)| *other == node)) {
-            (Stage::Arriving { since }, _) if node == self.node => match health {
+        let is_about = |node: &NodeName| subject == Subject::Proxy(node.clone());
+        let (stage, timer) = match (*stage, others.iter().find(|(other, _)| is_about(other))) {
+            (Stage::Arriving { since }, _) if is_about(&self.node) => match health {
                 Health::Passes => (Stage::Serving, None),
                 Health::Silent if is_proxy_running => (Stage::Serving, None),
                 _ => (*stage, Some(now + interval(now - since))),
+            },
+            (Stage::Draining { checks }, _) if subject == Subject::Pod => match health {
+                Health::Fails => (Stage::Relieved, None),
+                _ => (Stage::Draining { checks: checks + 1 }, Some(now + POD_INTERVAL)),
             },
             (Stage::Draining { checks }, Some(&(_, since))) => {
                 let pause = interval(now - since);
@@ -131,12 +144,24 @@ impl Turnover {
             };
             let check = |node: &NodeName| {
                 let server = health_check_of(cluster, service, node)?;
-                Some(Check { service: key.clone(), node: node.clone(), server })
+                Some(Check { service: key.clone(), subject: Subject::Proxy(node.clone()), server })
             };
+            let may_announce = |node: &NodeName| self.may_announce(cluster, service, node);
+            let successors = Vec::from_iter(hosted.others.iter().filter(|it| may_announce(&it.0)));
             let (check, otherwise) = match hosted.stage {
                 Stage::Arriving { .. } => (check(&self.node), Stage::Serving),
-                Stage::Draining { checks } => match self.successors(service, &hosted.others)[..] {
+                Stage::Draining { checks } => match successors[..] {
                     [] => (None, hosted.stage),
+                    // A move would break the open connections, so it waits until new ones fail.
+                    _ if service.tcp_port.is_some()
+                        && successors.iter().any(|(node, _)| !self.partners.contains(node)) =>
+                    {
+                        let ports = cluster.endpoints(&key).terminating_ports(&self.node);
+                        let ports = Vec::from_iter(ports);
+                        let server = ports.get(checks % ports.len().max(1));
+                        let (service, subject) = (key.clone(), Subject::Pod);
+                        (server.map(|&server| Check { service, subject, server }), hosted.stage)
+                    }
                     [(_, since), ..] if now >= *since + LONGEST_LAG => (None, Stage::Relieved),
                     ref successors => {
                         (check(&successors[checks % successors.len()].0), Stage::Relieved)
@@ -162,15 +187,16 @@ impl Turnover {
         let endpoints = cluster.endpoints(key);
         let is_ready = endpoints.ready().any(|node| *node == self.node);
         let is_hosted = is_ready || endpoints.terminating().any(|node| *node == self.node);
-        let is_local = cluster.service(key).is_some_and(|service| service.local);
+        let local = cluster.service(key).filter(|service| service.local);
         let is_new = self.elsewhere.remove(key);
-        if !is_hosted || !is_local {
-            self.elsewhere.extend(is_local.then(|| key.clone()));
+        let Some(service) = local.filter(|_| is_hosted) else {
+            self.elsewhere.extend(local.map(|_| key.clone()));
             self.set(cluster, key, Stage::Serving, None);
             self.hosted.remove(key);
             return;
-        }
-        let is_alone = endpoints.ready().chain(endpoints.terminating()).all(|it| *it == self.node);
+        };
+        let may_announce = |node| self.may_announce(cluster, service, node);
+        let is_alone = !endpoints.ready().chain(endpoints.terminating()).any(may_announce);
         let first = if is_new { Stage::Arriving { since: now } } else { Stage::Serving };
         let new = || Hosted { stage: first, others: Vec::new(), timer: None };
         let hosted = self.hosted.entry(key.clone()).or_insert_with(new);
@@ -188,15 +214,9 @@ impl Turnover {
         self.set(cluster, key, stage, timer);
     }
 
-    /// The nodes that may take over. There are none if that could break a TCP connection.
-    fn successors<'a>(
-        &self,
-        service: &Service,
-        others: &'a [(NodeName, Instant)],
-    ) -> Vec<&'a (NodeName, Instant)> {
-        let fit = Vec::from_iter(others.iter().filter(|(node, _)| self.fit.contains(node)));
-        let can_hand_over = fit.iter().all(|(node, _)| self.partners.contains(node));
-        if can_hand_over || service.tcp_port.is_none() { fit } else { Vec::new() }
+    /// Whether another node that has an endpoint can be counted on to announce the Service.
+    fn may_announce(&self, cluster: &Cluster, service: &Service, node: &NodeName) -> bool {
+        self.fit.contains(node) && is_selected(cluster, service, node)
     }
 
     fn set(&mut self, cluster: &mut Cluster, key: &Key, stage: Stage, timer: Option<Instant>) {
@@ -232,6 +252,7 @@ fn interval(age: Duration) -> Duration {
 const USUAL_LAG: Duration = Duration::from_secs(2);
 /// A fit node that has had an endpoint for this long is not asked.
 const LONGEST_LAG: Duration = Duration::from_secs(30);
+const POD_INTERVAL: Duration = Duration::from_millis(50);
 /// For a successor's route to reach the router before this node's is withdrawn.
 const ANNOUNCING_TIME: Duration = Duration::from_millis(100);
 

@@ -1,3 +1,5 @@
+use lodestone_crds::objects::NodeFacts;
+
 use super::*;
 use crate::testing::{add, cluster, key, set_endpoints};
 
@@ -20,6 +22,7 @@ impl Site {
 
     fn set(&mut self, ready: &[&str], terminating: &[&str]) {
         set_endpoints(&mut self.cluster, "web", ready, terminating);
+        self.cluster.commit();
         self.turnover.handle_services(&mut self.cluster, &[key("web")].into(), self.now);
     }
 
@@ -33,8 +36,12 @@ impl Site {
         let mut asked = BTreeSet::new();
         for _ in 0..=millis {
             while let Some(check) = self.turnover.poll_check(&mut self.cluster, self.now) {
-                let health = health(&check.node);
-                asked.insert(check.node.to_string());
+                let subject = match &check.subject {
+                    Subject::Proxy(node) => node.to_string(),
+                    Subject::Pod => "pod".into(),
+                };
+                let health = health(&subject);
+                asked.insert(subject);
                 self.turnover.handle_health(&mut self.cluster, check, health, is_running, self.now);
             }
             self.now += Duration::from_millis(1);
@@ -126,6 +133,40 @@ fn with_no_hand_over_or_no_fit_successor_a_pod_keeps_its_traffic_while_it_serves
         site.set_peers(&["b"], &["b"]);
         site.run(0, true, |_| Health::Passes);
         assert!(!site.announces());
+    }
+}
+
+#[test]
+fn with_no_hand_over_a_pod_that_closes_its_port_gives_way() {
+    let mut site = Site::new(&["a", "b"]);
+    site.set_peers(&["b"], &[]);
+    site.set(&["b"], &["a"]);
+    assert_eq!((site.run(5000, true, |_| Health::Silent), site.announces()), ("pod".into(), true));
+    site.run(100, true, |_| Health::Fails);
+    assert!(!site.announces());
+}
+
+#[test]
+fn a_node_waits_for_no_other_that_is_down_or_would_not_announce() {
+    let breaks: [fn(&mut Site); 2] = [
+        |site| site.set_peers(&["c"], &["c"]),
+        |site| {
+            let labels =
+                [("node.kubernetes.io/exclude-from-external-load-balancers".into(), String::new())]
+                    .into();
+            site.cluster.set_node("b", Some(NodeFacts { labels, ..NodeFacts::default() }));
+            site.set(&["a", "b"], &[]);
+        },
+    ];
+    for fault in breaks {
+        let mut site = Site::new(&["b"]);
+        site.set(&["a", "b"], &[]);
+        assert!(!site.announces());
+        fault(&mut site);
+        assert!(site.announces());
+        site.set(&["b"], &["a"]);
+        site.run(60_000, true, |_| Health::Passes);
+        assert!(site.announces());
     }
 }
 

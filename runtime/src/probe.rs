@@ -10,18 +10,23 @@ use std::time::Duration;
 use tokio::net::TcpSocket;
 use tokio::time::timeout;
 
+/// What came of a [`probe`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
+pub enum Probe {
+    /// Something listens.
     Answered,
+    /// The host's kernel says that nothing does.
     Refused,
+    /// The host is dead, out of reach, or behind a firewall.
     Silent,
 }
 
-pub(super) async fn probe(address: SocketAddr, limit: Duration) -> Outcome {
+/// Begins a connection, and resets it.
+pub async fn probe(address: SocketAddr, limit: Duration) -> Probe {
     match timeout(limit, connect(address)).await {
-        Ok(Ok(())) => Outcome::Answered,
-        Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Outcome::Refused,
-        Ok(Err(_)) | Err(_) => Outcome::Silent,
+        Ok(Ok(())) => Probe::Answered,
+        Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Probe::Refused,
+        Ok(Err(_)) | Err(_) => Probe::Silent,
     }
 }
 
