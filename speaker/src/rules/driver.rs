@@ -19,6 +19,7 @@ use super::keeper::Keeper;
 use super::neighbors::{Hop, Neighbors, RETRY, Surroundings};
 use super::replies::{Replies, Wish};
 use super::segment::{LONGEST_HEADERS, Segment, probe_source};
+use super::sweeper::Sweeper;
 use super::table::{self, Neighbor, table};
 use super::translation::Translation;
 use super::wanted::Wanted;
@@ -75,6 +76,7 @@ pub(super) fn spawn(
         neighbors: Neighbors::new(options.hand_over_wait),
         inquiries: Inquiries::new(layer2.failure_timeout, options.hand_over_wait),
         translation: Translation::default(),
+        sweeper: Sweeper::default(),
         written: None,
         fault: None,
         inherited_until: Some(now + LONGEST_INHERITANCE),
@@ -97,6 +99,7 @@ struct Driver {
     neighbors: Neighbors,
     inquiries: Inquiries,
     translation: Translation,
+    sweeper: Sweeper,
     /// The neighbours that the tables have, if the tables are otherwise up to date.
     written: Option<[Vec<Neighbor>; 2]>,
     fault: Option<Fault>,
@@ -123,6 +126,12 @@ impl Driver {
                 next_actions = now + ACTION_INTERVAL;
                 self.act(now);
             }
+            if let Some(wanted) = &self.wanted
+                && self.next_sweep().is_some_and(|due| due <= now)
+            {
+                self.sweeper.sweep(&wanted.addresses);
+            }
+            let sweep = self.next_sweep();
             let actions = self.inquiries.poll_timeout().map(|due| due.max(next_actions));
             let has_news = tokio::select! {
                 biased;
@@ -146,7 +155,7 @@ impl Driver {
                     true
                 }
                 Some(has_news) = read(self.log.as_mut(), &mut self.neighbors, &mut self.inquiries, &mut self.translation) => has_news,
-                () = sleep_until(actions.into_iter().chain([next_review]).min()) => false,
+                () = sleep_until(actions.into_iter().chain(sweep).chain([next_review]).min()) => false,
             };
             if has_news {
                 next_review = next_review.min(now + SHORTEST_REVIEW);
@@ -158,6 +167,12 @@ impl Driver {
         if !keeps_rules && self.keeper.delete().is_ok() {
             info!("removed the host rules");
         }
+    }
+
+    fn next_sweep(&self) -> Option<Instant> {
+        let has_rules =
+            self.fault.is_none() && self.wanted.as_ref().is_some_and(|it| !it.addresses.is_empty());
+        self.sweeper.due(self.neighbors.latest_death().filter(|_| has_rules))
     }
 
     fn take_inputs(&mut self) {

@@ -3,8 +3,8 @@
 //! `wanted` takes from the cluster what they are about, and `table` makes them. The kernel then
 //! hands connections over by itself. `neighbors` finds out with which nodes that works, and
 //! `inquiries` gives up on the connections that no node knows. `translation` finds out whether
-//! the kernel has the proxy's rules. All five are pure. `driver` and `keeper` have the
-//! sockets, on a thread of its own, since a write to nftables can wait long for the kernel's lock.
+//! the kernel has the proxy's rules. All five are pure. `driver`, `keeper` and `sweeper` have
+//! the sockets, on a thread of its own, since a write to nftables can wait long for the kernel's lock.
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 mod driver;
@@ -13,6 +13,7 @@ mod keeper;
 mod neighbors;
 mod replies;
 mod segment;
+mod sweeper;
 mod table;
 mod translation;
 mod wanted;

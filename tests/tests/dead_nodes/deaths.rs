@@ -1,6 +1,7 @@
 //! Nodes that are dead.
 
-use std::fs;
+use std::net::TcpStream;
+use std::{fs, thread};
 
 use anyhow::ensure;
 use lodestone_tests::{Install, Lab, NAMESPACE, Signal, eventually, eventually_within};
@@ -52,6 +53,27 @@ fn the_leaders_node_loses_its_endpoints_until_it_is_back_and_only_once() {
 
     let kubelet = fs::read_to_string(lab.folder().join(format!("log/{survivor}.log"))).unwrap();
     assert!(kubelet.contains("kubelet") && !kubelet.contains("TLS handshake error"), "{kubelet}");
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn a_connection_that_was_sent_to_a_dead_pod_reaches_a_live_one() {
+    let site = Site::layer2();
+    let lab = &*site.lab;
+    let spec = json!({"spec": {"ipFamilies": ["IPv6"]}});
+    lab.apply_layer2_pool("six", &["2001:db8::1:100/120"]);
+    lab.apply_web_service("six", spec);
+    let addresses = [site.address, lab.await_addresses("six", 1)[0]];
+    eventually("both families are served", || lab.fetch("client", addresses[1]));
+    let [_, _, node] = nodes_by_allocator(lab);
+    lab.unplug(&node);
+    thread::scope(|scope| {
+        for address in addresses.repeat(30) {
+            let connect = move || TcpStream::connect_timeout(&(address, 80).into(), SOON * 2);
+            scope.spawn(move || lab.on("client", connect).expect("a repeated SYN is answered"));
+        }
+    });
+    site.await_mark(&node);
 }
 
 #[test]

@@ -25,7 +25,7 @@ const LONG: Duration = Duration::from_secs(6);
 pub(crate) struct Site {
     pub marks: Marks,
     pub lab: Turn<'static>,
-    address: IpAddr,
+    pub address: IpAddr,
     client: &'static str,
 }
 

@@ -3,7 +3,9 @@
 use std::io;
 
 use super::expression::expressions;
-use super::message::{attribute, exchange, find, message, nested, number, open, text, value};
+use super::message::{
+    NLM_F_DUMP, attribute, exchange, find, message, nested, number, open, text, value,
+};
 use super::{Chain, Content, Family, Field, Hook, Set};
 
 /// Changes that the kernel makes all at once, or not at all.
@@ -173,7 +175,6 @@ fn element(key: &[u8]) -> Vec<u8> {
 const MOST_LEARNT: u32 = 1 << 18;
 
 const CREATE: u16 = 0x400;
-const NLM_F_DUMP: u16 = 0x300;
 const NLM_F_APPEND: u16 = 0x800;
 const NFT_SET_MAP: u32 = 0x8;
 const NFT_SET_TIMEOUT: u32 = 0x10;

@@ -98,6 +98,7 @@ pub(super) fn exchange(
 
 /// The kernel fills no more than this, unless the reader has offered more.
 pub(super) const LONGEST_DATAGRAM: usize = 8192;
+pub(super) const NLM_F_DUMP: u16 = 0x300;
 const HEADER: usize = 16;
 const AF_NETLINK: i32 = 16;
 const NETLINK_NETFILTER: i32 = 12;

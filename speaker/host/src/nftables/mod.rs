@@ -3,6 +3,7 @@
 //! Netlink is spoken directly, because neither the image nor an edge host has the `nft` program.
 
 mod batch;
+mod conntrack;
 mod expression;
 #[cfg(target_os = "linux")]
 mod log;
@@ -14,6 +15,7 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
+pub use self::conntrack::Attempt;
 #[cfg(target_os = "linux")]
 pub use self::log::{Log, Logged};
 pub use self::writer::{Edit, Writer};

@@ -196,6 +196,11 @@ impl Neighbors {
         self.paths.values().filter_map(|path| self.peers[&path.peer]).max()
     }
 
+    /// The same among all peers, on whatever link.
+    pub(super) fn latest_death(&self) -> Option<Instant> {
+        self.peers.values().copied().flatten().max()
+    }
+
     /// Each peer that is not down, unless it is too soon to tell.
     pub(super) fn verdicts(&self, now: Instant) -> BTreeMap<NodeName, Result<(), Obstacle>> {
         let mut probes = BTreeMap::<_, Vec<_>>::new();
