@@ -1,7 +1,8 @@
 use lodestone_crds::objects::NodeFacts;
+use serde_json::json;
 
 use super::*;
-use crate::testing::{add, cluster, key, set_endpoints};
+use crate::testing::{add, cluster, key, l2, set_endpoints};
 
 /// The speaker of node `a`, with the Service `web`.
 struct Site {
@@ -12,7 +13,7 @@ struct Site {
 
 impl Site {
     fn new(ready: &[&str]) -> Self {
-        let mut cluster = cluster(&[]);
+        let mut cluster = cluster(&[l2("all", json!({}))]);
         add(&mut cluster, "web", &["192.0.2.1"], ready);
         let mut site = Self { cluster, turnover: Turnover::new("a".into()), now: Instant::now() };
         site.set(ready, &[]);
