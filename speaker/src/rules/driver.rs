@@ -129,7 +129,7 @@ impl Driver {
             if let Some(wanted) = &self.wanted
                 && self.next_sweep().is_some_and(|due| due <= now)
             {
-                self.sweeper.sweep(&wanted.addresses);
+                self.sweeper.sweep(&wanted.addresses, self.translation.last_missed().is_some());
             }
             let sweep = self.next_sweep();
             let actions = self.inquiries.poll_timeout().map(|due| due.max(next_actions));
@@ -172,7 +172,8 @@ impl Driver {
     fn next_sweep(&self) -> Option<Instant> {
         let has_rules =
             self.fault.is_none() && self.wanted.as_ref().is_some_and(|it| !it.addresses.is_empty());
-        self.sweeper.due(self.neighbors.latest_death().filter(|_| has_rules))
+        let fault = self.neighbors.latest_death().max(self.translation.last_missed());
+        self.sweeper.due(fault.filter(|_| has_rules)?)
     }
 
     fn take_inputs(&mut self) {

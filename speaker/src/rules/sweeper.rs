@@ -1,4 +1,4 @@
-//! Frees the connections that the proxy has sent to a dead node's Pods.
+//! Frees the connections that went to a dead node's Pods, or that came while the proxy had no rules.
 //!
 //! Conntrack would send each repeated SYN the same way for two minutes, and so too a new connection
 //! from the same port.
@@ -21,17 +21,18 @@ pub(super) struct Sweeper {
 }
 
 impl Sweeper {
-    /// `death` is when a node was last found to be down.
-    pub(super) fn due(&self, death: Option<Instant>) -> Option<Instant> {
-        let death = death?;
-        Some(self.next.unwrap_or(death).max(death)).filter(|&due| due < death + DURATION)
+    /// `fault` is when a node last went down, or the proxy's rules were last missed.
+    pub(super) fn due(&self, fault: Instant) -> Option<Instant> {
+        Some(self.next.unwrap_or(fault).max(fault)).filter(|&due| due < fault + DURATION)
     }
 
-    /// Forgets the attempts on these addresses that the last sweep found too.
-    pub(super) fn sweep(&mut self, addresses: &BTreeSet<IpAddr>) {
+    /// Forgets the attempts on these addresses that the last sweep found too. Unless the proxy
+    /// `uses_nat`, one that is not translated may be getting replies that pass conntrack by.
+    pub(super) fn sweep(&mut self, addresses: &BTreeSet<IpAddr>, uses_nat: bool) {
         let (began, mut seen, mut stuck) = (Instant::now(), HashSet::new(), Vec::new());
         let result = Attempt::for_each(|attempt| {
-            if seen.len() < MOST && addresses.contains(&attempt.destination) {
+            let is_tracked = uses_nat || attempt.is_translated;
+            if is_tracked && seen.len() < MOST && addresses.contains(&attempt.destination) {
                 seen.insert(attempt.id);
                 stuck.extend(self.seen.contains(&attempt.id).then_some(attempt));
             }
@@ -39,7 +40,7 @@ impl Sweeper {
         if let Err(error) = result.and_then(|()| Attempt::forget(&stuck))
             && self.complaint.is_new(error.to_string())
         {
-            warn!("cannot free the connections that wait for a dead node's Pods: {error}");
+            warn!("cannot free the connections that get no reply: {error}");
         }
         self.seen = seen;
         self.next = Some(began + INTERVAL.max(began.elapsed() * 10));

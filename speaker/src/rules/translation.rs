@@ -18,6 +18,7 @@ pub(super) struct Translation {
     samples: BTreeMap<SocketAddr, Sample>,
     last_port: u16,
     sent: Option<Instant>,
+    last_missed: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +62,9 @@ impl Translation {
             return Vec::new();
         }
         self.sent = Some(now);
+        if self.is_lost() {
+            self.last_missed = Some(now);
+        }
         let probes = self.samples.iter().map(|(&destination, sample)| {
             let source = SocketAddr::new(probe_source(Family::of(destination.ip())), sample.port);
             Segment::opening(Flow { source, destination })
@@ -71,6 +75,11 @@ impl Translation {
     /// Whether a sample that was translated is no longer, and no other of its family is.
     pub(super) fn is_lost(&self) -> bool {
         Family::ALL.into_iter().any(|family| self.is_lost_in(family))
+    }
+
+    /// When the rules were last known to be lost. Only a proxy that uses NAT can lose them.
+    pub(super) fn last_missed(&self) -> Option<Instant> {
+        self.last_missed
     }
 
     fn is_lost_in(&self, family: Family) -> bool {

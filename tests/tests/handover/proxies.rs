@@ -1,11 +1,13 @@
 //! Nodes whose service proxy dies, restarts or loses its rules.
 
-use std::thread;
+use std::net::SocketAddr;
 use std::time::Duration;
+use std::{io, thread};
 
 use anyhow::{Result, ensure};
-use lodestone_tests::{Lab, NAMESPACE, Signal, eventually, holds_for};
+use lodestone_tests::{Lab, NAMESPACE, Signal, eventually, eventually_within, holds_for};
 use serde_json::{Value, json};
+use socket2::{Domain, Socket, Type};
 
 use crate::lifecycle::await_status;
 use crate::site::{Site, advertise_from, cluster};
@@ -79,6 +81,34 @@ fn a_holder_with_no_rules_gives_way_unless_no_node_has_any() {
     lab.restart_kube_proxy("n2");
     site.await_holder("n2");
     assert_served(&lab, &site);
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn a_port_that_a_client_used_while_the_rules_were_lost_works_once_they_are_back() {
+    let lab = cluster();
+    let site = Site::on(&lab, "n1");
+    await_all_fit(&lab);
+    assert_served(&lab, &site);
+    let connect = || {
+        lab.on("far", || -> io::Result<()> {
+            let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+            socket.bind(&SocketAddr::from(([0; 4], 20_000)).into())?;
+            let server = SocketAddr::new(site.addresses[0], 80);
+            socket.connect_timeout(&server.into(), Duration::from_millis(500))
+        })
+    };
+    let (speaker, mend) = (lab.speaker_process("n1"), Mend(&lab, &["n1"]));
+    // It would put its own rules back within a second, and those refuse what is not translated.
+    speaker.signal(Signal::SIGSTOP);
+    lab.run("n1", "nft 'flush map ip kube-proxy service-ips; delete table ip lodestone'");
+    let attempt = connect();
+    speaker.signal(Signal::SIGCONT);
+    attempt.expect_err("no rules");
+    await_status(&lab, "The service proxy of n1 has lost its rules");
+    drop(mend);
+    // Conntrack would take two minutes.
+    eventually_within(Duration::from_secs(20), "the port works", || Ok(connect()?));
 }
 
 #[test]

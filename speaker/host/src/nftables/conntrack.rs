@@ -6,13 +6,15 @@ use std::net::IpAddr;
 use super::Family;
 use super::message::{NLM_F_DUMP, attribute, exchange, find, message, nested, number, open};
 
-/// A TCP connection that NAT has sent to a server which has yet to reply.
+/// A TCP connection that has had no reply.
 #[derive(Clone, Debug)]
 pub struct Attempt {
     /// It differs between attempts from one port.
     pub id: u32,
     /// The address that the client asked for.
     pub destination: IpAddr,
+    /// NAT has given it another.
+    pub is_translated: bool,
     /// The attributes that name it to the kernel.
     name: Vec<u8>,
 }
@@ -20,7 +22,7 @@ pub struct Attempt {
 impl Attempt {
     /// Hands on each one. The kernel walks its whole table for this.
     pub fn for_each(mut take: impl FnMut(Self)) -> io::Result<()> {
-        let filter = [number(CTA_STATUS, IPS_DST_NAT), number(CTA_STATUS_MASK, MASK)].concat();
+        let filter = [number(CTA_STATUS, 0), number(CTA_STATUS_MASK, IPS_SEEN_REPLY)].concat();
         let request = message(IPCTNL_MSG_CT_GET, NLM_F_DUMP, 0, 0, &filter);
         exchange(&open()?, &request, |reply| Self::parse(reply).into_iter().for_each(&mut take))
     }
@@ -39,10 +41,11 @@ impl Attempt {
 
     fn parse(attributes: &[u8]) -> Option<Self> {
         let read = |kind| Some(u32::from_be_bytes(find(attributes, kind)?.try_into().ok()?));
-        let (id, tuple) = (read(CTA_ID)?, find(attributes, CTA_TUPLE_ORIG)?);
+        let (id, status) = (read(CTA_ID)?, read(CTA_STATUS)?);
+        let tuple = find(attributes, CTA_TUPLE_ORIG)?;
         let protocol = find(find(tuple, CTA_TUPLE_PROTO)?, CTA_PROTO_NUM)?;
         // Before Linux 5.15 the filter is ignored.
-        if read(CTA_STATUS)? & MASK != IPS_DST_NAT || protocol != [TCP] {
+        if status & IPS_SEEN_REPLY != 0 || protocol != [TCP] {
             return None;
         }
         let addresses = find(tuple, CTA_TUPLE_IP)?;
@@ -53,7 +56,7 @@ impl Attempt {
         let zone = find(attributes, CTA_ZONE).map(|zone| attribute(CTA_ZONE, zone));
         let tuple = nested(CTA_TUPLE_ORIG, &[tuple.into()]);
         let name = [tuple, number(CTA_ID, id), zone.unwrap_or_default()].concat();
-        Some(Self { id, destination, name })
+        Some(Self { id, destination, is_translated: status & IPS_DST_NAT != 0, name })
     }
 }
 
@@ -71,5 +74,4 @@ const CTA_IP_V6_DST: u16 = 4;
 const CTA_PROTO_NUM: u16 = 1;
 const IPS_SEEN_REPLY: u32 = 1 << 1;
 const IPS_DST_NAT: u32 = 1 << 5;
-const MASK: u32 = IPS_DST_NAT | IPS_SEEN_REPLY;
 const TCP: u8 = 6;
