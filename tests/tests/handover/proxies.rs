@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Result, ensure};
-use lodestone_tests::{Lab, NAMESPACE, Signal, eventually, eventually_within, holds_for};
+use lodestone_tests::{Lab, NAMESPACE, Signal, eventually, holds_for};
 use serde_json::{Value, json};
 use socket2::{Domain, Socket, Type};
 
@@ -107,8 +107,8 @@ fn a_port_that_a_client_used_while_the_rules_were_lost_works_once_they_are_back(
     attempt.expect_err("no rules");
     await_status(&lab, "The service proxy of n1 has lost its rules");
     drop(mend);
-    // Conntrack would take two minutes.
-    eventually_within(Duration::from_secs(20), "the port works", || Ok(connect()?));
+    await_all_fit(&lab);
+    connect().expect("the first attempt succeeds");
 }
 
 #[test]
