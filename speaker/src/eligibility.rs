@@ -140,16 +140,25 @@ pub(crate) fn selecting<'a, A: Advertisement>(
     }
 }
 
-/// Whether a node would announce a Service by either protocol, given the endpoints.
+/// Whether a node would announce a Service by layer 2 and by BGP, if it had the endpoints.
 #[cfg(target_os = "linux")]
-pub(crate) fn is_selected(cluster: &Cluster, service: &Service, name: &str) -> bool {
-    fn by<A: Advertisement>(cluster: &Cluster, service: &Service, node: &NodeFacts) -> bool {
-        Coverage::<A>::whatever_its_endpoints(cluster, service)
-            .is_ok_and(|it| selecting(cluster, it.advertisements.into_iter(), node).is_ok())
+pub(crate) fn protocols(cluster: &Cluster, service: &Service, name: &str) -> [bool; 2] {
+    fn by<'a, A: Advertisement>(
+        cluster: &'a Cluster,
+        service: &'a Service,
+        node: &NodeFacts,
+    ) -> Vec<&'a A> {
+        let coverage = Coverage::<A>::whatever_its_endpoints(cluster, service).ok();
+        coverage
+            .and_then(|it| selecting(cluster, it.advertisements.into_iter(), node).ok())
+            .unwrap_or_default()
     }
-    cluster.nodes().get(name).is_some_and(|node| {
-        by::<L2Advert>(cluster, service, node) || by::<BgpAdvert>(cluster, service, node)
-    })
+    let Some(node) = cluster.nodes().get(name) else { return [false; 2] };
+    let routed = by::<BgpAdvert>(cluster, service, node);
+    let mut peers =
+        cluster.config().peers.iter().filter(|it| it.node_selectors.matches(&node.labels));
+    let is_routed = peers.any(|peer| routed.iter().any(|advert| advert.targets(&peer.name)));
+    [!by::<L2Advert>(cluster, service, node).is_empty(), is_routed]
 }
 
 /// The refused node that came closest; among equals, the first by name.

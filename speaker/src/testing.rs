@@ -84,7 +84,7 @@ pub(crate) fn set_endpoints(
     let endpoints =
         Vec::from_iter(ready.iter().map(|it| json!({"nodeName": it})).chain(terminating));
     let labels = json!({"kubernetes.io/service-name": name});
-    let slice = json!({"metadata": {"namespace": "shop", "labels": labels}, "endpoints": endpoints, "ports": [{"protocol": "TCP", "port": 8080}]});
+    let slice = json!({"metadata": {"namespace": "shop", "labels": labels}, "endpoints": endpoints, "ports": [{"protocol": "TCP", "port": 80}, {"protocol": "TCP", "port": 443}]});
     let slice = SliceReader::default().read(serde_json::from_value(slice).unwrap());
     cluster.set_slice(key(name), slice);
 }

@@ -196,8 +196,8 @@ impl Judge {
             Some(findings) => Step::Read(findings, now),
             // A node whose Pods are all spared is read ever more rarely.
             None => {
-                let age = entry.case.as_ref().map_or(Duration::ZERO, |case| now - case.opened);
-                Step::Resting(now + REST.max(age / 2))
+                let age = entry.silence().map_or(Duration::ZERO, |silence| now - silence.first);
+                Step::Resting(now + (age / 2).clamp(REST, LONGEST_REST))
             }
         };
         self.wake(now);
@@ -442,3 +442,4 @@ const SAMPLE: usize = 32;
 
 const STALE: Duration = Duration::from_secs(3);
 const REST: Duration = Duration::from_secs(2);
+const LONGEST_REST: Duration = Duration::from_secs(10);

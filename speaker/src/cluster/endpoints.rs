@@ -57,7 +57,7 @@ impl<'a> Endpoints<'a> {
         self.hosts().flat_map(|hosts| &hosts.terminating).map(|(node, _)| node)
     }
 
-    /// A TCP port of each such endpoint on a node.
+    /// The TCP ports of such endpoints on a node.
     pub fn terminating_ports(self, node: &str) -> impl Iterator<Item = SocketAddr> {
         let all = self.hosts().flat_map(|hosts| &hosts.terminating);
         all.filter(move |(it, _)| **it == *node).filter_map(|&(_, port)| port)
@@ -93,7 +93,7 @@ struct Hosts {
     /// That may be an endpoint on no node.
     has_ready: bool,
     ready: Box<[NodeName]>,
-    /// Those that have no ready one in this slice, once for each endpoint, with a TCP port of it.
+    /// Those that have no ready one in this slice: each alone, and with each of its endpoints' TCP ports.
     terminating: Box<[(NodeName, Option<SocketAddr>)]>,
 }
 
@@ -117,16 +117,19 @@ impl SliceReader {
         let names = ready.iter().filter_map(|endpoint| endpoint.node_name.as_deref());
         let ready = BTreeSet::from_iter(names.map(|name| self.share(name)));
         let ports = object.ports.iter().flatten().filter(|port| port.protocol == "TCP");
-        let port = ports.filter_map(|it| u16::try_from(it.port?).ok()).min();
-        let terminating = terminating.iter().filter_map(|endpoint| {
-            let node = endpoint.node_name.as_deref().filter(|node| !ready.contains(*node))?;
-            let address = endpoint.addresses.first().and_then(|text| text.parse().ok());
-            Some((
-                self.share(node),
-                Option::zip(address, port).map(|(ip, port)| SocketAddr::new(ip, port)),
-            ))
-        });
-        let terminating = BTreeSet::from_iter(terminating).into_iter().collect();
+        let ports =
+            Vec::from_iter(ports.filter_map(|it| u16::try_from(it.port?).ok()).take(MOST_PORTS));
+        let mut leaving = BTreeSet::new();
+        for Endpoint { node_name, addresses, .. } in &terminating {
+            let Some(node) = node_name.as_deref().filter(|it| !ready.contains(*it)) else {
+                continue;
+            };
+            let (node, address) =
+                (self.share(node), addresses.first().and_then(|it| it.parse().ok()));
+            let servers = ports.iter().map(|&port| Some(SocketAddr::new(address?, port)));
+            leaving.extend(servers.chain([None]).map(|server| (node.clone(), server)));
+        }
+        let terminating = leaving.into_iter().collect();
         let hosts = Hosts { has_ready, ready: ready.into_iter().collect(), terminating };
         Some(Slice { service, hosts })
     }
@@ -143,6 +146,8 @@ impl SliceReader {
         shared
     }
 }
+
+const MOST_PORTS: usize = 8;
 
 /// The slices of all Services, since any Service may become a LoadBalancer.
 #[derive(Debug, Default)]

@@ -55,6 +55,9 @@ impl Proxy {
             self.check_at(Instant::now());
         }
         self.turnover.handle_services(cluster, &changes.services, Instant::now());
+        if changes.config || !changes.nodes.is_empty() {
+            self.turnover.reconsider(cluster, Instant::now());
+        }
         self.start_service_checks(cluster);
     }
 

@@ -172,14 +172,14 @@ impl Driver {
     fn next_sweep(&self) -> Option<Instant> {
         let has_rules =
             self.fault.is_none() && self.wanted.as_ref().is_some_and(|it| !it.addresses.is_empty());
-        let fault = self.neighbors.latest_death().max(self.translation.last_missed());
-        self.sweeper.due(fault.filter(|_| has_rules)?)
+        self.sweeper.due().filter(|_| has_rules)
     }
 
     fn take_inputs(&mut self) {
         if let (Some(wanted), Some(surroundings)) = (&self.wanted, &*self.surroundings.borrow()) {
             self.neighbors.set(surroundings, wanted, Instant::now());
             self.inquiries.set_failure(self.neighbors.latest_failure());
+            self.sweeper.note(self.neighbors.latest_death());
             self.written = None;
         }
     }
@@ -205,6 +205,7 @@ impl Driver {
             self.send(hop, probe);
         }
         self.probe_translation(now);
+        self.sweeper.note(self.translation.last_missed());
         let verdicts = self.neighbors.verdicts(now);
         // In a flood a moved connection is slow to be found, so no move is harmless.
         let is_calm = self.inherited_until.is_none() && !self.keeper.is_flooded();

@@ -16,13 +16,19 @@ use tracing::warn;
 pub(super) struct Sweeper {
     /// The attempts that the last sweep found.
     seen: HashSet<u32>,
+    fault: Option<Instant>,
     next: Option<Instant>,
     complaint: LogOnce<String>,
 }
 
 impl Sweeper {
-    /// `fault` is when a node last went down, or the proxy's rules were last missed.
-    pub(super) fn due(&self, fault: Instant) -> Option<Instant> {
+    /// Takes a time at which a node went down, or the proxy's rules were missed.
+    pub(super) fn note(&mut self, fault: Option<Instant>) {
+        self.fault = self.fault.max(fault);
+    }
+
+    pub(super) fn due(&self) -> Option<Instant> {
+        let fault = self.fault?;
         Some(self.next.unwrap_or(fault).max(fault)).filter(|&due| due < fault + DURATION)
     }
 

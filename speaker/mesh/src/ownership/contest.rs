@@ -445,8 +445,8 @@ impl Contest {
         };
         // The others do not count on a draining node, so it goes last.
         let is_draining = |id: &NodeId| self.group.draining.contains(id);
-        let has_better = self.group.hosts.iter().flatten().any(|host| !is_draining(host));
-        let grace = if is_draining(&view.me()) && has_better { grace + GRACE } else { grace };
+        let has_better = || view.rivals(self, Peer::is_up).any(|((id, _), _)| !is_draining(&id));
+        let grace = if is_draining(&view.me()) && has_better() { grace + GRACE } else { grace };
         let mut due = vacant_since + grace + queue;
         // A verdict from before an outage may be wrong (S3).
         let holder = old.and_then(|old| view.detector.peers().get(&old.holder));

@@ -285,5 +285,8 @@ fn a_draining_node_leaves_a_vacancy_to_one_that_is_not() {
         world.api.groups.get_mut(&address(0)).unwrap().draining = [world.nodes[draining].id].into();
         world.run(1.5);
         assert_eq!(world.holders(address(0)), [ready]);
+        world.lan.unplug(ready);
+        world.run(1.5);
+        assert!(world.holders(address(0)).contains(&draining), "it waits for no dead node");
     }
 }

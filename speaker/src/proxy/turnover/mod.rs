@@ -4,6 +4,7 @@
 //! its own proxy, and a node whose Pod is terminating waits for its successor's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::zip;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use lodestone_crds::Key;
 
 use super::health::Health;
 use crate::cluster::{Cluster, Exception, NodeName, Service};
-use crate::eligibility::is_selected;
+use crate::eligibility::protocols;
 
 pub(super) struct Turnover {
     node: NodeName,
@@ -59,6 +60,8 @@ enum Stage {
     /// Its endpoints here are terminating, and no other node is known to serve it.
     Draining {
         checks: usize,
+        /// How many of their ports have been found closed.
+        closed: usize,
     },
     /// One does, and is about to announce it.
     Yielding,
@@ -90,11 +93,15 @@ impl Turnover {
     ) {
         if (fit, partners) != (&self.fit, &self.partners) {
             (self.fit, self.partners) = (fit.clone(), partners.clone());
-            let waits = |stage| matches!(stage, Stage::Arriving { .. } | Stage::Draining { .. });
-            let waiting = self.hosted.iter().filter(|(_, it)| waits(it.stage));
-            let keys = Vec::from_iter(waiting.map(|(key, _)| key.clone()));
-            keys.iter().for_each(|key| self.follow(cluster, key, now));
+            self.reconsider(cluster, now);
         }
+    }
+
+    /// Which nodes may announce has changed.
+    pub(super) fn reconsider(&mut self, cluster: &mut Cluster, now: Instant) {
+        let unsettled = self.hosted.iter().filter(|(_, it)| it.stage != Stage::Serving);
+        let keys = unsettled.map(|(key, _)| key.clone()).collect();
+        self.handle_services(cluster, &keys, now);
     }
 
     /// `is_proxy_running` says whether this node's proxy follows the cluster.
@@ -114,18 +121,18 @@ impl Turnover {
                 Health::Silent if is_proxy_running => (Stage::Serving, None),
                 _ => (*stage, Some(now + interval(now - since))),
             },
-            (Stage::Draining { checks }, _) if subject == Subject::Pod => match health {
-                Health::Fails => (Stage::Relieved, None),
-                _ => (Stage::Draining { checks: checks + 1 }, Some(now + POD_INTERVAL)),
+            (Stage::Draining { checks, closed }, _) if subject == Subject::Pod => match health {
+                Health::Fails => (Stage::Draining { checks, closed: closed + 1 }, Some(now)),
+                _ => (*stage, Some(now + POD_INTERVAL)),
             },
-            (Stage::Draining { checks }, Some(&(_, since))) => {
+            (Stage::Draining { checks, closed }, Some(&(_, since))) => {
                 let pause = interval(now - since);
                 // A firewall between the nodes may keep the check from being asked.
                 if health == Health::Passes || health == Health::Silent && now >= since + USUAL_LAG
                 {
                     (Stage::Yielding, Some(now + pause + ANNOUNCING_TIME))
                 } else {
-                    (Stage::Draining { checks: checks + 1 }, Some(now + pause))
+                    (Stage::Draining { checks: checks + 1, closed }, Some(now + pause))
                 }
             }
             (Stage::Draining { .. }, None) => (*stage, Some(now)),
@@ -150,17 +157,17 @@ impl Turnover {
             let successors = Vec::from_iter(hosted.others.iter().filter(|it| may_announce(&it.0)));
             let (check, otherwise) = match hosted.stage {
                 Stage::Arriving { .. } => (check(&self.node), Stage::Serving),
-                Stage::Draining { checks } => match successors[..] {
+                Stage::Draining { checks, closed } => match successors[..] {
                     [] => (None, hosted.stage),
                     // A move would break the open connections, so it waits until new ones fail.
                     _ if service.tcp_port.is_some()
                         && successors.iter().any(|(node, _)| !self.partners.contains(node)) =>
                     {
-                        let ports = cluster.endpoints(&key).terminating_ports(&self.node);
-                        let ports = Vec::from_iter(ports);
-                        let server = ports.get(checks % ports.len().max(1));
+                        let server =
+                            cluster.endpoints(&key).terminating_ports(&self.node).nth(closed);
                         let (service, subject) = (key.clone(), Subject::Pod);
-                        (server.map(|&server| Check { service, subject, server }), hosted.stage)
+                        let otherwise = if closed > 0 { Stage::Relieved } else { hosted.stage };
+                        (server.map(|server| Check { service, subject, server }), otherwise)
                     }
                     [(_, since), ..] if now >= *since + LONGEST_LAG => (None, Stage::Relieved),
                     ref successors => {
@@ -196,7 +203,8 @@ impl Turnover {
             return;
         };
         let may_announce = |node| self.may_announce(cluster, service, node);
-        let is_alone = !endpoints.ready().chain(endpoints.terminating()).any(may_announce);
+        let has_successor = endpoints.ready().any(may_announce);
+        let is_alone = !has_successor && !endpoints.terminating().any(may_announce);
         let first = if is_new { Stage::Arriving { since: now } } else { Stage::Serving };
         let new = || Hosted { stage: first, others: Vec::new(), timer: None };
         let hosted = self.hosted.entry(key.clone()).or_insert_with(new);
@@ -206,17 +214,18 @@ impl Turnover {
         let (stage, timer) = match hosted.stage {
             Stage::Arriving { .. } if is_ready && !is_alone => (hosted.stage, Some(now)),
             _ if is_ready || hosted.others.is_empty() => (Stage::Serving, None),
-            Stage::Arriving { .. } | Stage::Relieved => (Stage::Relieved, None),
-            Stage::Serving => (Stage::Draining { checks: 0 }, Some(now)),
-            Stage::Draining { .. } => (hosted.stage, Some(now)),
-            Stage::Yielding => (hosted.stage, hosted.timer),
+            Stage::Arriving { .. } | Stage::Relieved if has_successor => (Stage::Relieved, None),
+            Stage::Yielding if has_successor => (hosted.stage, hosted.timer),
+            Stage::Draining { checks, .. } => (Stage::Draining { checks, closed: 0 }, Some(now)),
+            _ => (Stage::Draining { checks: 0, closed: 0 }, Some(now)),
         };
         self.set(cluster, key, stage, timer);
     }
 
-    /// Whether another node that has an endpoint can be counted on to announce the Service.
+    /// Whether another node that has an endpoint can be counted on to announce it as this one does.
     fn may_announce(&self, cluster: &Cluster, service: &Service, node: &NodeName) -> bool {
-        self.fit.contains(node) && is_selected(cluster, service, node)
+        let by = |node: &str| protocols(cluster, service, node);
+        self.fit.contains(node) && zip(by(&self.node), by(node)).all(|(own, theirs)| theirs || !own)
     }
 
     fn set(&mut self, cluster: &mut Cluster, key: &Key, stage: Stage, timer: Option<Instant>) {

@@ -2,7 +2,7 @@ use lodestone_crds::objects::NodeFacts;
 use serde_json::json;
 
 use super::*;
-use crate::testing::{add, cluster, key, l2, set_endpoints};
+use crate::testing::{Object, add, bgp, cluster, key, l2, peer, set_endpoints};
 
 /// The speaker of node `a`, with the Service `web`.
 struct Site {
@@ -13,7 +13,11 @@ struct Site {
 
 impl Site {
     fn new(ready: &[&str]) -> Self {
-        let mut cluster = cluster(&[l2("all", json!({}))]);
+        Self::with(&[l2("all", json!({}))], ready)
+    }
+
+    fn with(objects: &[Object], ready: &[&str]) -> Self {
+        let mut cluster = cluster(objects);
         add(&mut cluster, "web", &["192.0.2.1"], ready);
         let mut site = Self { cluster, turnover: Turnover::new("a".into()), now: Instant::now() };
         site.set(ready, &[]);
@@ -39,7 +43,7 @@ impl Site {
             while let Some(check) = self.turnover.poll_check(&mut self.cluster, self.now) {
                 let subject = match &check.subject {
                     Subject::Proxy(node) => node.to_string(),
-                    Subject::Pod => "pod".into(),
+                    Subject::Pod => check.server.port().to_string(),
                 };
                 let health = health(&subject);
                 asked.insert(subject);
@@ -138,11 +142,14 @@ fn with_no_hand_over_or_no_fit_successor_a_pod_keeps_its_traffic_while_it_serves
 }
 
 #[test]
-fn with_no_hand_over_a_pod_that_closes_its_port_gives_way() {
+fn with_no_hand_over_a_pod_that_closes_all_its_ports_gives_way() {
     let mut site = Site::new(&["a", "b"]);
     site.set_peers(&["b"], &[]);
     site.set(&["b"], &["a"]);
-    assert_eq!((site.run(5000, true, |_| Health::Silent), site.announces()), ("pod".into(), true));
+    assert_eq!((site.run(5000, true, |_| Health::Silent), site.announces()), ("80".into(), true));
+    let only_443 = |port: &str| if port == "443" { Health::Passes } else { Health::Fails };
+    site.run(5000, true, only_443);
+    assert!(site.announces());
     site.run(100, true, |_| Health::Fails);
     assert!(!site.announces());
 }
@@ -156,7 +163,7 @@ fn a_node_waits_for_no_other_that_is_down_or_would_not_announce() {
                 [("node.kubernetes.io/exclude-from-external-load-balancers".into(), String::new())]
                     .into();
             site.cluster.set_node("b", Some(NodeFacts { labels, ..NodeFacts::default() }));
-            site.set(&["a", "b"], &[]);
+            site.turnover.reconsider(&mut site.cluster, site.now);
         },
     ];
     for fault in breaks {
@@ -169,6 +176,25 @@ fn a_node_waits_for_no_other_that_is_down_or_would_not_announce() {
         site.run(60_000, true, |_| Health::Passes);
         assert!(site.announces());
     }
+}
+
+#[test]
+fn a_node_that_was_relieved_announces_again_when_its_successor_dies() {
+    let mut site = Site::new(&["a"]);
+    site.set(&["b"], &["a"]);
+    site.run(500, true, |_| Health::Passes);
+    assert!(!site.announces());
+    site.set_peers(&["c"], &["c"]);
+    assert!(site.announces());
+}
+
+#[test]
+fn a_node_with_no_bgp_peer_is_no_successor() {
+    let mut router = peer("router", "198.18.0.254");
+    router.2["nodeSelectors"] = json!([{"matchLabels": {"name": "a"}}]);
+    let mut site = Site::with(&[bgp("all", json!({})), router], &["a"]);
+    site.set(&["b"], &["a"]);
+    assert_eq!((site.run(500, true, |_| Health::Passes), site.announces()), (String::new(), true));
 }
 
 #[test]
