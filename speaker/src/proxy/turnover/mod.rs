@@ -203,8 +203,7 @@ impl Turnover {
             return;
         };
         let may_announce = |node| self.may_announce(cluster, service, node);
-        let has_successor = endpoints.ready().any(may_announce);
-        let is_alone = !has_successor && !endpoints.terminating().any(may_announce);
+        let is_alone = !endpoints.ready().chain(endpoints.terminating()).any(may_announce);
         let first = if is_new { Stage::Arriving { since: now } } else { Stage::Serving };
         let new = || Hosted { stage: first, others: Vec::new(), timer: None };
         let hosted = self.hosted.entry(key.clone()).or_insert_with(new);
@@ -214,8 +213,8 @@ impl Turnover {
         let (stage, timer) = match hosted.stage {
             Stage::Arriving { .. } if is_ready && !is_alone => (hosted.stage, Some(now)),
             _ if is_ready || hosted.others.is_empty() => (Stage::Serving, None),
-            Stage::Arriving { .. } | Stage::Relieved if has_successor => (Stage::Relieved, None),
-            Stage::Yielding if has_successor => (hosted.stage, hosted.timer),
+            Stage::Arriving { .. } | Stage::Relieved if !is_alone => (Stage::Relieved, None),
+            Stage::Yielding if !is_alone => (hosted.stage, hosted.timer),
             Stage::Draining { checks, .. } => (Stage::Draining { checks, closed: 0 }, Some(now)),
             _ => (Stage::Draining { checks: 0, closed: 0 }, Some(now)),
         };
