@@ -18,8 +18,9 @@ pub(super) struct Turnover {
     node: NodeName,
     /// The `Local` Services that have an endpoint here.
     hosted: BTreeMap<Key, Hosted>,
-    /// The others. Only these wait when they get one: any other Service may be announced from here
-    /// already, under its last policy or by the last speaker.
+    /// Those that have endpoints on other nodes alone. Only these wait when they get one here: any
+    /// other address may be announced from here already, for a sharer, under its last policy or by
+    /// the last speaker.
     elsewhere: BTreeSet<Key>,
     timers: BTreeSet<(Instant, Key)>,
     /// The other nodes whose speaker is up and fit.
@@ -197,7 +198,7 @@ impl Turnover {
         let local = cluster.service(key).filter(|service| service.local);
         let is_new = self.elsewhere.remove(key);
         let Some(service) = local.filter(|_| is_hosted) else {
-            self.elsewhere.extend(local.map(|_| key.clone()));
+            self.elsewhere.extend(local.filter(|_| endpoints.any()).map(|_| key.clone()));
             self.set(cluster, key, Stage::Serving, None);
             self.hosted.remove(key);
             return;

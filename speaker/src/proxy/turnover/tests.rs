@@ -80,6 +80,13 @@ fn nothing_waits_at_a_start_or_when_no_other_node_has_a_pod() {
 }
 
 #[test]
+fn no_node_waits_for_the_first_endpoints_of_a_service() {
+    let mut site = Site::new(&[]);
+    site.set(&["a", "b"], &[]);
+    assert!(site.announces(), "the holder of a shared address would let it go");
+}
+
+#[test]
 fn a_service_that_turns_local_is_announced_without_a_break() {
     let mut site = Site::new(&["b"]);
     for local in [false, true] {
