@@ -241,11 +241,14 @@ impl Judge {
     }
 
     /// Who accuses each node. A report outlives its node, so only those of Ready nodes count.
+    /// Two nodes that accuse each other have only lost the path between them.
     fn accusers(&self) -> BTreeMap<String, Vec<String>> {
         let mut accusers = BTreeMap::<_, Vec<_>>::new();
         for (name, entry) in self.nodes.iter().filter(|(_, entry)| entry.node.is_ready) {
             let accused = self.reports.get(&entry.report).into_iter().flatten();
-            for accused in accused.filter(|it| *it != name && self.nodes.contains_key(*it)) {
+            let retorts =
+                |other: &Entry| self.reports.get(&other.report).is_some_and(|it| it.contains(name));
+            for accused in accused.filter(|it| self.nodes.get(*it).is_some_and(|it| !retorts(it))) {
                 accusers.entry(accused.clone()).or_default().push(name.clone());
             }
         }

@@ -103,6 +103,8 @@ impl Campaign {
             faults[0],
             faults[1]
         );
+        // A round that fails must show its faults.
+        std::io::Write::flush(&mut std::io::stdout()).expect("write to stdout");
         let probers = world::ANCHORS.map(|(_, client, address)| {
             lab.probe_every(Duration::from_millis(50), client, (address, 80))
         });

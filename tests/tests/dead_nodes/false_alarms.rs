@@ -8,6 +8,16 @@ use crate::site::{SOON, Site, nodes_by_allocator};
 
 #[test]
 #[ignore = "needs root: run `make test`"]
+fn two_nodes_that_lose_each_other_and_have_nobody_to_vouch_keep_their_pods() {
+    let site = Site::layer2();
+    let lab = &*site.lab;
+    let [first, second, _] = nodes_by_allocator(lab);
+    let _faults = (lab.block_heartbeats(&first), lab.partition(&first, &second));
+    site.assert_spared("the allocators' nodes lose each other, and one's heartbeats are blocked");
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
 fn no_fault_but_a_nodes_death_marks_its_pods() {
     let site = Site::layer2();
     let lab = &*site.lab;

@@ -192,6 +192,18 @@ fn a_liar_neither_marks_a_node_nor_protects_one_even_under_loss() {
 }
 
 #[test]
+fn two_nodes_that_report_each_other_are_spared_until_a_third_reports_one() {
+    let mut world = World::new(3);
+    world.unplug(&["n2"]);
+    world.report("n2", &["n1"]);
+    world.run(30_000);
+    assert_eq!(world.marked, []);
+    world.report("n3", &["n2"]);
+    world.run(3100);
+    assert_eq!(world.marked.len(), 1);
+}
+
+#[test]
 fn a_failing_probe_is_not_enough() {
     let mut world = World::new(3);
     world.silence(&["n2"]);
