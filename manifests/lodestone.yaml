@@ -11,6 +11,7 @@ metadata:
   annotations:
     # Deleting the namespace would delete the pools in it.
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -18,6 +19,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
     lodestone.io/schema-revision: "2"
   name: bfdprofiles.metallb.io
 spec:
@@ -176,6 +178,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
     lodestone.io/schema-revision: "2"
   name: bgpadvertisements.metallb.io
 spec:
@@ -530,6 +533,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
     lodestone.io/schema-revision: "2"
   name: bgppeers.metallb.io
 spec:
@@ -1246,6 +1250,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
     lodestone.io/schema-revision: "2"
   name: communities.metallb.io
 spec:
@@ -1381,6 +1386,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
     lodestone.io/schema-revision: "2"
   name: configurationstates.metallb.io
 spec:
@@ -1442,6 +1448,13 @@ spec:
                         lastError:
                           description: Why the session last failed.
                           type: string
+                        missingFamilies:
+                          description: >-
+                            The families that the BGPPeer asks for, and that the established session does
+                            not carry.
+                          items:
+                            type: string
+                          type: array
                         peer:
                           description: The name of the BGPPeer.
                           type: string
@@ -1577,6 +1590,13 @@ spec:
                         address:
                           description: The address.
                           type: string
+                        cause:
+                          description: Why that node answers.
+                          enum:
+                          - Ipvs
+                          - Unheard
+                          - NotItsSpeaker
+                          type: string
                         mac:
                           description: The other host's MAC address.
                           type: string
@@ -1628,6 +1648,14 @@ spec:
                         noNdp:
                           description: It cannot answer for IPv6 addresses, because it has no link-local address.
                           type: boolean
+                        reversePath:
+                          description: >-
+                            Present if rp_filter is strict on it, and the default route leaves by another
+                            interface.
+                          enum:
+                          - Dropping
+                          - Strict
+                          type: string
                         subnets:
                           description: The subnets that it is on.
                           items:
@@ -1635,6 +1663,22 @@ spec:
                           type: array
                       type: object
                     type: array
+                  missingKey:
+                    description: The Secret that should hold the speakers' key, while it is missing or empty.
+                    properties:
+                      empty:
+                        description: It exists, and no speaker has filled it.
+                        type: boolean
+                      namespace:
+                        description: Its namespace.
+                        type: string
+                      secret:
+                        description: Its name.
+                        type: string
+                    required:
+                    - namespace
+                    - secret
+                    type: object
                   proxyFault:
                     description: What is wrong with a service proxy that used to work.
                     enum:
@@ -1710,12 +1754,28 @@ spec:
                   type: object
                 maxItems: 100
                 type: array
+              proxy:
+                description: Which of the Services' addresses the node's service proxy has rules for.
+                properties:
+                  untranslated:
+                    description: The addresses that this node could serve, and for which its proxy has no rule.
+                    items:
+                      type: string
+                    maxItems: 50
+                    type: array
+                  usesNat:
+                    description: Whether any probe was translated. IPVS and eBPF proxies translate none.
+                    type: boolean
+                type: object
               result:
                 description: Whether every configuration object is free of faults.
                 enum:
                 - Valid
                 - Invalid
                 - Unknown
+                type: string
+              rollCall:
+                description: The value of the annotation lodestone.io/roll-call that the daemon saw last.
                 type: string
               version:
                 description: The daemon's version.
@@ -1733,6 +1793,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
     lodestone.io/schema-revision: "2"
   name: ipaddresspools.metallb.io
 spec:
@@ -2079,6 +2140,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
     lodestone.io/schema-revision: "2"
   name: l2advertisements.metallb.io
 spec:
@@ -2474,6 +2536,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
     lodestone.io/schema-revision: "2"
   name: servicebgpstatuses.metallb.io
 spec:
@@ -2543,6 +2606,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
     lodestone.io/schema-revision: "2"
   name: servicel2statuses.metallb.io
 spec:

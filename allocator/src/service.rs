@@ -5,6 +5,8 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
+use lodestone_crds::ignored::Ignored;
+use lodestone_crds::names::annotation::IP_FAMILIES;
 use lodestone_crds::service::{self as read, Classes, Handler};
 use lodestone_crds::{Config, Family, Key, Labels};
 
@@ -19,9 +21,12 @@ pub(crate) struct Service {
     pub uid: Box<str>,
     pub version: Box<str>,
     pub created: Timestamp,
+    /// It only waits for its finalizers.
+    pub is_deleted: bool,
     pub role: Role,
     pub tenancy: Tenancy,
     pub claims: Option<Box<Claims>>,
+    pub ignored: Box<[Ignored]>,
     pub status: Status,
 }
 
@@ -81,7 +86,10 @@ impl Service {
             Role::Foreign => !status.addresses.is_empty(),
             Role::Other { .. } => status.is_marked() || status.at_risk.is_some(),
         };
-        if !is_of_concern && claims.is_none() {
+        let is_ours = matches!(role, Role::Served(_) | Role::Other { is_ours: true });
+        let ignored: Box<[_]> =
+            if is_ours { Ignored::of(service, classes).into() } else { Box::default() };
+        if !is_of_concern && claims.is_none() && ignored.is_empty() {
             return None;
         }
         let metadata = &service.metadata;
@@ -90,9 +98,11 @@ impl Service {
             uid: metadata.uid.as_deref().unwrap_or_default().into(),
             version: metadata.resource_version.as_deref().unwrap_or_default().into(),
             created: metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0),
+            is_deleted: metadata.deletion_timestamp.is_some(),
             role,
             tenancy,
             claims,
+            ignored,
             status,
         })
     }
@@ -234,6 +244,4 @@ pub(crate) fn excerpt(text: &str) -> String {
     text.chars().take(254).collect()
 }
 
-/// On an edge Service: the families that it wants, whatever its ClusterIPs'.
-pub(crate) const IP_FAMILIES: &str = "lodestone.io/ip-families";
 pub(crate) const FIELD_MANAGER: &str = "lodestone-allocator";

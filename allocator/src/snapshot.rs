@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
+use lodestone_crds::ignored::Ignored;
 use lodestone_crds::kinds::Usage;
 use lodestone_crds::objects::NodeFacts;
 use lodestone_crds::service::Classes;
@@ -102,6 +103,16 @@ impl Snapshot {
     /// The addresses whose holders may not all keep them, each with those holders.
     pub fn duplicates(&self) -> BTreeMap<IpAddr, Vec<Key>> {
         self.planner(&Config::default(), Duration::ZERO).duplicates()
+    }
+
+    /// The requests that have no effect, for each Service that has any.
+    pub fn ignored(&self) -> BTreeMap<Key, Vec<Ignored>> {
+        if self.services.iter().all(|service| service.ignored.is_empty()) {
+            return BTreeMap::new();
+        }
+        let planner = self.planner(&Config::default(), Duration::ZERO);
+        let of = |it: &Service| (it.key.clone(), Vec::from_iter(planner.ignored(it).cloned()));
+        self.services.iter().map(of).filter(|(_, ignored)| !ignored.is_empty()).collect()
     }
 
     fn planner(&self, config: &Config, release_delay: Duration) -> Planner {

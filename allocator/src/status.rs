@@ -180,7 +180,7 @@ impl Notes {
 }
 
 const ANNOTATIONS: [&str; 3] =
-    [annotation::ALLOCATED_FROM_POOL, "lodestone.io/addresses", "lodestone.io/previous-addresses"];
+    [annotation::ALLOCATED_FROM_POOL, annotation::ADDRESSES, annotation::PREVIOUS_ADDRESSES];
 /// The API server's limit on the keys and values of an object's annotations together.
 const MOST_ANNOTATION_BYTES: usize = 256 << 10;
 const PROXY: &str = "Proxy";

@@ -4,13 +4,14 @@
 //! - [`config`] turns those into precise types, with a [`Verdict`] on each object.
 //! - [`reports`] are what the daemons publish.
 //! - [`objects`] reads Services, Nodes and the metadata of anything.
-//! - [`service`] reads what a Service asks for.
+//! - [`service`] reads what a Service asks for, and [`ignored`] what it asks for in vain.
 //! - [`schema`] generates the CustomResourceDefinitions.
 
 pub mod address;
 mod condition;
 pub mod config;
 mod grants;
+pub mod ignored;
 pub mod kinds;
 pub mod names;
 pub mod objects;
@@ -18,6 +19,7 @@ pub mod reports;
 pub mod schema;
 mod selector;
 pub mod service;
+pub mod spelling;
 
 pub use address::{AddressRange, Family};
 pub use condition::{Condition, ConditionStatus};

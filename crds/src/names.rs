@@ -39,10 +39,24 @@ pub mod annotation {
     pub const ALLOW_SHARED_IP: &str = "allow-shared-ip";
     /// On a Service, written by the allocator.
     pub const ALLOCATED_FROM_POOL: &str = "metallb.io/ip-allocated-from-pool";
+    /// On a Service, written by the allocator: what it holds, or held last.
+    pub const ADDRESSES: &str = "lodestone.io/addresses";
+    /// On a Service, written by the allocator: what it lost without asking to.
+    pub const PREVIOUS_ADDRESSES: &str = "lodestone.io/previous-addresses";
+    /// On an edge Service: the families that it wants, whatever its ClusterIPs'.
+    pub const IP_FAMILIES: &str = "lodestone.io/ip-families";
+    /// On an edge Service: the version of the PROXY protocol that its Pods expect.
+    pub const PROXY_PROTOCOL: &str = "lodestone.io/proxy-protocol";
+    /// On an edge Service: the prefix of the options that templates read.
+    pub const EDGE_OPTION_PREFIX: &str = "edge.lodestone.io/";
+    /// On a Service: Kubernetes' older form of `spec.loadBalancerSourceRanges`.
+    pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
     /// On a NodePort Service: the address at which the edge agent exposes it.
     pub const EXTERNAL_ADDRESS: &str = "external-lb/ip-address";
     /// On a pool: what announces its addresses in place of the speakers, such as `calico`.
     pub const ANNOUNCED_BY: &str = "lodestone.io/announced-by";
+    /// On a ConfigurationState, written by the command: its daemon copies the value to the status.
+    pub const ROLL_CALL: &str = "lodestone.io/roll-call";
     /// On a CRD: see [`crate::schema::REVISION`].
     pub const SCHEMA_REVISION: &str = "lodestone.io/schema-revision";
 }
@@ -59,6 +73,8 @@ pub mod label {
     pub const COMPONENT_TYPE: &str = "metallb.io/component-type";
     /// On a speaker's ConfigurationState.
     pub const NODE_NAME: &str = "metallb.io/node-name";
+    /// On a Service that kube-proxy leaves to another proxy.
+    pub const OTHER_PROXY: &str = "service.kubernetes.io/service-proxy-name";
     /// On a Node that must announce nothing.
     pub const EXCLUDE_FROM_LOAD_BALANCERS: &str =
         "node.kubernetes.io/exclude-from-external-load-balancers";

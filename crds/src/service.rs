@@ -154,6 +154,17 @@ pub fn assigned_addresses(service: &Service) -> Vec<IpAddr> {
     ingress.filter_map(|entry| entry.ip.as_ref()?.parse().ok()).collect()
 }
 
+/// The ranges to which the Service limits its clients, as they are written. The field goes before
+/// the annotation.
+pub fn source_ranges(service: &Service) -> impl Iterator<Item = &str> {
+    let listed = service.spec.as_ref().and_then(|spec| spec.load_balancer_source_ranges.as_deref());
+    let listed = listed.unwrap_or_default();
+    let annotations = service.metadata.annotations.as_ref().filter(|_| listed.is_empty());
+    let annotated = annotations.and_then(|all| all.get(annotation::SOURCE_RANGES));
+    let all = listed.iter().chain(annotated).flat_map(|text| text.split(','));
+    all.map(str::trim).filter(|range| !range.is_empty())
+}
+
 /// The condition that says why no node announces a Service, if it has that.
 pub fn announced(service: &Service) -> Option<&Condition> {
     condition(service, names::condition::ANNOUNCED)
@@ -191,10 +202,11 @@ fn excerpt(text: &str) -> String {
     text.chars().take(120).collect()
 }
 
-fn annotated<'a>(service: &'a Service, name: &str) -> Option<&'a str> {
+/// The value of one of its requests, under either prefix.
+pub(crate) fn annotated<'a>(service: &'a Service, name: &str) -> Option<&'a str> {
     lookup(service.metadata.annotations.as_ref()?, name)
 }
 
-fn has_type(service: &Service, type_: &str) -> bool {
+pub(crate) fn has_type(service: &Service, type_: &str) -> bool {
     service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some(type_))
 }

@@ -11,7 +11,7 @@ fullnameOverride: ""
 # Name and label objects as manifests/lodestone.yaml does: `controller`, `speaker`, `app=metallb`.
 plainNames: false
 
-# Handle only Services of this class. When empty, handle only Services that have no class.
+# The speakers announce only Services of this class. When empty, only those that have no class.
 loadBalancerClass: ""
 
 # Configuration objects, as `name: spec`. The keys `labels` and `annotations` go to the metadata.
@@ -38,6 +38,11 @@ controller:
   replicas: 2
   # How long a Service keeps an address that has left every pool. 30s when empty.
   releaseDelay: ""
+  # How long the standbys wait for a leader that has gone silent. 15s when empty.
+  leaseDuration: ""
+  # The loadBalancerClass of the Services that edge agents serve. lodestone.io/edge when null. The
+  # empty string turns it off, as a second installation must.
+  edgeClass: null
   # Mark a dead node's Pods as not ready after 3 s, so that they stop being endpoints. When false,
   # the allocator has no rights on Pods outside its namespace.
   markDeadPods: true
@@ -93,6 +98,16 @@ speaker:
   hostRules: true
   # Let a returning node take its addresses back at once, whether or not that breaks connections.
   l2Failback: false
+  # How long a node keeps its addresses while its speaker is away. 30s when empty.
+  l2HoldTime: ""
+  # Announce every address again this often, for switches that forget. Never when empty.
+  l2AnnounceInterval: ""
+  # The most ARP packets in a second, for switches that inspect ARP. No limit when 0.
+  l2ArpRate: 0
+  # How long a node may be down before the clients of its connections are reset. 3s when empty.
+  handOverWait: ""
+  # The bits of packet marks by which replies find their gateway, in quotes. "0x7f" when empty.
+  replyMarkMask: ""
   # Run on control-plane nodes too.
   tolerateMaster: true
   # A Secret of your own whose `secretkey` seals the heartbeats. When empty, the chart ships an

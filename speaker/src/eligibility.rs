@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 
 use lodestone_crds::objects::NodeFacts;
-use lodestone_crds::{BgpAdvert, Config, L2Advert, Labels, Pool, Selectors, names};
+use lodestone_crds::spelling::nearest;
+use lodestone_crds::{BgpAdvert, Config, Kind, L2Advert, Labels, Pool, Selectors, names};
 
-use crate::cluster::{Barred, Cluster, NodeName, Service};
+use crate::cluster::{Barred, Cluster, InPool, NodeName, Service};
 
 /// A Service that is to be announced by advertisements of kind `A`.
 #[derive(Clone, Debug)]
@@ -64,6 +65,37 @@ pub enum NodeGap {
     /// The Service keeps traffic on the node that receives it.
     #[error("has no ready endpoint, which externalTrafficPolicy: Local requires")]
     NoLocalEndpoint,
+}
+
+/// An advertisement that would cover a pool, but for a slip in the pool's name.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "no advertisement covers it in pool {pool}; {kind} {advertisement} lists {typed:?}, which is \
+     no pool, so correct that name"
+)]
+pub struct MisspeltPool {
+    pool: String,
+    kind: Kind,
+    advertisement: String,
+    typed: String,
+}
+
+impl MisspeltPool {
+    /// The first such advertisement, if there is one.
+    pub fn find(InPool { pool, config }: InPool<'_>) -> Option<Self> {
+        let layer2 = config.l2_advertisements.iter();
+        let layer2 = layer2.map(|it| (Kind::L2Advertisement, &it.name, &it.pools.names));
+        let bgp = config.bgp_advertisements.iter();
+        let bgp = bgp.map(|it| (Kind::BGPAdvertisement, &it.name, &it.pools.names));
+        layer2.chain(bgp).find_map(|(kind, advertisement, names)| {
+            let typed = names.iter().find(|typed| {
+                nearest(typed, [pool.name.as_str()]).is_some()
+                    && config.verdict(Kind::IPAddressPool, typed).is_none()
+            });
+            let (advertisement, typed) = (advertisement.clone(), typed?.clone());
+            Some(Self { pool: pool.name.clone(), kind, advertisement, typed })
+        })
+    }
 }
 
 /// An L2Advertisement or a BGPAdvertisement.

@@ -60,6 +60,7 @@ pub(crate) fn add(
         health_port: Some(30000),
         cluster_ips: [None; 2],
         tcp_port: Some(80),
+        is_open: true,
         is_movable: true,
         mentions_sharing: true,
         grants: None,

@@ -17,6 +17,7 @@ use contention::{Advice, Contention};
 use flight::Flight;
 pub(crate) use flight::WriteResult;
 use jiff::Timestamp;
+use lodestone_crds::ignored::Ignored;
 use lodestone_crds::kinds::Usage;
 use lodestone_crds::{Config, Key, Labels};
 use lodestone_runtime::Change;
@@ -44,6 +45,8 @@ pub(crate) struct Controller {
     contentions: HashMap<Key, Contention>,
     /// What Services that are not ours to write to have been told by events.
     warned: HashMap<Key, Box<[Warning]>>,
+    /// The requests with no effect that each Service has been told of in this term.
+    ignored: HashMap<Key, Vec<Ignored>>,
     timers: BTreeSet<(Instant, Key)>,
     notices: Vec<(Key, Box<str>, Notice)>,
 }
@@ -86,6 +89,7 @@ impl Controller {
             flights: HashMap::new(),
             contentions: HashMap::new(),
             warned: HashMap::new(),
+            ignored: HashMap::new(),
             timers: BTreeSet::new(),
             notices: Vec::new(),
         }
@@ -128,6 +132,7 @@ impl Controller {
                 self.end_flight(&key);
                 self.contentions.remove(&key);
                 self.warned.remove(&key);
+                self.ignored.remove(&key);
                 self.fenced(&key);
                 self.planner.forget(&key);
             }
@@ -216,6 +221,7 @@ impl Controller {
         } else {
             self.contentions.remove(key);
             self.warned.remove(key);
+            self.ignored.remove(key);
         }
         self.fenced(key);
         self.planner.observe(service);
@@ -258,6 +264,7 @@ impl Controller {
 
     fn write(&mut self, key: Key, now: Instant, clock: Timestamp) -> Option<Write> {
         self.warn_by_event(&key);
+        self.tell_of_ignored(&key);
         let entry = self.planner.entry(&key)?;
         let flight = self.flights.get(&key);
         if flight.is_some_and(|flight| flight.retry_at().is_none_or(|time| now < time)) {
@@ -296,6 +303,16 @@ impl Controller {
         flight.start(status, notices);
         self.planner.set_sent(&write.service, flight.addresses());
         Some(write)
+    }
+
+    fn tell_of_ignored(&mut self, key: &Key) {
+        let Some(Entry { service, .. }) = self.planner.entry(key) else { return };
+        let old = self.ignored.remove(key).unwrap_or_default();
+        let new = Vec::from_iter(self.planner.ignored(service).cloned());
+        for ignored in new.iter().filter(|it| !old.contains(it)) {
+            self.notices.push((key.clone(), service.uid.clone(), notice::of_ignored(ignored)));
+        }
+        self.ignored.extend((!new.is_empty()).then(|| (key.clone(), new)));
     }
 
     fn warn_by_event(&mut self, key: &Key) {

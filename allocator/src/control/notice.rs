@@ -1,5 +1,6 @@
 //! The events that a change of status deserves.
 
+use lodestone_crds::ignored::Ignored;
 use lodestone_runtime::Severity::{self, Normal, Warning};
 
 use crate::plan::{self, Decision, Entry, Obstacle, Planner, Standing};
@@ -54,6 +55,10 @@ pub(super) fn of_change(planner: &Planner, entry: &Entry, new: &Status) -> Vec<N
 
 pub(super) fn of_warning(warning: &plan::Warning) -> Notice {
     Notice { severity: Warning, reason: "AddressAtRisk", message: warning.to_string() }
+}
+
+pub(super) fn of_ignored(ignored: &Ignored) -> Notice {
+    Notice { severity: Warning, reason: "RequestIgnored", message: ignored.to_string() }
 }
 
 pub(super) fn of_contention(rival: Option<&str>) -> Notice {

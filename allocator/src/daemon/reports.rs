@@ -54,20 +54,27 @@ async fn write_state(
 ) {
     let Daemon { client, namespace, .. } = &daemon;
     let scope = format!("{}=controller", label::COMPONENT_TYPE);
-    let publisher = Publisher::start::<ConfigurationState>(client, namespace, scope);
+    let (caller, mut calls) = watch::channel(None);
+    let publisher =
+        Publisher::start_answering::<ConfigurationState>(client, namespace, scope, caller);
     // The stored transition time carries over, so that a restart rewrites nothing.
     let source = Source::namespaced::<ConfigurationState>(namespace);
     let stored = source.get::<ConfigurationState>(client, names::CONTROLLER_STATE).await;
-    let mut conditions = stored.unwrap_or_default().status.conditions;
-    while summaries.changed().await.is_ok() {
-        let summary = summaries.borrow_and_update().clone().unwrap_or_default();
-        match summary.as_str() {
-            "" => info!("the configuration is valid"),
-            faults => warn!("part of the configuration is invalid: {faults}"),
+    let ComponentState { mut conditions, mut roll_call, .. } = stored.unwrap_or_default().status;
+    loop {
+        tokio::select! {
+            Ok(()) = summaries.changed() => match summaries.borrow().as_deref() {
+                None | Some("") => info!("the configuration is valid"),
+                Some(faults) => warn!("part of the configuration is invalid: {faults}"),
+            },
+            Ok(()) = calls.changed() => roll_call.clone_from(&calls.borrow()),
+            else => return,
         }
+        let Some(summary) = summaries.borrow().clone() else { continue };
         let state = ConfigurationState::of_controller(ComponentState {
             load_balancer_class: classes.own.clone(),
             edge_class: Some(classes.edge.clone()),
+            roll_call: roll_call.clone(),
             ..ComponentState::new(condition::POOLS_VALID, summary, &conditions, Timestamp::now())
         });
         let labels = state.metadata.labels.unwrap_or_default();

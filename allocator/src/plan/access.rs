@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::decision::IN_USE;
 use super::policy::Case;
-use super::{Obstacle, Other, Use};
+use super::{Clash, Obstacle, Other, Use};
 use crate::history::{Cause, Lost};
 
 /// What keeps a Service from an address.
@@ -33,8 +33,14 @@ impl Case<'_> {
         let (occupants, tenant) =
             (ledger.occupants(address), self.planner.tenant(self.service, address));
         if let Some((holder, clash)) = occupants.first_clash(&tenant, |_, _| true) {
+            // One that waits only for a port keeps its place among those who do.
+            let is_deleted = !matches!(clash, Clash::Port(..))
+                && self.planner.entry(holder).is_some_and(|it| it.service.is_deleted);
             let holder = Other::new(holder, key);
-            return Some(Bar::Obstacle(Obstacle::Taken { address, holder, clash }));
+            return Some(Bar::Obstacle(match is_deleted {
+                true => Obstacle::Lingering(address, holder),
+                false => Obstacle::Taken { address, holder, clash },
+            }));
         }
         let has_strangers = occupants.has_other_than(key.namespace());
         if has_strangers && !self.service.requests(address) {

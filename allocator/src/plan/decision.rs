@@ -3,13 +3,13 @@
 use std::fmt::{self, Display};
 use std::net::IpAddr;
 
+use lodestone_crds::names::annotation::IP_FAMILIES;
 use lodestone_crds::service::RequestError;
 use lodestone_crds::{Family, Key};
 
 use super::{Clash, Use, Warning};
 use crate::dependencies::Dependency;
 use crate::history::Displacement;
-use crate::service::IP_FAMILIES;
 
 /// The addresses that a Service should hold. It displays as the message of its condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,6 +89,8 @@ pub enum Obstacle {
         /// Why the two cannot share it.
         clash: Clash,
     },
+    /// This other Service still holds the requested address, because its deletion has not finished.
+    Lingering(IpAddr, Other),
     /// The cluster depends on this requested address.
     Protected(IpAddr, Dependency),
     /// This other Service uses the requested address without holding it.
@@ -171,14 +173,15 @@ impl Decision {
         self.warnings.iter().map(Warning::to_string)
     }
 
-    /// The Service in its way, if the message does not name it.
-    pub fn unnamed(&self) -> Option<&Key> {
+    /// The Service in its way. The message names it only if they have one namespace.
+    pub fn blocker(&self) -> Option<&Key> {
         let Standing::Blocked(obstacle) = &self.standing else { return None };
-        let (Obstacle::Taken { holder: other, .. } | Obstacle::Claimed(_, other, _)) = &**obstacle
-        else {
-            return None;
-        };
-        (!other.is_named).then_some(&other.service)
+        match &**obstacle {
+            Obstacle::Taken { holder: other, .. }
+            | Obstacle::Lingering(_, other)
+            | Obstacle::Claimed(_, other, _) => Some(&other.service),
+            _ => None,
+        }
     }
 }
 
@@ -193,7 +196,11 @@ impl Obstacle {
                 "AddressNotInPool"
             }
             Self::NoSuchPool(_) => "PoolNotFound",
-            Self::Taken { .. } | Self::Protected(..) | Self::Claimed(..) | Self::Freed(_) => IN_USE,
+            Self::Taken { .. }
+            | Self::Lingering(..)
+            | Self::Protected(..)
+            | Self::Claimed(..)
+            | Self::Freed(_) => IN_USE,
             Self::Refused { pools, .. }
                 if matches!(pools[..], [(_, Refusal::Full(_) | Refusal::NoPair), ..]) =>
             {
@@ -275,6 +282,11 @@ impl Display for Obstacle {
             Self::Taken { address, holder, clash } => {
                 write!(f, "The requested address {address} is held by {holder}, {clash}")
             }
+            Self::Lingering(address, holder) => write!(
+                f,
+                "The requested address {address} is held by {holder}, which is being deleted and \
+                 waits for its finalizers"
+            ),
             Self::Protected(address, dependency) => write!(
                 f,
                 "The requested address {address} is {dependency}; request another, or have it \

@@ -214,6 +214,9 @@ impl Planner {
         if service.needs().is_none() {
             self.set_decision(&key, None);
         }
+        if service.is_deleted {
+            service.held().iter().for_each(|&address| self.wake_all(address));
+        }
         let before = if let Some(entry) = self.entries.get_mut(&key) {
             if service.status.addresses.iter().any(|a| !entry.service.status.addresses.contains(a))
             {

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::net::IpAddr;
 
 use lodestone_crds::Key;
+use lodestone_crds::ignored::Ignored;
 
 use super::occupants::Hold;
 use super::{Clash, Other, Planner, Tenancy, Use};
@@ -53,6 +54,18 @@ impl Planner {
         };
         let external = listed.or_else(|| named(Use::ExternalIp));
         [dependency, tolerated, external, named(Use::NodePort)].into_iter().flatten().collect()
+    }
+
+    /// The requests of a Service that have no effect. An external IP works if a node has it, and
+    /// has a warning of its own if a Service does.
+    pub(crate) fn ignored<'a>(&self, service: &'a Service) -> impl Iterator<Item = &'a Ignored> {
+        service.ignored.iter().filter(|ignored| match **ignored {
+            Ignored::ExternalIp(address) => {
+                self.ledger.dependency(address).is_none()
+                    && self.ledger.occupants(address).all().is_empty()
+            }
+            _ => true,
+        })
     }
 
     /// Whether it may share these addresses with every other namespace that holds them.

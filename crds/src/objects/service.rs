@@ -43,6 +43,7 @@ impl From<Object> for ServiceObject {
             resource_version: metadata.resource_version,
             creation_timestamp: metadata.creation_timestamp,
             deletion_timestamp: metadata.deletion_timestamp,
+            finalizers: metadata.finalizers,
             labels: metadata.labels,
             annotations: metadata.annotations,
             ..ObjectMeta::default()
@@ -67,6 +68,7 @@ struct ServiceMeta {
     resource_version: Option<String>,
     creation_timestamp: Option<Time>,
     deletion_timestamp: Option<Time>,
+    finalizers: Option<Vec<String>>,
     labels: Option<BTreeMap<String, String>>,
     annotations: Option<BTreeMap<String, String>>,
     managed_fields: Vec<Manager>,

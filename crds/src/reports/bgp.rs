@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Family;
 use crate::kinds::{Body, Kind};
 
 /// The peers to which one node sends the Service's routes.
@@ -52,6 +53,10 @@ pub struct Session {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub bfd: Option<BfdState>,
+    /// The families that the BGPPeer asks for, and that the established session does not carry.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub missing_families: Vec<Family>,
     /// The hold time proposed in place of the default, which the router refused, in seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proposed_hold_time: Option<u16>,
@@ -124,6 +129,17 @@ impl Session {
     /// Whether routes flow.
     pub fn is_established(&self) -> bool {
         self.state == SessionState::Established
+    }
+
+    /// Why it is down, or is not as its BGPPeer says.
+    pub fn trouble(&self) -> Option<&str> {
+        let failure = self.last_error.as_deref().unwrap_or("the speaker is still connecting");
+        self.fault.as_deref().or((!self.is_established()).then_some(failure))
+    }
+
+    /// Whether routes of a family that the BGPPeer asks for flow.
+    pub fn carries(&self, family: Family) -> bool {
+        self.is_established() && !self.missing_families.contains(&family)
     }
 }
 

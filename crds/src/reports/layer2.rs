@@ -165,6 +165,9 @@ pub struct NodeReport {
     /// Why the speaker can hear no other at all, such as another program on its port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
+    /// The Secret that should hold the speakers' key, while it is missing or empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missing_key: Option<MissingKey>,
     /// The node has not been Ready since its speaker started, or its service proxy does not
     /// work. Other nodes then rank higher.
     #[serde(skip_serializing_if = "Not::not")]
@@ -187,6 +190,34 @@ pub fn describe_dark(interfaces: &[String]) -> String {
          that link; check its switch port and VLAN",
         interfaces.join(" and ")
     )
+}
+
+/// A Secret that gives the speakers no key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct MissingKey {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub secret: String,
+    /// It exists, and no speaker has filled it.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub empty: bool,
+}
+
+/// Continues "the Secret".
+impl fmt::Display for MissingKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { namespace, secret, empty } = self;
+        let harm = "so a speaker that starts has no key for its heartbeats, and hears no other";
+        match empty {
+            true => write!(f, "{secret} is empty, {harm}; give it the field secretkey"),
+            false => write!(
+                f,
+                "{secret} does not exist, {harm}; run kubectl -n {namespace} create secret generic \
+                 {secret}"
+            ),
+        }
+    }
 }
 
 /// What is wrong with a node's service proxy.
@@ -232,17 +263,44 @@ pub struct Conflict {
     /// The other host's name, if it is a node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// Why that node answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<ConflictCause>,
+}
+
+/// Why a second node answers for an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ConflictCause {
+    /// kube-proxy runs in IPVS mode, which puts every address on every node.
+    Ipvs,
+    /// Its speaker is not heard, and may think that it is the holder.
+    Unheard,
+    /// Its speaker agrees on the holder, so something else answers.
+    NotItsSpeaker,
+    /// One that a later release wrote. It is only ever read.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
 }
 
 impl fmt::Display for Conflict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { address, mac, node } = self;
+        let Self { address, mac, node, cause } = self;
+        let advice = match cause {
+            Some(ConflictCause::Ipvs) => {
+                "kube-proxy runs in IPVS mode, so set strictARP: true in its configuration"
+            }
+            Some(ConflictCause::Unheard) => {
+                "its speaker and the holder's do not hear each other, so mend the path between them"
+            }
+            Some(ConflictCause::NotItsSpeaker) => {
+                "that is not its speaker, so take the address off its interfaces, or stop the \
+                 program that answers"
+            }
+            Some(ConflictCause::Unknown) | None => "look for the address on its interfaces",
+        };
         match node {
-            Some(node) => write!(
-                f,
-                "node {node} ({mac}) also answers for {address}; if kube-proxy runs in IPVS mode, \
-                 set strictARP: true in its configuration"
-            ),
+            Some(node) => write!(f, "node {node} ({mac}) also answers for {address}; {advice}"),
             None => write!(
                 f,
                 "another host, {mac}, also answers for {address}; take the address off that host, \
@@ -271,10 +329,25 @@ pub struct Link {
     /// It cannot answer for IPv6 addresses, because it has no link-local address.
     #[serde(skip_serializing_if = "Not::not")]
     pub no_ndp: bool,
+    /// Present if rp_filter is strict on it, and the default route leaves by another interface.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reverse_path: Option<ReversePath>,
+}
+
+/// What a strict reverse-path filter is known to do.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+pub enum ReversePath {
+    /// The node's filters have dropped packets in the last ten minutes.
+    Dropping,
+    /// It would drop the requests of clients behind a router.
+    #[serde(other)]
+    Strict,
 }
 
 /// An Ethernet address, written as `02:00:5e:10:00:01`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Mac(pub [u8; 6]);
 

@@ -5,6 +5,7 @@ pub mod announced;
 pub mod bgp;
 pub mod host_rules;
 pub mod layer2;
+pub mod proxy;
 
 use std::net::IpAddr;
 
@@ -145,6 +146,12 @@ pub struct ComponentState {
     /// What the speaker's host rules cannot do.
     #[serde(skip_serializing_if = "host_rules::NodeReport::is_empty")]
     pub host_rules: host_rules::NodeReport,
+    /// Which of the Services' addresses the node's service proxy has rules for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<proxy::NodeReport>,
+    /// The value of the annotation lodestone.io/roll-call that the daemon saw last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roll_call: Option<String>,
     /// Changes to the condition lodestone.io/Announced that the allocator has yet to make.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = announced::MOST_REQUESTS))]

@@ -79,6 +79,7 @@ pub fn definition(kind: Kind) -> Value {
                 // Deleting a CRD deletes the users' objects.
                 "argocd.argoproj.io/sync-options": "Delete=false,Prune=false",
                 "helm.sh/resource-policy": "keep",
+                "kustomize.toolkit.fluxcd.io/prune": "disabled",
                 annotation::SCHEMA_REVISION: REVISION.to_string(),
             },
         },

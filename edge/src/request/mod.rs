@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{self as core, ServicePort, ServiceSpec};
 use lodestone_crds::Family;
 use lodestone_crds::names::annotation::EXTERNAL_ADDRESS;
+use lodestone_crds::names::annotation::{EDGE_OPTION_PREFIX, PROXY_PROTOCOL, SOURCE_RANGES};
 use lodestone_crds::service::{external_addresses, requested_addresses};
 
 use crate::refusal::Refusal;
@@ -261,7 +262,7 @@ fn proxy_protocol(object: &core::Service, mode: Mode) -> Result<Option<ProxyProt
 fn options(object: &core::Service) -> Result<BTreeMap<String, String>, Refusal> {
     let annotations = object.metadata.annotations.iter().flatten();
     annotations
-        .filter_map(|(key, value)| Some((key, key.strip_prefix(OPTION_PREFIX)?, value)))
+        .filter_map(|(key, value)| Some((key, key.strip_prefix(EDGE_OPTION_PREFIX)?, value)))
         .map(|(key, name, value)| Ok((word(key, Some(name))?, word(key, Some(value.trim()))?)))
         .collect()
 }
@@ -278,10 +279,7 @@ fn annotation<'a>(object: &'a core::Service, key: &str) -> Option<&'a str> {
     object.metadata.annotations.as_ref()?.get(key).map(String::as_str)
 }
 
-const PROXY_PROTOCOL: &str = "lodestone.io/proxy-protocol";
 const PROXIES: &str = "haproxy or envoy mode";
-const OPTION_PREFIX: &str = "edge.lodestone.io/";
-const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 /// Bounds what one Service adds to the programs' files and to its condition's message.
 const MAX_PORTS: usize = 500;
 

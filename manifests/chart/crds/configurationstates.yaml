@@ -5,6 +5,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
     lodestone.io/schema-revision: "2"
   name: configurationstates.metallb.io
 spec:
@@ -66,6 +67,13 @@ spec:
                         lastError:
                           description: Why the session last failed.
                           type: string
+                        missingFamilies:
+                          description: >-
+                            The families that the BGPPeer asks for, and that the established session does
+                            not carry.
+                          items:
+                            type: string
+                          type: array
                         peer:
                           description: The name of the BGPPeer.
                           type: string
@@ -201,6 +209,13 @@ spec:
                         address:
                           description: The address.
                           type: string
+                        cause:
+                          description: Why that node answers.
+                          enum:
+                          - Ipvs
+                          - Unheard
+                          - NotItsSpeaker
+                          type: string
                         mac:
                           description: The other host's MAC address.
                           type: string
@@ -252,6 +267,14 @@ spec:
                         noNdp:
                           description: It cannot answer for IPv6 addresses, because it has no link-local address.
                           type: boolean
+                        reversePath:
+                          description: >-
+                            Present if rp_filter is strict on it, and the default route leaves by another
+                            interface.
+                          enum:
+                          - Dropping
+                          - Strict
+                          type: string
                         subnets:
                           description: The subnets that it is on.
                           items:
@@ -259,6 +282,22 @@ spec:
                           type: array
                       type: object
                     type: array
+                  missingKey:
+                    description: The Secret that should hold the speakers' key, while it is missing or empty.
+                    properties:
+                      empty:
+                        description: It exists, and no speaker has filled it.
+                        type: boolean
+                      namespace:
+                        description: Its namespace.
+                        type: string
+                      secret:
+                        description: Its name.
+                        type: string
+                    required:
+                    - namespace
+                    - secret
+                    type: object
                   proxyFault:
                     description: What is wrong with a service proxy that used to work.
                     enum:
@@ -334,12 +373,28 @@ spec:
                   type: object
                 maxItems: 100
                 type: array
+              proxy:
+                description: Which of the Services' addresses the node's service proxy has rules for.
+                properties:
+                  untranslated:
+                    description: The addresses that this node could serve, and for which its proxy has no rule.
+                    items:
+                      type: string
+                    maxItems: 50
+                    type: array
+                  usesNat:
+                    description: Whether any probe was translated. IPVS and eBPF proxies translate none.
+                    type: boolean
+                type: object
               result:
                 description: Whether every configuration object is free of faults.
                 enum:
                 - Valid
                 - Invalid
                 - Unknown
+                type: string
+              rollCall:
+                description: The value of the annotation lodestone.io/roll-call that the daemon saw last.
                 type: string
               version:
                 description: The daemon's version.

@@ -64,6 +64,49 @@ groups:
           summary: "The BGP session from {{ $labels.pod }} to {{ $labels.peer }} is down"
           description: "`lodestone status` shows its last error."
 
+      # While BGP is down too, that is the alert.
+      - alert: LodestoneBFDSessionDown
+        expr: metallb_bfd_session_up == 0 and on (instance, job) max by (instance, job) (metallb_bgp_session_up) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The BFD session from {{ $labels.pod }} to {{ $labels.peer }} is down"
+          description: "Routes flow, but failover is slow. `lodestone status` names the cause."
+
+      # One speaker exports it, and that may be another from one minute to the next.
+      - alert: LodestoneServiceSilent
+        expr: max without (instance, pod) (lodestone_service_silent) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "No node announces Service {{ $labels.service }}: {{ $labels.reason }}"
+          description: "`lodestone explain {{ $labels.service }}` names the cause and the fix."
+
+      # Jobs have names of your choosing, so a target is known as ours by what it has exported.
+      - alert: LodestoneDaemonDown
+        expr: up == 0 and on (instance, job) last_over_time(metallb_k8s_client_config_loaded_bool[1d])
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.pod }} at {{ $labels.instance }} no longer answers"
+          description: "The daemon or its node is down. `lodestone status` says which."
+
+      - alert: LodestoneAllocatorGone
+        expr: absent(lodestone_allocator_leader)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No allocator is running, or none is scraped"
+          description: "Existing addresses keep working, and new Services get none. See `lodestone status`."
+
+      - alert: LodestoneSpeakersGone
+        expr: absent(lodestone_layer2_unheard_speakers)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No speaker is running, or none is scraped"
+          description: "With no speaker, no address is announced. See `lodestone status`."
+
       - alert: LodestoneServicesWaiting
         expr: lodestone_allocator_services_waiting > 0
         for: 5m
@@ -104,11 +147,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pod }} cannot hear {{ $value }} of the ready speakers"
-          description: "Failover cannot be relied on. Open the heartbeats' UDP port (7946) between all nodes."
+          description: "Failover cannot be relied on. `lodestone status` names the cause."
 
       - alert: LodestoneFrequentFailovers
         expr: sum without (instance, pod) (changes(lodestone_layer2_failovers_total[15m])) > 5
         labels: {severity: warning}
         annotations:
-          summary: "Layer 2 addresses keep moving between nodes"
-          description: "Each move breaks connections. `lodestone explain SERVICE` shows the cause of the last one."
+          summary: "Layer 2 addresses keep failing over"
+          description: "Nodes or links keep failing. `lodestone explain SERVICE` shows the cause of the last move."
+
+      # Each holder exports the term while it holds the address.
+      - alert: LodestoneAddressKeepsMoving
+        expr: >-
+          max without (instance, pod) (lodestone_layer2_term)
+          - min without (instance, pod) (min_over_time(lodestone_layer2_term[15m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.ip }} has moved {{ $value }} times in 15 minutes"
+          description: "`lodestone explain {{ $labels.service }}` shows the cause of the last move."

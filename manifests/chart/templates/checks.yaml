@@ -56,9 +56,16 @@
 
 {{- if .Values.controller.enabled }}
 {{- include "lodestone.checkDuration" (list "controller.releaseDelay" .Values.controller.releaseDelay "0s" "24h") }}
+{{- include "lodestone.checkDuration" (list "controller.leaseDuration" .Values.controller.leaseDuration "2s" "1h") }}
+{{- if and .Values.loadBalancerClass (eq .Values.loadBalancerClass (toString .Values.controller.edgeClass)) }}
+{{- fail "controller.edgeClass is the same as loadBalancerClass: give them different values" }}
+{{- end }}
 {{- end }}
 {{- if .Values.speaker.enabled }}
 {{- include "lodestone.checkDuration" (list "speaker.failureTimeout" .Values.speaker.failureTimeout "60ms" "60s") }}
+{{- include "lodestone.checkDuration" (list "speaker.handOverWait" .Values.speaker.handOverWait "1s" "60s") }}
+{{- include "lodestone.checkDuration" (list "speaker.l2AnnounceInterval" .Values.speaker.l2AnnounceInterval "1s" "1h") }}
+{{- include "lodestone.checkDuration" (list "speaker.l2HoldTime" .Values.speaker.l2HoldTime "1s" "1h") }}
 {{- with .Values.speaker.memberlist.mlBindAddrOverride }}
 {{- if not (regexMatch `^(\d+(\.\d+){3}|[[:xdigit:].]*:[[:xdigit:].:]+|\$\(\w+\))$` .) }}
 {{- fail (printf "speaker.memberlist.mlBindAddrOverride is %q: give an IP address, or remove it" .) }}

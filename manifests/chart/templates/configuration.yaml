@@ -8,9 +8,9 @@
 {{- /*
 An uninstall must leave these objects, and an upgrade must delete those that left the values.
 Helm reads the policy in any letter case on uninstall and only as "keep" on upgrade, so "Keep"
-does both. Delete=false says the same to Argo CD.
+does both. Delete=false says the same to Argo CD. Flux has only one guard, for both.
 */}}
-{{- $kept := dict "helm.sh/resource-policy" "Keep" "argocd.argoproj.io/sync-options" "Delete=false" }}
+{{- $kept := dict "helm.sh/resource-policy" "Keep" "argocd.argoproj.io/sync-options" "Delete=false" "kustomize.toolkit.fluxcd.io/prune" "disabled" }}
 {{- range $key, $kind := $kinds }}
 {{- range $name, $fields := get $.Values $key }}
 ---

@@ -40,6 +40,12 @@ spec:
             {{- with .Values.controller.releaseDelay }}
             - --release-delay={{ . }}
             {{- end }}
+            {{- with .Values.controller.leaseDuration }}
+            - --lease-duration={{ . }}
+            {{- end }}
+            {{- if kindIs "string" .Values.controller.edgeClass }}
+            - {{ printf "--edge-class=%s" .Values.controller.edgeClass | quote }}
+            {{- end }}
             {{- if not (include "lodestone.marksPods" .) }}
             - --mark-dead-pods=false
             {{- end }}

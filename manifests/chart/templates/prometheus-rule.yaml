@@ -3,12 +3,19 @@
 {{- $group := first (.Files.Get "monitoring/alerts.yaml" | fromYaml).groups }}
 {{- $rules := list }}
 {{- $unknown := $values.disabledAlerts }}
+{{- $disabled := $values.disabledAlerts }}
+{{- if not .Values.controller.enabled }}
+{{- $disabled = append $disabled "LodestoneAllocatorGone" }}
+{{- end }}
+{{- if not .Values.speaker.enabled }}
+{{- $disabled = append $disabled "LodestoneSpeakersGone" }}
+{{- end }}
 {{- range $rule := $group.rules }}
 {{- $unknown = without $unknown $rule.alert }}
 {{- if and $values.excludePools (contains "AddressPool" $rule.alert) }}
 {{- $_ := set $rule "expr" (printf "(%s) unless on (pool) metallb_allocator_addresses_total{pool=~%q}" $rule.expr $values.excludePools) }}
 {{- end }}
-{{- if not (has $rule.alert $values.disabledAlerts) }}
+{{- if not (has $rule.alert $disabled) }}
 {{- $rules = append $rules $rule }}
 {{- end }}
 {{- end }}

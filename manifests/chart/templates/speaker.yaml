@@ -40,8 +40,16 @@ spec:
             {{- if .Values.speaker.l2Failback }}
             - --l2-failback
             {{- end }}
-            {{- with .Values.speaker.failureTimeout }}
-            - --failure-timeout={{ . }}
+            {{- range $flag, $value := dict
+              "failure-timeout" .Values.speaker.failureTimeout
+              "hand-over-wait" .Values.speaker.handOverWait
+              "l2-announce-interval" .Values.speaker.l2AnnounceInterval
+              "l2-arp-rate" .Values.speaker.l2ArpRate
+              "l2-hold-time" .Values.speaker.l2HoldTime
+              "reply-mark-mask" .Values.speaker.replyMarkMask }}
+            {{- with $value }}
+            - --{{ $flag }}={{ . }}
+            {{- end }}
             {{- end }}
             {{- include "lodestone.args" $component | nindent 12 }}
           env:

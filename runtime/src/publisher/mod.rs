@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use http::Method;
 use kube::Resource;
+use lodestone_crds::names::annotation::ROLL_CALL;
 use lodestone_crds::{Key, Labels};
 use prometheus_client::metrics::counter::Counter;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -45,6 +46,16 @@ impl<S: Serialize + DeserializeOwned + 'static> Publisher<S> {
         namespace: &str,
         scope: impl Into<String>,
     ) -> Self {
+        Self::start_answering::<K>(client, namespace, scope, watch::Sender::default())
+    }
+
+    /// The same, and tells `roll_call` each value of that annotation, for the status to repeat.
+    pub fn start_answering<K: Resource<DynamicType = ()>>(
+        client: &Client,
+        namespace: &str,
+        scope: impl Into<String>,
+        roll_call: watch::Sender<Option<String>>,
+    ) -> Self {
         let mut publisher = Self::new::<K>(client, namespace, View::Scope);
         let source = Source::namespaced::<K>(namespace).labels(scope);
         let (client, used) = (client.clone(), publisher.used.clone());
@@ -55,10 +66,16 @@ impl<S: Serialize + DeserializeOwned + 'static> Publisher<S> {
                 () = used.notified() => {}
                 () = sleep(START_DELAY) => {}
             }
-            let mut watch =
-                Watch::start(&client, source, move |object| Some(collection.stored(&object)));
+            let mut watch = Watch::start(&client, source, move |object: StatusObject<S>| {
+                let call = object.annotation(ROLL_CALL).filter(|it| it.len() <= LONGEST_CALL);
+                Some((collection.stored(&object), call.map(String::from)))
+            });
             loop {
-                observe(&driver, &watch.next().await, Stored::clone);
+                let change = watch.next().await;
+                observe(&driver, &change, |(stored, _)| stored.clone());
+                if let Change::Applied(_, (_, call @ Some(_))) = change {
+                    roll_call.send_if_modified(|known| std::mem::replace(known, call) != *known);
+                }
             }
         });
         publisher
@@ -159,4 +176,5 @@ fn key(name: &str) -> Key {
     Key::new("", name)
 }
 
+const LONGEST_CALL: usize = 64;
 const START_DELAY: Duration = Duration::from_secs(5);

@@ -34,6 +34,11 @@ impl Exclusions {
     /// The ConfigMap's key.
     pub const KEY: &str = "excludel2.yaml";
 
+    /// No patterns at all.
+    pub fn none() -> Self {
+        Self::new(Vec::new())
+    }
+
     /// Reads the value of that key.
     pub fn parse(text: &str) -> Result<Self, InvalidExclusions> {
         #[derive(Deserialize)]

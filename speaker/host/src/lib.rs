@@ -17,6 +17,8 @@ pub mod nftables;
 #[cfg(target_os = "linux")]
 mod outlet;
 #[cfg(target_os = "linux")]
+pub mod reverse_path;
+#[cfg(target_os = "linux")]
 mod sys;
 
 pub use exclusions::{Exclusions, InvalidExclusions};

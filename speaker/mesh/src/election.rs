@@ -83,6 +83,8 @@ pub struct Summary {
     pub unheard: Vec<Arc<str>>,
     /// Nodes whose speaker is up, and fit.
     pub fit: BTreeSet<Arc<str>>,
+    /// Nodes that are down, or have no speaker that runs.
+    pub absent: BTreeSet<Arc<str>>,
 }
 
 impl Election {
@@ -324,7 +326,9 @@ impl Election {
         let unheard = peers.values().filter(|peer| peer.is_unheard(now));
         let is_first = !peers.range(..self.detector.me()).any(|(_, peer)| is_running(peer));
         let fit = peers.values().filter(|peer| peer.is_up() && peer.candidate().fit);
+        let absent = peers.values().filter(|peer| !is_running(peer));
         Summary {
+            absent: absent.map(|peer| peer.member().name.clone()).collect(),
             fit: fit.map(|peer| peer.member().name.clone()).collect(),
             has_joined: self.detector.profile().phase != Phase::Joining,
             is_coordinator: is_first && self.may_act(),

@@ -12,6 +12,6 @@ mod testing;
 mod traffic;
 
 #[cfg(target_os = "linux")]
-pub use driver::Driver;
+pub use driver::{Driver, who_has};
 pub use responder::{Event, Responder, Role, Sender, Settings};
 pub use traffic::{Count, Traffic};

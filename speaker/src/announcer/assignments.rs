@@ -1,4 +1,4 @@
-//! What this node announces, as the `metallb_speaker_announced` gauge and `nodeAssigned` events.
+//! What this node announces, as gauges and `nodeAssigned` events.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -28,7 +28,14 @@ impl Protocol {
     }
 }
 
-type Table = BTreeMap<(Key, Protocol), Box<[IpAddr]>>;
+type Table = BTreeMap<(Key, Protocol), Assignment>;
+
+#[derive(Debug)]
+struct Assignment {
+    addresses: Box<[IpAddr]>,
+    /// Of the claim, in layer 2.
+    term: Option<u64>,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Assignments {
@@ -51,8 +58,14 @@ impl Assignments {
         if addresses.is_empty() {
             self.lock().remove(&key);
         } else {
-            self.lock().insert(key, addresses.into());
+            self.lock().insert(key, Assignment { addresses: addresses.into(), term: None });
         }
+    }
+
+    /// The same for addresses that this node holds in layer 2.
+    pub(crate) fn hold(&self, service: &Key, addresses: &[IpAddr], term: u64) {
+        let assignment = Assignment { addresses: addresses.into(), term: Some(term) };
+        self.lock().insert((service.clone(), Protocol::Layer2), assignment);
     }
 
     /// Records the `nodeAssigned` event. Tools take the first quoted word for the node's name.
@@ -76,7 +89,8 @@ impl Collector for Assignments {
             None,
             MetricType::Gauge,
         )?;
-        for ((service, protocol), addresses) in &*self.lock() {
+        let table = self.lock();
+        for ((service, protocol), Assignment { addresses, .. }) in &*table {
             for address in addresses {
                 let ip = address.to_string();
                 let labels = [
@@ -86,6 +100,15 @@ impl Collector for Assignments {
                     ("ip", &ip),
                 ];
                 gauge.encode_family(&labels)?.encode_gauge(&1_i64)?;
+            }
+        }
+        let help = "Rises by one with each move of an address. Its holder exports it.";
+        let mut gauge =
+            encoder.encode_descriptor("lodestone_layer2_term", help, None, MetricType::Gauge)?;
+        for ((service, _), Assignment { addresses, term }) in &*table {
+            if let Some((address, term)) = addresses.first().zip(*term) {
+                let labels = [("service", service.as_str()), ("ip", &address.to_string())];
+                gauge.encode_family(&labels)?.encode_gauge(&term)?;
             }
         }
         Ok(())

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use lodestone_crds::reports::{
-    ComponentState, Network, announced, bgp, host_rules, layer2, speaker_state_name,
+    ComponentState, Network, announced, bgp, host_rules, layer2, proxy, speaker_state_name,
 };
 use lodestone_crds::{Config, ConfigurationState, Labels, names};
 use lodestone_runtime::{Backoff, ConfigMetrics, Daemon, Publisher, Source};
+use tokio::sync::watch;
 
 /// Each part is set by its owner, and the whole is written when a part changes. Clones share it.
 #[derive(Clone)]
@@ -43,14 +44,28 @@ impl State {
         let ConfigurationState { metadata, status } = ConfigurationState::of_speaker(node, status);
         let labels = metadata.labels.unwrap_or_default();
         let scope: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        Self(Arc::new(Shared {
+        let (caller, mut calls) = watch::channel(None);
+        let publisher = Publisher::start_answering::<ConfigurationState>(
+            client,
+            namespace,
+            scope.join(","),
+            caller,
+        );
+        let state = Self(Arc::new(Shared {
             name,
             labels,
-            publisher: Publisher::start::<ConfigurationState>(client, namespace, scope.join(","))
-                .owned_by_node(node),
+            publisher: publisher.owned_by_node(node),
             metrics: daemon.config_metrics.clone(),
             parts: Mutex::new(Parts { status, config_faults: None }),
-        }))
+        }));
+        let answerer = state.clone();
+        tokio::spawn(async move {
+            while calls.changed().await.is_ok() {
+                let call = calls.borrow_and_update().clone();
+                answerer.edit(|parts| parts.status.roll_call = call);
+            }
+        });
+        state
     }
 
     /// Takes up what the previous speaker left, so that a restart rewrites nothing. It waits for
@@ -69,6 +84,8 @@ impl State {
         status.conditions = stored.conditions;
         status.bgp = stored.bgp;
         status.layer2 = status.layer2.take().or(stored.layer2);
+        status.proxy = status.proxy.take().or(stored.proxy);
+        status.roll_call = status.roll_call.take().or(stored.roll_call);
     }
 
     pub(crate) fn set_config(&self, config: &Config) {
@@ -83,8 +100,16 @@ impl State {
         self.edit(|parts| parts.status.layer2 = report);
     }
 
-    pub(crate) fn set_host_rules(&self, report: host_rules::NodeReport) {
-        self.edit(|parts| parts.status.host_rules = report);
+    /// Until the proxy has been probed, what the previous speaker found of it stays.
+    pub(crate) fn set_host_rules(
+        &self,
+        report: host_rules::NodeReport,
+        proxy: Option<proxy::NodeReport>,
+    ) {
+        self.edit(|Parts { status, .. }| {
+            status.proxy = proxy.or(status.proxy.take()).filter(|_| report.off.is_none());
+            status.host_rules = report;
+        });
     }
 
     /// Until it is first set, this is the previous speaker's report.

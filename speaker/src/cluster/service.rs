@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
-use lodestone_crds::names::condition;
+use lodestone_crds::names::{condition, label};
 use lodestone_crds::service::{self, Classes, Handler};
 use lodestone_crds::{Condition, Grants, Key, Labels};
 use lodestone_runtime::Subject;
@@ -32,6 +32,8 @@ pub struct Service {
     pub cluster_ips: [Option<IpAddr>; 2],
     /// Its first TCP port.
     pub tcp_port: Option<u16>,
+    /// The usual proxy translates its addresses, whoever the client is.
+    pub is_open: bool,
     /// Hand-over keeps all that its clients rely on: it has only TCP ports, and no session affinity,
     /// which each node's proxy keeps for itself.
     pub is_movable: bool,
@@ -58,13 +60,14 @@ impl Service {
             service::condition(&object, condition::KEPT).map(|it| it.message.as_str().into());
         let grants = service::condition(&object, condition::GRANTED).filter(|_| mentions_sharing);
         let grants = grants.and_then(|found| Grants::read(&found.clone().into())).map(Box::new);
+        let admits_all = service::source_ranges(&object).next().is_none();
         let spec = object.spec?;
         let ports = spec.ports.unwrap_or_default();
         let is_tcp =
             |port: &core::ServicePort| port.protocol.as_deref().is_none_or(|it| it == "TCP");
         let labels = object.metadata.labels.unwrap_or_default();
-        let is_translated = spec.internal_traffic_policy.as_deref() != Some("Local")
-            && !labels.contains_key(OTHER_PROXY);
+        let is_proxied = !labels.contains_key(label::OTHER_PROXY);
+        let is_translated = is_proxied && spec.internal_traffic_policy.as_deref() != Some("Local");
         let cluster_ips = spec.cluster_ips.filter(|_| is_translated).unwrap_or_default();
         Some(Self {
             key,
@@ -77,6 +80,7 @@ impl Service {
             health_port: spec.health_check_node_port.and_then(|port| port.try_into().ok()),
             cluster_ips: [0, 1].map(|position| cluster_ips.get(position)?.parse().ok()),
             tcp_port: ports.iter().find(|it| is_tcp(it)).and_then(|it| it.port.try_into().ok()),
+            is_open: is_proxied && admits_all,
             is_movable: ports.iter().all(is_tcp)
                 && spec.session_affinity.as_deref() != Some("ClientIP"),
             mentions_sharing,
@@ -91,9 +95,6 @@ impl Service {
         Subject::service(&self.key, &self.uid)
     }
 }
-
-/// kube-proxy leaves a Service with this label alone.
-const OTHER_PROXY: &str = "service.kubernetes.io/service-proxy-name";
 
 #[cfg(test)]
 mod tests {

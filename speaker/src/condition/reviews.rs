@@ -1,10 +1,11 @@
 //! Which Services' conditions to judge again, and when.
 
 use std::collections::{BTreeSet, HashSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use lodestone_crds::Key;
 
+use super::senders::Senders;
 use super::{Silence, Verdict, judge};
 use crate::cluster::{Changes, Cluster, NodeName, Service};
 use crate::debounce::{DELAY, Debounce};
@@ -25,7 +26,7 @@ pub(super) struct Reviews {
     silent: BTreeSet<Key>,
     /// The nodes by whose route some Service counts as announced. Nodes change in hundreds, and
     /// only a change to one of these costs a look at every Service.
-    senders: HashSet<NodeName>,
+    relied_on: HashSet<NodeName>,
 }
 
 /// What a Service's condition is to be.
@@ -52,10 +53,16 @@ impl Reviews {
         if changes.config {
             self.handle_services(keys(cluster), now);
         }
-        if !changes.nodes.is_empty() {
-            let (_, nodes) = self.changed_nodes.get_or_insert((now + DELAY, HashSet::new()));
-            nodes.extend(changes.nodes.iter().cloned());
-        }
+        changes.nodes.iter().for_each(|node| self.note_node(node, now + DELAY));
+    }
+
+    /// A node's speaker, or one of its sessions, has come or gone.
+    pub(super) fn handle_sender(&mut self, node: &NodeName, now: Instant) {
+        self.note_node(node, now + SENDER_DELAY);
+    }
+
+    fn note_node(&mut self, node: &NodeName, due: Instant) {
+        self.changed_nodes.get_or_insert((due, HashSet::new())).1.insert(node.clone());
     }
 
     pub(super) fn handle_services<'a>(
@@ -71,15 +78,16 @@ impl Reviews {
         &mut self,
         cluster: &'a Cluster,
         stranded: impl Fn(&Key) -> Option<Stranded>,
+        senders: &Senders,
         now: Instant,
     ) -> Option<Review<'a>> {
         if self.affected.is_empty()
             && let Some((_, nodes)) = self.changed_nodes.take_if(|(due, _)| *due <= now)
         {
-            self.affected = if nodes.is_disjoint(&self.senders) {
+            self.affected = if nodes.is_disjoint(&self.relied_on) {
                 self.silent.iter().cloned().collect()
             } else {
-                self.senders.clear();
+                self.relied_on.clear();
                 keys(cluster).cloned().collect()
             };
             self.affected.retain(|service| !self.changed.contains(service));
@@ -92,10 +100,10 @@ impl Reviews {
                 None => Review::Gone(key),
             });
         };
-        let silence = match judge(cluster, service, stranded(&key)) {
+        let silence = match judge(cluster, service, stranded(&key), senders) {
             Verdict::Announced => None,
             Verdict::Routed(node) => {
-                self.senders.insert(node.clone());
+                self.relied_on.insert(node.clone());
                 None
             }
             Verdict::Silent(silence) => {
@@ -117,6 +125,9 @@ fn keys(cluster: &Cluster) -> impl Iterator<Item = &Key> {
     cluster.services().map(|service| &service.key)
 }
 
+/// A session that is reset comes back sooner, and must not cost a write to every Service.
+const SENDER_DELAY: Duration = Duration::from_secs(5);
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -129,9 +140,14 @@ mod tests {
     fn settle(reviews: &mut Reviews, cluster: &mut Cluster, now: &mut Instant) -> Vec<String> {
         let changes = cluster.commit();
         reviews.handle_changes(cluster, &changes, *now);
-        assert_eq!(reviews.poll_review(cluster, |_| None, *now), None, "it may be a passing state");
+        let senders = &Senders::default();
+        assert_eq!(
+            reviews.poll_review(cluster, |_| None, senders, *now),
+            None,
+            "it may be a passing state"
+        );
         *now = reviews.poll_timeout(*now).unwrap();
-        let all = std::iter::from_fn(|| reviews.poll_review(cluster, |_| None, *now));
+        let all = std::iter::from_fn(|| reviews.poll_review(cluster, |_| None, senders, *now));
         let shown = all.map(|review| match review {
             Review::Judged(service, silence) => {
                 format!("{} {}", service.key.name(), silence.map_or("ok", |it| it.reason()))

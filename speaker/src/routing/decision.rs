@@ -191,19 +191,14 @@ impl<'a> Assessment<'a> {
         Ok(())
     }
 
-    /// The first node that sends a route, or why none does. `None` in a cluster with no Node.
-    pub fn first_sender(&self) -> Option<Result<&'a NodeName, Silence>> {
-        let mut refused = Vec::new();
-        for (name, node) in self.0.cluster.nodes() {
-            match self.routes(name, node) {
-                Ok(_) => return Some(Ok(name)),
-                Err(why) => refused.push((name, why)),
-            }
-        }
-        Some(Err(match closest(refused)? {
+    /// Why no node has a route. `None` if one has, and in a cluster with no Node.
+    pub fn silence(&self) -> Option<Silence> {
+        let nodes = self.0.cluster.nodes().iter();
+        let refused = nodes.map(|(name, node)| Some((name, self.routes(name, node).err()?)));
+        Some(match closest(refused.collect::<Option<Vec<_>>>()?)? {
             (node, Withheld::Node(why)) => ServiceGap::NoEligibleNode { node, why }.into(),
             (node, why) => Silence::Withheld { node, why },
-        }))
+        })
     }
 }
 

@@ -168,9 +168,9 @@ fn shared(adverts: &[Object], sharers: [(&str, &str); 2]) -> [String; 2] {
     });
     services.each_ref().map(|service| match assess(&cluster, service) {
         Err(gap) => gap.reason().into(),
-        Ok(assessment) => match assessment.first_sender().unwrap() {
-            Err(silence) => silence.reason().into(),
-            Ok(_) => {
+        Ok(assessment) => match assessment.silence() {
+            Some(silence) => silence.reason().into(),
+            None => {
                 let routes = routes_from(&cluster, service, "a").into_iter();
                 Vec::from_iter(routes.map(|it| format!("{} {}", it.peer, it.prefix))).join(", ")
             }

@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use lodestone_crds::reports::host_rules::{Fault, NodeReport};
+use lodestone_crds::reports::proxy;
 use lodestone_host::nftables::{Edit, Family, Log, check_access};
 use lodestone_host::{Mac, link_address};
 use socket2::{Domain, Socket, Type};
@@ -14,6 +15,7 @@ use tokio::sync::{mpsc, watch};
 use tracing::{debug, info, warn};
 
 use super::Options;
+use super::audit::Audit;
 use super::inquiries::{Action, Inquiries};
 use super::keeper::Keeper;
 use super::neighbors::{Hop, Neighbors, RETRY, Surroundings};
@@ -30,6 +32,7 @@ use crate::layer2::{self, USUAL_PORT};
 pub(super) enum Command {
     Want(Wanted),
     Sample(Vec<SocketAddr>),
+    Audit(Vec<SocketAddr>),
     Route(Vec<Wish>),
     Stop { keeps_rules: bool },
 }
@@ -39,6 +42,7 @@ pub(super) struct Findings {
     /// The nodes with which hand-over works.
     pub partners: BTreeSet<NodeName>,
     pub report: NodeReport,
+    pub proxy: Option<proxy::NodeReport>,
     /// Hand-over works as far as it is going to.
     pub is_settled: bool,
     pub has_proxy_lost_its_rules: bool,
@@ -76,6 +80,7 @@ pub(super) fn spawn(
         neighbors: Neighbors::new(options.hand_over_wait),
         inquiries: Inquiries::new(layer2.failure_timeout, options.hand_over_wait),
         translation: Translation::default(),
+        audit: Audit::new(api_service()),
         sweeper: Sweeper::default(),
         written: None,
         fault: None,
@@ -99,6 +104,7 @@ struct Driver {
     neighbors: Neighbors,
     inquiries: Inquiries,
     translation: Translation,
+    audit: Audit,
     sweeper: Sweeper,
     /// The neighbours that the tables have, if the tables are otherwise up to date.
     written: Option<[Vec<Neighbor>; 2]>,
@@ -146,6 +152,10 @@ impl Driver {
                         self.translation.set_samples(&targets);
                         false
                     }
+                    Some(Command::Audit(targets)) => {
+                        self.audit.set_targets(targets);
+                        false
+                    }
                     Some(Command::Route(wishes)) => self.replies.want(wishes),
                     Some(Command::Stop { keeps_rules }) => break keeps_rules,
                     None => break true,
@@ -154,7 +164,7 @@ impl Driver {
                     self.take_inputs();
                     true
                 }
-                Some(has_news) = read(self.log.as_mut(), &mut self.neighbors, &mut self.inquiries, &mut self.translation) => has_news,
+                Some(has_news) = read(self.log.as_mut(), &mut self.neighbors, &mut self.inquiries, (&mut self.translation, &mut self.audit)) => has_news,
                 () = sleep_until(actions.into_iter().chain(sweep).chain([next_review]).min()) => false,
             };
             if has_news {
@@ -219,13 +229,14 @@ impl Driver {
             None => self.inherited_until.is_some() && self.keeper.has_lease(),
         };
         let has_proxy_lost_its_rules = self.translation.is_lost();
-        Findings { partners: partners.collect(), report, is_settled, has_proxy_lost_its_rules }
+        let (partners, proxy) = (partners.collect(), self.audit.report());
+        Findings { partners, report, proxy, is_settled, has_proxy_lost_its_rules }
     }
 
     /// Only this speaker's own tables are sure to drop the probes, in a family that has an address.
     fn probe_translation(&mut self, now: Instant) {
         let (Some(wanted), Some(_)) = (&self.wanted, &self.written) else { return };
-        for probe in self.translation.poll_probes(now) {
+        for probe in [self.translation.poll_probes(now), self.audit.poll_probes(now)].concat() {
             if wanted.targets.contains_key(&probe.flow.family()) {
                 self.send(Hop { link: table::LOOPBACK, mac: Mac([0; 6]) }, probe);
             }
@@ -298,12 +309,18 @@ impl Driver {
     }
 }
 
+/// The API server's own Service, as the kubelet names it to every Pod.
+fn api_service() -> Option<SocketAddr> {
+    let [host, port] = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"].map(std::env::var);
+    Some(SocketAddr::new(host.ok()?.parse().ok()?, port.ok()?.parse().ok()?))
+}
+
 /// Takes in what the rules have logged, and returns whether that calls for a review. Cancel safe.
 async fn read(
     log: Option<&mut Log>,
     neighbors: &mut Neighbors,
     inquiries: &mut Inquiries,
-    translation: &mut Translation,
+    (translation, audit): (&mut Translation, &mut Audit),
 ) -> Option<bool> {
     let Ok(packets) = log?.next().await else {
         inquiries.handle_loss();
@@ -315,6 +332,7 @@ async fn read(
         let (hop, family) = (Hop { link: packet.link, mac: packet.sender }, segment.flow.family());
         if packet.link == table::LOOPBACK {
             has_news |= translation.handle_probe(segment.flow);
+            audit.handle_probe(segment.flow);
         } else if segment.flow.source.ip() == probe_source(family) {
             neighbors.handle_probe(hop, segment, now);
             has_news = true;

@@ -3,10 +3,12 @@
 //! `wanted` takes from the cluster what they are about, and `table` makes them. The kernel then
 //! hands connections over by itself. `neighbors` finds out with which nodes that works, and
 //! `inquiries` gives up on the connections that no node knows. `translation` finds out whether
-//! the kernel has the proxy's rules. All five are pure. `driver`, `keeper` and `sweeper` have
-//! the sockets, on a thread of its own, since a write to nftables can wait long for the kernel's lock.
+//! the kernel has the proxy's rules, and `audit` which addresses they lack. All six are pure.
+//! `driver`, `keeper` and `sweeper` have the sockets, on a thread of its own, since a write to
+//! nftables can wait long for the kernel's lock.
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
+mod audit;
 mod driver;
 mod inquiries;
 mod keeper;
@@ -116,17 +118,18 @@ impl HostRules {
             // The thread ends only when it is told to.
             let _ = self.driver.commands.send(Command::Want(Wanted::of(cluster)));
             let _ = self.driver.commands.send(Command::Sample(translation::samples(cluster)));
+            let _ = self.driver.commands.send(Command::Audit(audit::targets(cluster, &self.node)));
             let _ = self.driver.commands.send(Command::Route(replies::wishes(cluster, &self.node)));
         }
         if std::mem::take(&mut self.has_findings) {
-            let Findings { partners, report, is_settled, has_proxy_lost_its_rules } =
+            let Findings { partners, report, proxy, is_settled, has_proxy_lost_its_rules } =
                 self.driver.findings.borrow().clone();
             self.has_proxy_lost_its_rules = has_proxy_lost_its_rules;
             for node in partners.symmetric_difference(&self.partners) {
                 layer2.set_hand_over(cluster, node, partners.contains(node));
             }
             self.partners = partners;
-            self.state.set_host_rules(report);
+            self.state.set_host_rules(report, proxy);
             if is_settled {
                 bgp.handle(cluster, routing::Event::RulesSettled);
             }

@@ -60,6 +60,8 @@ pub(crate) struct Route {
     /// The link and the gateway of the first path.
     pub link: u32,
     pub gateway: Option<IpAddr>,
+    /// The links of the other paths.
+    pub other_links: Vec<u32>,
     /// The gateways of all paths, of either family.
     pub next_hops: Vec<IpAddr>,
 }
@@ -121,6 +123,7 @@ fn route(payload: &[u8]) -> Option<Route> {
         _ => return None,
     };
     let (mut link, mut hop, mut metric) = (None, &attributes, 0);
+    let mut other_links = Vec::new();
     for attribute in &attributes {
         match attribute {
             RouteAttribute::Destination(address) => destination = ip(address)?,
@@ -128,6 +131,7 @@ fn route(payload: &[u8]) -> Option<Route> {
             RouteAttribute::Priority(priority) => metric = *priority,
             RouteAttribute::MultiPath(hops) => {
                 (link, hop) = hops.first().map(|it| (Some(it.interface_index), &it.attributes))?;
+                other_links.extend(hops.iter().skip(1).map(|it| it.interface_index));
             }
             _ => {}
         }
@@ -145,7 +149,15 @@ fn route(payload: &[u8]) -> Option<Route> {
     let is_wanted = header.kind == RouteType::Unicast
         && (destination.prefix_len() == 0 || (is_subnet && is_in_main_table));
     let next_hops = is_wanted.then(|| next_hops(&attributes))?;
-    Some(Route { destination, metric, is_in_main_table, link: link?, gateway, next_hops })
+    Some(Route {
+        destination,
+        metric,
+        is_in_main_table,
+        link: link?,
+        gateway,
+        other_links,
+        next_hops,
+    })
 }
 
 fn next_hops(attributes: &[RouteAttribute]) -> Vec<IpAddr> {

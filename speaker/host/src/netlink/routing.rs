@@ -113,15 +113,6 @@ pub fn src_valid_mark(link: u32) -> io::Result<Option<bool>> {
     Ok(is_on)
 }
 
-/// Whether that filter is strict on a link, or may be.
-pub fn has_strict_filter(link: &str) -> bool {
-    let mode = |name| {
-        let text = std::fs::read_to_string(format!("/proc/sys/net/ipv4/conf/{name}/rp_filter"));
-        text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(1)
-    };
-    mode("all").max(mode(link)) == 1
-}
-
 /// In a container, /proc/sys is read-only.
 pub fn set_src_valid_mark(link: u32, is_on: bool) -> io::Result<()> {
     let settings = nested(IFLA_INET_CONF, &[number(SRC_VALID_MARK, is_on.into())]);

@@ -88,7 +88,10 @@ impl Inventory {
             })
         });
         let own = self.own_addresses(exclusions);
+        let best = self.default_routes().find(|route| route.destination.addr().is_ipv4());
+        let default_links = best.map(|route| [&[route.link], &route.other_links[..]].concat());
         let network = Network {
+            default_links: default_links.unwrap_or_default(),
             links,
             gateways: gateways.collect(),
             next_hops: pooled_first(self.next_hops(), exclusions),

@@ -22,6 +22,8 @@ pub struct Network {
     pub links: Vec<Link>,
     /// The best default gateway of each family.
     pub gateways: Vec<Gateway>,
+    /// The indices of the interfaces by which the best default route of IPv4 leaves.
+    pub default_links: Vec<u32>,
     /// The next hops of all default routes, in any table. Those that a pool holds come first.
     pub next_hops: Vec<IpAddr>,
     /// The subnets of the host's own interfaces, be they excluded or down. Those in which a pool

@@ -37,7 +37,15 @@ impl Host {
         let (destination, gateway) = (destination.parse().unwrap(), gateway.map(ip));
         let next_hops = Vec::from_iter(gateway);
         let is_in_main_table = !self.uses_other_table;
-        let route = Route { destination, metric, is_in_main_table, link, gateway, next_hops };
+        let route = Route {
+            destination,
+            metric,
+            is_in_main_table,
+            link,
+            gateway,
+            other_links: Vec::new(),
+            next_hops,
+        };
         self.routes.push(Message::Route(route));
         self.inventory.set_routes(self.routes.clone());
     }

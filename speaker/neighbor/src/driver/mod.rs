@@ -1,6 +1,7 @@
 //! The packet sockets of each link. None is promiscuous, and each is filtered in the kernel.
 
 mod filter;
+mod inquiry;
 mod multicast;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use socket2::{Domain, SockFilter, Socket, Type};
 use tracing::{debug, warn};
 
 use self::filter::Interest;
+pub use self::inquiry::who_has;
 use self::multicast::Memberships;
 use crate::packet::{self, Frame};
 use crate::{Responder, Role};
@@ -76,11 +78,8 @@ impl Driver {
         // Before the frames: an announcement may be answered by a solicitation.
         self.memberships.work();
         while let Some((link, frame)) = responder.poll_transmit() {
-            let is_ndp = frame[12..14] == IPV6.to_be_bytes();
             // A frame that cannot be sent is lost, as it might be on the wire.
-            if let Some(ports) = self.ports.get(&link)
-                && let Err(error) = ports[usize::from(is_ndp)].socket.socket().send(&frame)
-            {
+            if let Err(error) = self.send(link, &frame) {
                 debug!(link, "cannot send a frame: {error}");
             }
         }
@@ -116,6 +115,12 @@ impl Driver {
                 }
             }
         }
+    }
+
+    fn send(&self, link: u32, frame: &[u8]) -> io::Result<()> {
+        let Some(ports) = self.ports.get(&link) else { return Ok(()) };
+        let is_ndp = frame[12..14] == IPV6.to_be_bytes();
+        ports[usize::from(is_ndp)].socket.socket().send(frame).map(drop)
     }
 
     fn open(&mut self, index: u32) -> io::Result<()> {

@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use lodestone_crds::reports::layer2::{self, Conflict, NodeReport, ProxyFault};
-use lodestone_host::Link;
+use lodestone_crds::reports::layer2::{self, Conflict, Link, MissingKey, NodeReport, ProxyFault};
 use prometheus_client::metrics::gauge::Gauge;
 use tracing::{error, info, warn};
 
@@ -16,32 +15,27 @@ pub(super) struct Findings {
     /// `None` until the links are known, so that a restart rewrites nothing.
     report: Option<NodeReport>,
     unheard: Gauge,
-    advice: String,
+    port: u16,
+    missing_key: Option<MissingKey>,
     failback: bool,
 }
 
 impl Findings {
     pub(super) fn new(state: State, unheard: Gauge, options: &Options) -> Self {
-        let (port, secret) = (options.ml_bindport, &options.ml_secret_name);
-        let advice = format!(
-            "open UDP port {port} between the nodes, and check that their keys (Secret {secret}) do not differ"
-        );
-        Self { state, report: None, unheard, advice, failback: options.l2_failback }
+        let (port, failback) = (options.ml_bindport, options.l2_failback);
+        Self { state, report: None, unheard, port, missing_key: None, failback }
     }
 
     pub(super) fn set_links(&mut self, links: &[Link], dark: Vec<String>) {
-        let describe = |link: &Link| layer2::Link {
-            name: link.name.clone(),
-            mac: layer2::Mac(link.mac.0),
-            subnets: link.subnets().collect(),
-            no_arp: !link.broadcast,
-            no_ndp: link.link_local().is_none(),
-        };
-        self.report.get_or_insert_default().failback = self.failback;
+        self.report.get_or_insert_with(|| NodeReport {
+            failback: self.failback,
+            missing_key: self.missing_key.clone(),
+            ..NodeReport::default()
+        });
         if !dark.is_empty() && self.report.as_ref().is_some_and(|it| it.dark_interfaces != dark) {
             warn!("this node {}", layer2::describe_dark(&dark));
         }
-        let interfaces = links.iter().map(describe).collect();
+        let interfaces = links.into();
         if self.edit(|report| (report.interfaces, report.dark_interfaces) = (interfaces, dark)) {
             let interfaces = Vec::from_iter(links.iter().map(|link| &link.name));
             info!(?interfaces, "found the interfaces to answer on");
@@ -52,12 +46,33 @@ impl Findings {
         self.unheard.set(nodes.len() as i64);
         match self.edit(|report| report.unheard = nodes.iter().map(ToString::to_string).collect()) {
             true if nodes.is_empty() => info!("every ready speaker is heard again"),
-            true => warn!(
-                nodes = nodes.join(", "),
-                "cannot hear speakers that are ready, so failover is slower; {}", self.advice
-            ),
+            true => {
+                let advice = match &self.missing_key {
+                    Some(missing) => format!("the Secret {missing}"),
+                    None => format!(
+                        "`lodestone status` names the cause, which may be a firewall on UDP port {}",
+                        self.port
+                    ),
+                };
+                let nodes = nodes.join(", ");
+                warn!(
+                    nodes,
+                    "cannot hear speakers that are ready, so failover is slower; {advice}"
+                );
+            }
             false => {}
         }
+    }
+
+    pub(super) fn set_missing_key(&mut self, missing: Option<MissingKey>) {
+        if std::mem::replace(&mut self.missing_key, missing.clone()) == missing {
+            return;
+        }
+        // An empty one is about to be filled, or the failure to do so is logged.
+        if let Some(missing) = missing.as_ref().filter(|missing| !missing.empty) {
+            warn!("the Secret {missing}");
+        }
+        self.edit(|report| report.missing_key = missing);
     }
 
     pub(super) fn set_down(&mut self, nodes: &[Arc<str>]) {

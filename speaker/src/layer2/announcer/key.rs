@@ -4,10 +4,11 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1 as core;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
+use lodestone_crds::reports::layer2::MissingKey;
 use lodestone_runtime::{Backoff, Change, Daemon, bounded};
 use rand::distr::{Alphanumeric, SampleString};
 use serde_json::json;
-use tracing::{error, info, warn};
+use tracing::{error, info};
 
 /// What the Secret holds.
 pub(crate) enum StoredKey {
@@ -30,7 +31,7 @@ impl StoredKey {
 pub(super) struct Secret {
     daemon: Daemon,
     name: String,
-    /// `None` until the Secret is seen.
+    /// `None` while there is no Secret.
     is_filled: Option<bool>,
 }
 
@@ -41,6 +42,13 @@ impl Secret {
 
     pub(super) fn is_filling(&self) -> bool {
         self.is_filled == Some(false)
+    }
+
+    /// Call it only once the Secret has been listed.
+    pub(super) fn missing(&self) -> Option<MissingKey> {
+        let (namespace, secret) = (self.daemon.namespace.clone(), self.name.clone());
+        let missing = MissingKey { namespace, secret, empty: self.is_filling() };
+        (self.is_filled != Some(true)).then_some(missing)
     }
 
     /// Returns the key, if the change brings one.
@@ -54,11 +62,8 @@ impl Secret {
                 self.is_filled = Some(false);
                 tokio::spawn(fill(self.daemon.clone(), self.name.clone(), resource_version));
             }
-            Change::Synced if self.is_filled.is_none() => warn!(
-                "the speakers cannot hear each other until their Secret exists: kubectl -n {} create secret generic {}",
-                self.daemon.namespace, self.name
-            ),
-            Change::Synced | Change::Listing | Change::Deleted(_) => {}
+            Change::Deleted(_) => self.is_filled = None,
+            Change::Synced | Change::Listing => {}
         }
         None
     }

@@ -128,6 +128,11 @@ impl Layer2 {
         &self.summary.fit
     }
 
+    /// The other nodes that are down, or have no speaker that runs.
+    pub(crate) fn absent_peers(&self) -> &BTreeSet<NodeName> {
+        &self.summary.absent
+    }
+
     pub(crate) fn set_fitness(
         &mut self,
         cluster: &Cluster,
@@ -153,7 +158,10 @@ impl Layer2 {
             Watched::Pod(Change::Applied(key, pod)) => self.take_pod(cluster, key, Some(pod)),
             Watched::Pod(Change::Deleted(key)) => self.take_pod(cluster, key, None),
             Watched::Key(change) => {
-                self.commands.extend(self.secret.observe(change).map(Command::Key))
+                self.commands.extend(self.secret.observe(change).map(Command::Key));
+                if self.watches.may_read_key() {
+                    self.findings.set_missing_key(self.secret.missing());
+                }
             }
             Watched::Exclusions(Change::Applied(_, text)) => {
                 match text.as_deref().map(Exclusions::parse) {

@@ -72,7 +72,7 @@ impl Statuses {
                     info!(service = %key, ?addresses, previous_node, "announcing by layer 2: {}", status.why());
                     assignments.record(service, Protocol::Layer2);
                 }
-                assignments.set(&key, Protocol::Layer2, &status.addresses);
+                assignments.hold(&key, &status.addresses, status.term);
                 let labels = reports::service_labels(node, key.namespace(), key.name());
                 self.publisher.publish(&name_for(&key), &labels, &status);
             }

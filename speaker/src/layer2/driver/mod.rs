@@ -1,6 +1,7 @@
 //! The thread that has the sockets and the clock, and joins the election to the responder.
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
+mod filters;
 mod knocks;
 mod node;
 mod store;
@@ -11,8 +12,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use lodestone_crds::reports::{self, layer2::Conflict};
-use lodestone_host::{Link, Network};
+use lodestone_crds::reports;
+use lodestone_crds::reports::layer2::{Conflict, Link};
+use lodestone_host::Network;
 use lodestone_mesh::{Input, NodeId, Outcome, Summary};
 use lodestone_neighbor::Traffic;
 use tokio::sync::{mpsc, watch};

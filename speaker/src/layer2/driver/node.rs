@@ -6,13 +6,14 @@ use std::net::IpAddr;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant, SystemTime};
 
-use lodestone_crds::reports::layer2::{self, Conflict};
-use lodestone_host::{Echo, Exclusions, Gateway, Link, Network};
+use lodestone_crds::reports::layer2::{self, Conflict, ConflictCause};
+use lodestone_host::{Echo, Exclusions, Gateway, Link, Mac, Network, interface_index};
 use lodestone_mesh::{self as mesh, Answer, Election, Health, Input, NodeId, Probe, Summary};
 use lodestone_neighbor::{self as neighbor, Responder, Role, Sender, Traffic};
 use tokio::sync::watch;
 use tracing::{debug, info, warn};
 
+use super::filters::Filters;
 use super::knocks::Knocks;
 use super::store::{Setup, Store};
 use super::{Command, Report};
@@ -27,6 +28,7 @@ pub(super) struct Node {
     neighbor: neighbor::Driver,
     echo: Echo,
     knocks: Knocks,
+    filters: Filters,
     exclusions: watch::Sender<Exclusions>,
     surroundings: watch::Sender<Option<Surroundings>>,
     links: Vec<Link>,
@@ -67,6 +69,7 @@ impl Node {
             neighbor: neighbor::Driver::default(),
             echo: Echo::open(),
             knocks: Knocks::default(),
+            filters: Filters::default(),
             exclusions,
             surroundings,
             links: Vec::new(),
@@ -138,6 +141,8 @@ impl Node {
         self.responder.handle_network(&network);
         self.links.clone_from(&network.links);
         self.gateways.clone_from(&network.gateways);
+        self.filters.handle_network(&network);
+        self.filters.review(now);
         self.election.handle_network(network, now);
         self.report_links();
     }
@@ -145,7 +150,16 @@ impl Node {
     fn report_links(&mut self) {
         let usable = self.election.links();
         let dark = self.links.iter().filter(|link| !usable.contains(link));
-        self.reports.push(Report::Links(usable.into(), dark.map(|it| it.name.clone()).collect()));
+        let described = usable.iter().map(|link| layer2::Link {
+            name: link.name.clone(),
+            mac: layer2::Mac(link.mac.0),
+            subnets: link.subnets().collect(),
+            no_arp: !link.broadcast,
+            no_ndp: link.link_local().is_none(),
+            reverse_path: self.filters.on(&link.name),
+        });
+        self.reports
+            .push(Report::Links(described.collect(), dark.map(|it| it.name.clone()).collect()));
     }
 
     /// Reads all the sockets, and is ready if any had something.
@@ -193,6 +207,9 @@ impl Node {
         if is_review_due {
             self.next_review = now + REVIEW_INTERVAL;
             self.listen();
+            if self.filters.review(now) {
+                self.report_links();
+            }
         }
         self.take_responder_events(now);
         self.election.handle_timeout(now);
@@ -306,6 +323,20 @@ impl Node {
         self.neighbor.replace_role(address, old.as_ref(), role.as_ref());
     }
 
+    fn conflict(&self, address: IpAddr, mac: Mac, now: Instant) -> Conflict {
+        let node = self.election.member_with(mac, now).map(|member| &member.name);
+        let cause = node.map(|node| {
+            let mut peers = self.election.heard();
+            match peers.any(|(peer, _, health)| peer.name == *node && health == Health::Up) {
+                // The nodes of a cluster have one kind of proxy.
+                _ if interface_index(IPVS_LINK).is_some() => ConflictCause::Ipvs,
+                true => ConflictCause::NotItsSpeaker,
+                false => ConflictCause::Unheard,
+            }
+        });
+        Conflict { address, mac: layer2::Mac(mac.0), node: node.map(ToString::to_string), cause }
+    }
+
     fn take_responder_events(&mut self, now: Instant) {
         while let Some(event) = self.responder.poll_event() {
             match event {
@@ -316,12 +347,7 @@ impl Node {
                     self.election.handle_answer(Answer::Link { address, link, mac }, now);
                 }
                 neighbor::Event::ConflictBegan(address, mac) => {
-                    let node = self.election.member_with(mac, now).map(|it| it.name.to_string());
-                    self.reports.push(Report::ConflictBegan(Conflict {
-                        address,
-                        mac: layer2::Mac(mac.0),
-                        node,
-                    }));
+                    self.reports.push(Report::ConflictBegan(self.conflict(address, mac, now)));
                 }
                 neighbor::Event::ConflictEnded(address) => {
                     self.reports.push(Report::ConflictEnded(address))
@@ -343,6 +369,8 @@ fn log_health(node: &str, health: Health, is_known: bool) {
     }
 }
 
+/// Where kube-proxy puts the Services' addresses in IPVS mode.
+const IPVS_LINK: &str = "kube-ipvs0";
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 const ECHOES_PER_TURN: usize = 128;
 const FILTER_PAUSE_PER_ADDRESS: Duration = Duration::from_micros(10);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use lodestone_bfd::{Monitor, Path, Report, State};
+use lodestone_bfd::{Monitor, Path, Problem, Report, State};
 use lodestone_crds::Peer;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
@@ -98,4 +98,21 @@ impl Monitors {
         };
         join_all(self.active.into_values().map(stop)).await;
     }
+}
+
+/// What is wrong with a BFD session. BGP does not wait for it, so routes may flow without it.
+pub(super) fn warning(Report { status, problem }: &Report, has_routes: bool) -> Option<String> {
+    let ports = "UDP 3784 (4784 for multihop)";
+    let cause = match (status.state, problem) {
+        _ if !has_routes || !matches!(status.state, State::Down | State::Init) => {
+            return problem.as_ref().map(ToString::to_string);
+        }
+        (_, Some(problem @ (Problem::Sockets(_) | Problem::Authenticated))) => problem.to_string(),
+        (State::Init, _) => format!("the router does not hear this node, so let {ports} reach it"),
+        _ if status.counters.ups == 0 => format!(
+            "it never came up, so enable BFD for this neighbour on the router, and let {ports} through"
+        ),
+        _ => format!("the router is no longer heard, so check BFD there, and let {ports} through"),
+    };
+    Some(format!("BFD is down, so failover is slow; {cause}"))
 }

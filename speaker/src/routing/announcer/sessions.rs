@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::metrics::Source;
-use super::monitors::Monitors;
+use super::monitors::{self, Monitors};
 use super::secrets::{Flaw, NoPassword, Secrets};
 use super::settings::{DEFAULT_HOLD_TIME, bfd_path, bgp_settings};
 use super::statuses::Reach;
@@ -232,19 +232,24 @@ impl Session {
         self.peer.bfd.and(self.status.path.as_ref()).map(|path| bfd_path(&self.peer, path))
     }
 
+    fn missing_families(&self) -> impl Iterator<Item = lodestone_crds::Family> {
+        let families = lodestone_crds::Family::ALL.into_iter().zip(Family::ALL);
+        let missing = families.filter(|(asked, sent)| {
+            self.is_established()
+                && self.peer.carries(*asked)
+                && !self.status.families.contains(sent)
+        });
+        missing.map(|(asked, _)| asked)
+    }
+
     /// What the peer asks for, but an established session does not have.
     fn shortcomings(&self) -> impl Iterator<Item = String> {
-        let families = lodestone_crds::Family::ALL.into_iter().zip(Family::ALL);
-        let missing = families
-            .filter(|(asked, sent)| {
-                self.peer.carries(*asked) && !self.status.families.contains(sent)
-            })
-            .map(|(_, family)| {
-                format!(
-                    "{family} routes are not sent: the router does not offer that family, or this \
+        let missing = self.missing_families().map(|family| {
+            format!(
+                "{family} routes are not sent: the router does not offer that family, or this \
                      node has no {family} address on the interface to be their next hop"
-                )
-            });
+            )
+        });
         let abrupt = self.peer.graceful_restart.is_some() && !self.status.graceful_restart;
         let abrupt = abrupt.then(|| "the router does not offer graceful restart".to_owned());
         let longer = self.proposed_hold_time().and(self.status.hold_time).map(|agreed| {
@@ -280,10 +285,11 @@ impl Session {
                 bfd::State::Init => BfdState::Init,
                 bfd::State::Up => BfdState::Up,
             }),
+            missing_families: self.missing_families().collect(),
             proposed_hold_time: self.proposed_hold_time(),
             warnings: self
                 .shortcomings()
-                .chain(bfd.and_then(|bfd| Some(bfd.problem?.to_string())))
+                .chain(bfd.and_then(|bfd| monitors::warning(&bfd, self.is_established())))
                 .collect(),
         }
     }
