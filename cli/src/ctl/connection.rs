@@ -57,8 +57,14 @@ pub(super) fn plainly(error: ApiError) -> anyhow::Error {
     }
 }
 
+/// The context of an error that means that the user may not list these objects.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot list {0}")]
+pub(super) struct Forbidden(String);
+
 fn refusal(source: &Source, error: ApiError) -> anyhow::Error {
     match error.code() {
+        Some(403) => plainly(error).context(Forbidden(source.plural().into())),
         Some(_) => plainly(error).context(format!("cannot list {}", source.plural())),
         None => error.into(),
     }

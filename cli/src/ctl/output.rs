@@ -21,6 +21,8 @@ pub(super) enum Format {
 pub(super) enum Level {
     Error,
     Warning,
+    /// It could not be checked just now.
+    Unknown,
     Ok,
 }
 
@@ -29,6 +31,7 @@ impl Level {
         match self {
             Self::Error => "error",
             Self::Warning => "warning",
+            Self::Unknown => "unknown",
             Self::Ok => "ok",
         }
     }
@@ -37,6 +40,7 @@ impl Level {
         match self {
             Self::Error => AnsiColor::Red.on_default().bold(),
             Self::Warning => AnsiColor::Yellow.on_default(),
+            Self::Unknown => AnsiColor::Cyan.on_default(),
             Self::Ok => AnsiColor::Green.on_default(),
         }
     }
@@ -136,20 +140,6 @@ pub(super) fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
-}
-
-/// The known name that a misspelt one most likely means.
-pub(super) fn nearest<'a>(
-    typed: &str,
-    known: impl IntoIterator<Item = &'a str>,
-) -> Option<&'a str> {
-    let typed = typed.to_lowercase();
-    let distances =
-        known.into_iter().map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name));
-    distances
-        .filter(|(distance, name)| *distance <= name.len().div_ceil(4).min(3))
-        .min()
-        .map(|near| near.1)
 }
 
 /// A list as one cell of a table.

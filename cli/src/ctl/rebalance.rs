@@ -59,10 +59,9 @@ pub(super) async fn run(options: Options, flags: Flags) -> Result<ExitCode> {
     let site = Site::read(&connection, &flags).await?;
     site.inventory.require_installed()?;
     let namespace = &site.inventory.install_namespace;
-    let named = options
-        .services
-        .iter()
-        .map(|typed| explain::find(&site, &connection.namespace, typed).map(Key::of));
+    let named = options.services.iter().map(|typed| {
+        explain::find(&site.inventory.services, &connection.namespace, typed).map(Key::of)
+    });
     let named = named.collect::<Result<Vec<_>>>()?;
     let is_wanted = |key: &Key| match &flags.namespace {
         _ if !named.is_empty() => named.contains(key),

@@ -135,7 +135,70 @@ fn other_kinds_are_skipped_but_a_services_requests_are_read() {
     );
     assert_says(&service("metallb.io/loadBalancerIPs: 192.0.2.1/32"), 1, "\"192.0.2.1/32\"");
     assert_says(&service("metallb.io/loadBalancerIPs: 198.51.100.1"), 0, "is in no pool");
-    assert_says(&service("kube-vip.io/loadbalancerIPs: 192.0.2.1"), 0, "0 errors");
+    let foreign = service("kube-vip.io/loadbalancerIPs: 192.0.2.1");
+    assert_says(&foreign, 0, "is kube-vip's, and is not read; write metallb.io/loadBalancerIPs");
+}
+
+#[test]
+fn a_slip_in_a_service_is_named_in_plain_words() {
+    let service = "\
+apiVersion: v1
+kind: Service
+metadata:
+  name: web
+spec:
+  ports:
+    - port: 80
+      targetPort: 8080
+";
+    for (right, wrong, code, text) in [
+        ("port: 80", "port: '80'", 1, "spec.ports[0].port: is text, but must be a whole number"),
+        ("8080", "'8080'", 1, "targetPort: is a number in quotes; remove the quotes"),
+        ("name: web", "labels: {v: 1}", 1, "labels.v: is a number, but must be text"),
+        ("Service", "Servcie", 1, "did you mean Service?"),
+        ("spec:", "spec:\n  externalIPs: [192.0.2.1]", 0, "192.0.2.1, which is not announced"),
+    ] {
+        assert_says(&service.replace(right, wrong), code, text);
+    }
+}
+
+#[test]
+fn a_no_break_space_is_named_where_it_matters_and_nowhere_else() {
+    for (right, wrong, line) in [
+        ("name: lan", "name:\u{a0}lan", 4),
+        ("kind: ", "kind:\u{a0}", 2),
+        ("spec:", "spec\u{a0}:", 6),
+        ("addresses:", "addresses:\u{a0}", 7),
+        ("  addresses", "\u{a0} addresses", 7),
+        ("- 192", "-\u{a0}192", 8),
+    ] {
+        let input = format!("{}---\n{ADVERTISEMENT}", POOL.replace(right, wrong));
+        assert_says(&input, 1, &format!("<stdin>:{line}: has a no-break space"));
+        assert_says(&input, 1, " 1 error, 0 warnings");
+    }
+    let french = POOL.replace("spec:", "  annotations: {note: 'Attention\u{a0}: ici'}\nspec:");
+    assert_says(&format!("{french}---\n{ADVERTISEMENT}"), 0, CLEAN);
+}
+
+#[test]
+fn a_folder_may_hold_files_that_are_no_manifests() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in [
+        ("pool.yaml", &*format!("{POOL}---\n{ADVERTISEMENT}")),
+        ("values.yaml", "kind: DaemonSet\nspeaker: {logLevel: debug}"),
+        ("kustomization.yaml", "resources: [pool.yaml]"),
+        ("Chart.yaml", "apiVersion: v2\nname: site"),
+        ("patch.yaml", "[{op: remove, path: /spec}]"),
+    ] {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let check =
+        |name: &str| lodestone(&["check", "-f", folder.path().join(name).to_str().unwrap()], "");
+    let (code, printed) = check("");
+    assert!(code == 0 && printed.starts_with("Checked 2 objects and skipped 4"), "{printed}");
+    assert_eq!(check("values.yaml").0, 1, "a file that is named is meant to be a manifest");
+    fs::write(folder.path().join("slip.yaml"), POOL.replace("kind:", "Kind:")).unwrap();
+    assert!(check("").1.contains("error: "));
 }
 
 #[test]

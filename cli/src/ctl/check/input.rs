@@ -14,6 +14,8 @@ use super::finding::{Findings, Place};
 pub(super) struct Document {
     pub(super) place: Place,
     pub(super) value: Value,
+    /// Its file was not named, but found in a folder.
+    pub(super) is_in_folder: bool,
 }
 
 impl Document {
@@ -44,7 +46,8 @@ pub(super) fn read(
         for file in files {
             let name = file.display().to_string();
             let bytes = File::open(&file).map_err(Into::into).and_then(load);
-            documents.extend(parse(&name, &bytes.with_context(|| name.clone())?, found));
+            let parsed = parse(&name, &bytes.with_context(|| name.clone())?, found).into_iter();
+            documents.extend(parsed.map(|it| Document { is_in_folder: file != *path, ..it }));
         }
     }
     ensure!(
@@ -79,7 +82,49 @@ fn load(source: impl Read) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// A no-break space looks like a space, and to YAML it is a letter. It is named where it changes
+/// what the text means, since any other message would make no sense to the reader.
 fn parse(file: &str, bytes: &[u8], found: &mut Findings) -> Vec<Document> {
+    let text = str::from_utf8(bytes).unwrap_or_default();
+    let misplaced = text.lines().zip(1..).filter(|(line, _)| has_misplaced_space(line));
+    let lines = Vec::from_iter(misplaced.map(|(_, number)| number));
+    if lines.is_empty() {
+        return parse_as_is(file, bytes, found);
+    }
+    let mut complaints = Findings::default();
+    let as_is = parse_as_is(file, bytes, &mut complaints);
+    let mended = parse_as_is(file, text.replace(NO_BREAK_SPACE, " ").as_bytes(), found);
+    let shapes = |all: &[Document]| Vec::from_iter(all.iter().map(|it| shape(&it.value)));
+    if complaints.0.is_empty() && shapes(&as_is) == shapes(&mended) {
+        return as_is;
+    }
+    for line in lines.into_iter().take(MOST_SPACES) {
+        let place = Place { file: Some(file.into()), line: Some(line), object: None };
+        let message = "has a no-break space (U+00A0), as text copied from a web page may; type a plain space there";
+        found.error(&place, "", "Syntax", message);
+    }
+    mended
+}
+
+/// In the indentation, after a list's dash, or beside the colon of a key.
+fn has_misplaced_space(line: &str) -> bool {
+    let content = line.trim_start_matches([' ', '-']);
+    let is_by_colon = [[':', NO_BREAK_SPACE], [NO_BREAK_SPACE, ':']].map(String::from_iter);
+    !content.starts_with('#')
+        && (content.starts_with(NO_BREAK_SPACE)
+            || is_by_colon.iter().any(|it| content.contains(it)))
+}
+
+/// The keys and the lists of a value, without its scalars.
+fn shape(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => fields.iter().map(|(key, it)| (key.clone(), shape(it))).collect(),
+        Value::Array(items) => items.iter().map(shape).collect(),
+        _ => Value::Null,
+    }
+}
+
+fn parse_as_is(file: &str, bytes: &[u8], found: &mut Findings) -> Vec<Document> {
     let place = |line| Place { file: Some(file.into()), line, object: None };
     let mut documents = Vec::new();
     // JSON objects may follow one another with no separator, which YAML does not allow.
@@ -130,9 +175,11 @@ fn unwrap(place: Place, mut value: Value, documents: &mut Vec<Document>) {
             let object = value["metadata"]["name"].as_str().map(|name| format!("{kind} {name}"));
             let object = object.or(Some(kind)).map(|text| text.trim().to_owned());
             let place = Place { object: object.filter(|text| !text.is_empty()), ..place };
-            documents.push(Document { place, value });
+            documents.push(Document { place, value, is_in_folder: false });
         }
     }
 }
 
+const NO_BREAK_SPACE: char = '\u{a0}';
+const MOST_SPACES: usize = 10;
 const MAX_MIB: u64 = 32;

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Namespace, Service};
+use lodestone_crds::spelling::nearest;
 use lodestone_crds::{Kind, Objects, names};
 use serde_json::Value;
+use serde_path_to_error::Segment;
 
 use super::finding::{Findings, Place};
 use super::input::Document;
 use super::shape;
-use crate::ctl::output::nearest;
 
 /// The objects that would exist after the input is applied.
 #[derive(Default)]
@@ -91,23 +92,43 @@ impl Intake {
             (_, _, "FRRConfiguration") => {
                 super::migration::frr_configuration(&document.place, found)
             }
+            _ if document.is_in_folder && !is_manifest(&document.value) => self.skipped += 1,
             _ if version.is_empty() || kind.is_empty() => {
                 let message = "is not a Kubernetes object; it needs an apiVersion and a kind";
                 found.error(&document.place, "", "Invalid", message);
+            }
+            _ if version == "v1" && nearest(kind, ["Service"]).is_some() => {
+                let message = format!("there is no kind {kind:?}; did you mean Service?");
+                found.error(&document.place, "kind", "Invalid", message);
             }
             _ => self.skipped += 1,
         }
     }
 
     fn add_service(&mut self, document: Document, namespaces: Namespaces, found: &mut Findings) {
-        match serde_path_to_error::deserialize::<_, Service>(document.value) {
+        match serde_path_to_error::deserialize::<_, Service>(&document.value) {
             Ok(mut service) => {
                 let namespace = namespaces.default.unwrap_or("default");
                 service.metadata.namespace.get_or_insert_with(|| namespace.into());
                 self.services.push((document.place, service));
             }
             Err(error) => {
-                found.error(&document.place, &error.path().to_string(), "Invalid", error.inner());
+                let value =
+                    error.path().iter().try_fold(&document.value, |value, part| match part {
+                        Segment::Seq { index } => value.get(index),
+                        Segment::Map { key } => value.get(key),
+                        Segment::Enum { .. } | Segment::Unknown => None,
+                    });
+                let said = error.inner().to_string();
+                let plain = value
+                    .zip(expected_type(&said))
+                    .and_then(|(it, wanted)| shape::wrong_type(it, wanted));
+                found.error(
+                    &document.place,
+                    &error.path().to_string(),
+                    "Invalid",
+                    plain.unwrap_or(said),
+                );
             }
         }
     }
@@ -128,7 +149,7 @@ impl Intake {
         let Some(name) = document.value["metadata"]["name"].as_str().map(String::from) else {
             return;
         };
-        if !is_object_name(&name) {
+        if !names::is_valid(&name) {
             let message =
                 format!("{name:?} is not valid; use lower-case letters, digits, '-' and '.'");
             found.error(&document.place, "metadata.name", "Invalid", message);
@@ -136,7 +157,7 @@ impl Intake {
         if !is_in_install_namespace(&document, namespaces, found) {
             return;
         }
-        let Document { place, value } = document;
+        let Document { place, value, .. } = document;
         let origin = Origin {
             place: place.clone(),
             misshapen: !misfits.is_empty(),
@@ -154,6 +175,24 @@ impl Intake {
         {
             found.error(&place, "", "Invalid", error);
         }
+    }
+}
+
+/// A folder also holds Helm's values, patches and the like. A manifest with one slip has the rest.
+fn is_manifest(value: &Value) -> bool {
+    let keys = value.as_object().into_iter().flat_map(|fields| fields.keys());
+    keys.filter_map(|key| nearest(key, ["apiVersion", "kind", "metadata"])).count() >= 2
+}
+
+/// The schema's name for the type that serde says it expected.
+fn expected_type(error: &str) -> Option<&'static str> {
+    match error.strip_prefix("invalid type: ")?.rsplit_once(", expected ")?.1 {
+        "i32" | "i64" => Some("integer"),
+        "a string" => Some("string"),
+        "a boolean" => Some("boolean"),
+        "a sequence" => Some("array"),
+        "a map" => Some("object"),
+        _ => None,
     }
 }
 
@@ -201,13 +240,4 @@ fn is_in_install_namespace(
         }
     }
     true
-}
-
-/// RFC 1123, as Kubernetes applies it.
-fn is_object_name(name: &str) -> bool {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let is_label = |part: &str| {
-        !part.is_empty() && part.chars().all(allowed) && part.trim_matches('-') == part
-    };
-    name.len() <= 253 && name.split('.').all(is_label)
 }

@@ -14,6 +14,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use lodestone_crds::config::OffLink;
+use lodestone_crds::service::Classes;
 use lodestone_crds::{Config, names};
 use serde::Serialize;
 
@@ -23,7 +24,7 @@ use self::input::Document;
 use self::intake::{Intake, Namespaces};
 use super::connection::Connection;
 use super::output::{Level, Page, Report, count};
-use super::site::Inventory;
+use super::site::{Installs, Inventory};
 use super::{Flags, exit_code};
 
 #[derive(Args)]
@@ -68,7 +69,8 @@ fn alone(documents: Vec<Document>, flags: &Flags, mut findings: Findings) -> Out
     for document in documents {
         intake.add(document, Namespaces { install, default }, &mut findings);
     }
-    review::review(&intake, &Config::compile(&intake.objects, None), &mut findings);
+    let classes = Classes::new(flags.lb_class.as_deref());
+    review::review(&intake, &Config::compile(&intake.objects, None), &classes, &mut findings);
     Outcome::new(total - intake.skipped, intake.skipped, findings, None)
 }
 
@@ -78,7 +80,8 @@ async fn against_cluster(
     mut findings: Findings,
 ) -> Result<Outcome> {
     let connection = Connection::open(flags).await?;
-    let mut inventory = Inventory::read(&connection, flags).await?;
+    let installs = Installs::find(&connection, flags).await?;
+    let mut inventory = Inventory::read(&connection, flags, installs).await?;
     if documents.is_empty() {
         inventory.require_installed()?;
     }
@@ -100,7 +103,7 @@ async fn against_cluster(
     }
     let labels: Vec<_> = inventory.nodes.iter().map(|node| &node.labels).collect();
     let config = Config::compile(&intake.objects, Some(&labels));
-    review::review(&intake, &config, &mut findings);
+    review::review(&intake, &config, &inventory.classes, &mut findings);
     for OffLink { kind, name, fault } in config.off_link(&inventory.subnets()) {
         findings.warn(&intake.place(kind, name), &fault.field, OffLink::REASON, &fault.problem);
     }

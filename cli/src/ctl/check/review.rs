@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use lodestone_crds::config::Credential;
+use lodestone_crds::ignored::{Ignored, REQUESTS};
 use lodestone_crds::names::annotation;
+use lodestone_crds::service::Classes;
+use lodestone_crds::spelling::nearest;
 use lodestone_crds::{Config, Kind, service};
 
 use super::finding::{Findings, Place};
 use super::intake::Intake;
-use crate::ctl::output::nearest;
 
-pub(super) fn review(intake: &Intake, config: &Config, found: &mut Findings) {
+pub(super) fn review(intake: &Intake, config: &Config, classes: &Classes, found: &mut Findings) {
     for verdict in config.faults() {
         let origin = intake.origins.get(&(verdict.kind, verdict.name.clone()));
         if let Some(fault) = &verdict.fault
@@ -25,7 +28,8 @@ pub(super) fn review(intake: &Intake, config: &Config, found: &mut Findings) {
     pools(intake, config, found);
     peers(intake, config, found);
     for (place, service) in &intake.services {
-        annotations(place, service, found);
+        annotations(place, service, classes, found);
+        ports(place, service, found);
         requests(place, service, config, found);
     }
 }
@@ -96,29 +100,33 @@ fn peers(intake: &Intake, config: &Config, found: &mut Findings) {
     }
 }
 
-fn annotations(place: &Place, service: &Service, found: &mut Findings) {
-    let requests =
-        [annotation::ADDRESS_POOL, annotation::LOAD_BALANCER_IPS, annotation::ALLOW_SHARED_IP];
-    let prefixes = [annotation::PREFIX, annotation::LEGACY_PREFIX];
-    let mut known: Vec<_> =
-        prefixes.iter().flat_map(|prefix| requests.map(|name| format!("{prefix}{name}"))).collect();
-    known.push(annotation::EXTERNAL_ADDRESS.into());
-    for key in service.metadata.annotations.iter().flat_map(|all| all.keys()) {
-        let field = format!("metadata.annotations[{key}]");
-        match nearest(key, known.iter().map(String::as_str)) {
-            Some(near) if near != key => {
-                found.error(place, &field, "Invalid", format!("is not read; did you mean {near}?"));
-            }
-            Some(_) if key.starts_with(annotation::LEGACY_PREFIX) => {
-                let current = key.replace(annotation::LEGACY_PREFIX, annotation::PREFIX);
-                found.warn(
-                    place,
-                    &field,
-                    "Deprecated",
-                    format!("has the older prefix; use {current}"),
-                );
-            }
-            _ => {}
+fn annotations(place: &Place, service: &Service, classes: &Classes, found: &mut Findings) {
+    let field = |key: &str| format!("metadata.annotations[{key}]");
+    for ignored in Ignored::of(service, classes) {
+        let field = ignored.key().map_or("spec.externalIPs".into(), field);
+        match ignored {
+            Ignored::Misspelt { .. } => found.error(place, &field, "Invalid", ignored.problem()),
+            _ => found.warn(place, &field, "Ignored", ignored.problem()),
+        }
+    }
+    let is_read = |key: &&str| REQUESTS.iter().any(|(known, _)| known == key);
+    for key in service::legacy_annotations(service).filter(is_read) {
+        let current = key.replace(annotation::LEGACY_PREFIX, annotation::PREFIX);
+        found.warn(
+            place,
+            &field(key),
+            "Deprecated",
+            format!("has the older prefix; use {current}"),
+        );
+    }
+}
+
+/// The API server takes a target port in quotes for a name, and refuses a name with no letter.
+fn ports(place: &Place, service: &Service, found: &mut Findings) {
+    for (index, port) in service.spec.iter().flat_map(|it| it.ports.iter().flatten()).enumerate() {
+        if matches!(&port.target_port, Some(IntOrString::String(it)) if it.parse::<u16>().is_ok()) {
+            let field = format!("spec.ports[{index}].targetPort");
+            found.error(place, &field, "Invalid", "is a number in quotes; remove the quotes");
         }
     }
 }

@@ -1,10 +1,9 @@
 //! Tests an object against its CRD's schema as the API server would, but for the CEL rules, which
 //! compilation covers.
 
+use lodestone_crds::spelling::nearest;
 use lodestone_crds::{Kind, schema};
 use serde_json::{Map, Value, json};
-
-use crate::ctl::output::nearest;
 
 /// A field, and what is wrong with it.
 pub(super) type Misfit = (String, String);
@@ -101,7 +100,7 @@ fn visit_fields(
 }
 
 /// The value is not quoted, since it may be a password.
-fn wrong_type(value: &Value, wanted: &str) -> Option<String> {
+pub(super) fn wrong_type(value: &Value, wanted: &str) -> Option<String> {
     let (actual, noun) = match value {
         Value::Null => ("null", "empty"),
         Value::Bool(_) => ("boolean", "a boolean"),

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lodestone_crds::Kind;
+use lodestone_crds::reports::bgp::Session;
+use lodestone_crds::{Family, Kind};
 use lodestone_speaker::cluster::Service;
 use lodestone_speaker::routing::{self, Route};
 
 use super::{Chain, not_in_effect};
 use crate::ctl::output::{Level, count, some_of};
-use crate::ctl::site::{Site, session_trouble};
+use crate::ctl::site::{Absence, Site};
 
 pub(super) fn follow(site: &Site, service: &Service, chain: &mut Chain) {
     let senders = nodes(site, service, chain);
@@ -31,11 +32,16 @@ fn nodes<'a>(
             return senders;
         }
     };
-    let mut held_back = Vec::new();
+    let (mut held_back, mut level) = (Vec::new(), site.assurance());
     for (node, facts) in site.cluster.nodes() {
         let text = match (assessment.routes(node, facts), site.daemons.speaker(node)) {
             (Err(withheld), _) => withheld.to_string(),
-            (Ok(_), Err(absence)) => absent.insert(format!("the speaker {absence}")).clone(),
+            (Ok(_), Err(absence)) => {
+                if *absence != Absence::NoPod {
+                    level = Level::Warning;
+                }
+                absent.insert(format!("the speaker {absence}")).clone()
+            }
             (Ok(routes), Ok(_)) => {
                 let prefixes: BTreeSet<_> = routes.iter().map(|route| route.prefix).collect();
                 let peers: BTreeSet<_> = routes.iter().map(|route| route.peer).collect();
@@ -48,7 +54,7 @@ fn nodes<'a>(
         said.push((text, &**node));
     }
     let step = if senders.is_empty() {
-        let why = absent.or_else(|| Some(assessment.first_sender()?.err()?.to_string()));
+        let why = absent.or_else(|| Some(assessment.silence()?.to_string()));
         let step = chain.fail(
             "routes",
             format_args!("No node sends a route: {}", why.as_deref().unwrap_or("there is no Node")),
@@ -56,7 +62,7 @@ fn nodes<'a>(
         step.details(not_in_effect(site, &[Kind::BGPPeer]))
     } else {
         let total = count(site.cluster.nodes().len(), "node");
-        chain.ok("routes", format_args!("{} of {total} can send a route", senders.len()))
+        chain.add(level, "routes", format_args!("{} of {total} can send a route", senders.len()))
     };
     step.nodes(said);
     if !held_back.is_empty() {
@@ -66,31 +72,40 @@ fn nodes<'a>(
 }
 
 fn sessions(site: &Site, senders: &BTreeMap<&str, Vec<Route>>, chain: &mut Chain) {
-    let (mut said, mut up, mut first_trouble, mut warned) = (Vec::new(), 0, None, false);
+    let (mut said, mut up, mut first_trouble, mut first_warning) = (Vec::new(), 0, None, None);
     for (&node, routes) in senders {
         for peer in routes.iter().map(|route| route.peer).collect::<BTreeSet<_>>() {
             let session = site.daemons.sessions(node).iter().find(|session| session.peer == peer);
-            let trouble =
-                session.map_or(Some("the speaker has not reported it".into()), session_trouble);
+            let trouble = session
+                .map_or(Some("the speaker has not reported it"), Session::trouble)
+                .map(String::from);
             let session = session.cloned().unwrap_or_default();
             up += usize::from(session.is_established());
-            warned |= !session.warnings.is_empty();
+            let warnings = &session.warnings;
+            let mut families =
+                routes.iter().filter(|it| it.peer == peer).map(|it| Family::of(it.prefix.addr()));
+            let unsent = families.find(|family| session.missing_families.contains(family));
+            let trouble = trouble.or(unsent.map(|family| format!("it carries no {family} routes")));
+            let note = |note: &String| format!("; {node} to {peer}: {note}");
+            first_warning = first_warning.or(warnings.first().map(note));
             let mut text =
                 format!("{peer} is {}", if session.is_established() { "up" } else { "down" });
             text.extend(session.bfd.map(|state| format!(", BFD {state}")));
-            text.extend(trouble.iter().chain(&session.warnings).map(|note| format!(": {note}")));
-            first_trouble =
-                first_trouble.or(trouble.map(|trouble| format!("; {node} to {peer}: {trouble}")));
+            text.extend(trouble.iter().chain(warnings).map(|note| format!(": {note}")));
+            first_trouble = first_trouble.or(trouble.as_ref().map(note));
             said.push((text, node));
         }
     }
-    let level = match (&first_trouble, warned) {
+    let level = match (&first_trouble, &first_warning) {
         (Some(_), _) => Level::Error,
-        (None, true) => Level::Warning,
-        (None, false) => Level::Ok,
+        (None, Some(_)) => Level::Warning,
+        (None, None) => site.assurance(),
     };
-    let summary =
-        format!("{up} of {} up{}", count(said.len(), "session"), first_trouble.unwrap_or_default());
+    let summary = format!(
+        "{up} of {} up{}",
+        count(said.len(), "session"),
+        first_trouble.or(first_warning).unwrap_or_default()
+    );
     chain.add(level, "sessions", summary).nodes(said);
 
     let prefixes: BTreeSet<_> = senders.values().flatten().map(|route| route.prefix).collect();

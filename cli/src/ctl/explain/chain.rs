@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use lodestone_crds::Key;
 use serde::Serialize;
 
 use crate::ctl::output::{Level, Page, Report, some_of};
@@ -29,8 +28,14 @@ pub(super) struct Step {
 }
 
 impl Chain {
-    pub(super) fn new(service: &Key) -> Self {
+    pub(super) fn new(service: impl Display) -> Self {
         Self { service: service.to_string(), healthy: true, steps: Vec::new(), next: Vec::new() }
+    }
+
+    /// A broken link leaves nothing else to try.
+    pub(super) fn finished(mut self) -> Self {
+        self.next.retain(|_| self.healthy);
+        self
     }
 
     /// What the first broken link says.
@@ -44,6 +49,10 @@ impl Chain {
 
     pub(super) fn warn(&mut self, link: &'static str, message: impl Display) -> &mut Step {
         self.add(Level::Warning, link, message)
+    }
+
+    pub(super) fn unknown(&mut self, link: &'static str, message: impl Display) -> &mut Step {
+        self.add(Level::Unknown, link, message)
     }
 
     pub(super) fn fail(&mut self, link: &'static str, message: impl Display) -> &mut Step {

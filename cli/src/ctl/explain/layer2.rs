@@ -7,8 +7,8 @@ use lodestone_speaker::cluster::Service;
 use lodestone_speaker::layer2::{self, Assessment, Stranded};
 
 use super::Chain;
-use crate::ctl::output::{count, some_of};
-use crate::ctl::site::{Site, is_on_subnet, unheard};
+use crate::ctl::output::{Level, count, some_of};
+use crate::ctl::site::{Absence, Site, deafness, is_on_subnet};
 
 pub(super) fn follow(site: &Site, service: &Service, chain: &mut Chain) {
     let assessment = match layer2::assess(&site.cluster, service) {
@@ -33,7 +33,12 @@ pub(super) fn follow(site: &Site, service: &Service, chain: &mut Chain) {
             Some((_, links)) => announcer(site, service, claim, links, chain),
             None => {
                 let node = &claim.node;
-                chain.fail(LINK, format_args!("{node} announced it last and cannot now; if no other node takes over, read the speakers' logs"));
+                let why = match site.daemons.speaker(node) {
+                    Err(absence) => format!("its speaker {absence}"),
+                    Ok(_) => "it may not now; if no other node takes over, read the speakers' logs"
+                        .into(),
+                };
+                chain.fail(LINK, format_args!("{node} announced it last, and {why}"));
             }
         },
     }
@@ -47,6 +52,7 @@ fn nodes<'a>(
     chain: &mut Chain,
 ) -> Vec<(&'a str, Vec<&'a Link>)> {
     let (mut said, mut able, mut any_speaker) = (Vec::new(), Vec::new(), false);
+    let mut absent = None;
     for (node, terms) in assessment.nodes() {
         let terms = &match terms {
             Ok(terms) => terms,
@@ -60,7 +66,10 @@ fn nodes<'a>(
         let speaker = site.daemons.speaker(node);
         any_speaker |= speaker.is_ok();
         let text = match speaker {
-            Err(absence) => format!("the speaker {absence}"),
+            Err(absence) => {
+                absent = absent.or(Some((node, absence)).filter(|_| *absence != Absence::NoPod));
+                format!("the speaker {absence}")
+            }
             Ok(_) if links.is_empty() => match some_of(site.interfaces(node)) {
                 none if none.is_empty() => "has no usable interface".into(),
                 others => format!("can only answer on {others}"),
@@ -78,10 +87,15 @@ fn nodes<'a>(
         } else {
             Stranded::NoSpeaker
         });
-        chain.fail("nodes", format_args!("No node announces it: {silence}"))
+        let why = match absent.filter(|_| !any_speaker) {
+            Some((node, absence)) => format!("the speaker of {node} {absence}"),
+            None => silence.to_string(),
+        };
+        chain.fail("nodes", format_args!("No node announces it: {why}"))
     } else {
         let total = count(site.cluster.nodes().len(), "node");
-        chain.ok("nodes", format_args!("{} of {total} can announce it", able.len()))
+        let level = if absent.is_some() { Level::Warning } else { site.assurance() };
+        chain.add(level, "nodes", format_args!("{} of {total} can announce it", able.len()))
     };
     step.nodes(said);
     able
@@ -103,10 +117,10 @@ fn announcer(
         .unwrap_or_default();
     let when = claim.since.map(|time| format!(" at {time}")).unwrap_or_default();
     chain
-        .ok(LINK, format_args!("{node} answers{with}"))
+        .add(site.assurance(), LINK, format_args!("{node} answers{with}"))
         .details([format!("Last move: to {node}{from}{when} ({cause})")]);
-    if let Some(report) = site.daemons.layer2(node).filter(|report| !report.unheard.is_empty()) {
-        chain.warn(LINK, format_args!("{node} {}", unheard(&report.unheard)));
+    for deafness in deafness(site).into_iter().filter(|it| it.nodes.contains(&node.as_str())) {
+        chain.warn("heartbeats", deafness.message);
     }
     for &address in &service.addresses {
         let on_subnet = links.iter().find(|link| is_on_subnet(link, address));

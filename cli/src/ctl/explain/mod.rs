@@ -3,23 +3,26 @@
 mod address;
 mod bgp;
 mod chain;
+mod forwarding;
 mod layer2;
+mod probe;
 mod reach;
+mod tenant;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
 use k8s_openapi::api::core::v1::Service;
-use lodestone_crds::Key;
-use lodestone_crds::Kind;
-use lodestone_crds::service::{Handler, assigned_addresses, external_addresses};
+use lodestone_crds::service::Handler;
+use lodestone_crds::spelling::nearest;
+use lodestone_crds::{Key, Kind};
 
 use self::chain::Chain;
 pub(super) use self::reach::unserved_port;
-use super::connection::Connection;
-use super::output::{Report, nearest, some_of};
-use super::site::Site;
+use super::connection::{Connection, Forbidden};
+use super::output::{Report, some_of};
+use super::site::{Site, addresses};
 use super::{Flags, exit_code};
 
 #[derive(Args)]
@@ -27,37 +30,66 @@ use super::{Flags, exit_code};
 pub(crate) struct Options {
     /// The Service: NAME, NAMESPACE/NAME, svc/NAME, or one of its addresses
     service: String,
+    /// Also try its addresses from this host: by ARP or NDP on the same link, and each TCP port
+    #[arg(long)]
+    probe: bool,
 }
 
 pub(super) async fn run(options: Options, flags: Flags) -> Result<ExitCode> {
     let connection = Connection::open(&flags).await?;
-    let site = Site::read(&connection, &flags).await?;
-    let service = find(&site, &connection.namespace, &options.service)?;
-    let chain = follow(&site, service);
+    let (namespace, typed) = (&connection.namespace, &options.service);
+    let (site, service, mut chain) = match Site::read(&connection, &flags).await {
+        Ok(site) => {
+            let service = find(&site.inventory.services, namespace, typed)?.clone();
+            let chain = follow(&site, &service);
+            (Some(site), service, chain)
+        }
+        Err(error) if error.is::<Forbidden>() => {
+            let (services, slices) =
+                tenant::read(&connection, key(namespace, typed).namespace()).await?;
+            let service = find(&services, namespace, typed)?;
+            (None, service.clone(), tenant::follow(service, &services, slices)?)
+        }
+        Err(error) => {
+            let mut chain = Chain::new(typed);
+            chain.unknown("cluster", format_args!("Nothing was checked: {error:#}"));
+            chain.healthy = false;
+            chain.print(flags.output)?;
+            return Err(error);
+        }
+    };
+    if options.probe {
+        probe::probe(&service, site.as_ref(), &mut chain).await;
+    } else if !chain.next.is_empty() {
+        let key = Key::of(&service);
+        chain.next.insert(0, format!("From a client, try it: lodestone explain {key} --probe"));
+    }
     chain.print(flags.output)?;
     Ok(exit_code(chain.healthy))
 }
 
 /// Follows the links in order, and stops at one that leaves nothing to follow.
 pub(super) fn follow(site: &Site, service: &Service) -> Chain {
-    let mut chain = Chain::new(&Key::of(service));
+    let mut chain = Chain::new(Key::of(service));
     links(site, service, &mut chain);
-    if !chain.healthy {
-        chain.next.clear();
-    }
-    chain
+    site.daemons.doubts().for_each(|doubt| _ = chain.unknown("reports", doubt));
+    chain.finished()
 }
 
 fn links(site: &Site, service: &Service, chain: &mut Chain) -> Option<()> {
+    let key = Key::of(service);
+    address::requests(site.ignored.get(&key).map_or(&[], Vec::as_slice), chain);
     let handler = address::class(site, service, chain)?;
     address::allocation(site, service, handler, chain)?;
+    let slices = site.slices.get(&key).map_or(&[][..], Vec::as_slice);
     if handler == Handler::Edge {
         reach::edge(service, chain);
-        return reach::endpoints(site, service, chain);
+        return reach::endpoints(service, &site.cluster, slices, chain);
     }
-    let trimmed = site.cluster.service(&Key::of(service))?;
+    let trimmed = site.cluster.service(&key)?;
     let protocols = reach::advertisements(site, trimmed, chain)?;
-    reach::endpoints(site, service, chain)?;
+    reach::endpoints(service, &site.cluster, slices, chain)?;
+    reach::dead_endpoints(site, trimmed, chain);
     if protocols.layer2 {
         layer2::follow(site, trimmed, chain);
     }
@@ -67,19 +99,32 @@ fn links(site: &Site, service: &Service, chain: &mut Chain) -> Option<()> {
     if let Some(conflict) = site.conflict(service) {
         chain.fail("conflict", conflict);
     }
-    reach::last_mile(service, trimmed, chain);
+    forwarding::follow(site, service, trimmed, chain);
     Some(())
 }
 
+fn key(namespace: &str, typed: &str) -> Key {
+    match typed.split_once('/') {
+        Some(("svc" | "service" | "services", name)) => Key::new(namespace, name),
+        Some((namespace, name)) => Key::new(namespace, name),
+        None => Key::new(namespace, typed),
+    }
+}
+
 /// The Service that the user means.
-pub(super) fn find<'a>(site: &'a Site, namespace: &str, typed: &str) -> Result<&'a Service> {
-    let services = || site.inventory.services.iter();
+pub(super) fn find<'a>(all: &'a [Service], namespace: &str, typed: &str) -> Result<&'a Service> {
+    let services = || all.iter();
     if let Ok(address) = typed.parse() {
-        let holds = |one: &&Service| {
-            assigned_addresses(one).contains(&address)
-                || external_addresses(one).is_ok_and(|listed| listed.contains(&address))
-        };
-        return match services().filter(holds).collect::<Vec<_>>()[..] {
+        let mut found = Vec::from_iter(services().filter(|it| addresses(it).contains(&address)));
+        if found.is_empty() {
+            let lists = |it: &&Service| {
+                let mut external =
+                    it.spec.iter().flat_map(|spec| spec.external_ips.iter().flatten());
+                external.any(|text| text.parse() == Ok(address))
+            };
+            found.extend(services().filter(lists));
+        }
+        return match found[..] {
             [] => Err(anyhow!("no Service has the address {address}")),
             [only] => Ok(only),
             ref several => {
@@ -88,11 +133,7 @@ pub(super) fn find<'a>(site: &'a Site, namespace: &str, typed: &str) -> Result<&
             }
         };
     }
-    let key = match typed.split_once('/') {
-        Some(("svc" | "service" | "services", name)) => Key::new(namespace, name),
-        Some((namespace, name)) => Key::new(namespace, name),
-        None => Key::new(namespace, typed),
-    };
+    let key = key(namespace, typed);
     services().find(|service| Key::of(*service) == key).ok_or_else(|| {
         let like = |other: &Key| nearest(key.name(), [other.name()]).is_some();
         match some_of(services().map(Key::of).filter(like)) {

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use lodestone_crds::spelling::nearest;
 use lodestone_crds::{Key, Kind, names};
-use lodestone_speaker::cluster::{InPool, Service};
-use lodestone_speaker::eligibility::ServiceGap;
+use lodestone_speaker::cluster::{Cluster, InPool, Service};
+use lodestone_speaker::eligibility::{MisspeltPool, ServiceGap};
 
 use super::{Chain, not_in_effect};
-use crate::ctl::output::{Level, count, nearest, some_of};
+use crate::ctl::output::{count, some_of};
 use crate::ctl::site::{Site, condition};
 
 /// How a Service is to be announced.
@@ -66,9 +68,14 @@ pub(super) fn advertisements(
             chain.warn(LINK, verdict);
         }
     } else if let Some(other) = &pool.announced_by {
-        chain.ok(LINK, format_args!("None: the pool is marked as announced by {other}"));
+        let text =
+            format_args!("None: the pool is marked as announced by {other}, which was not checked");
+        chain.unknown(LINK, text);
     } else {
-        let silence = ServiceGap::NoAdvertisement { pool: pool.name.clone() };
+        let silence = match MisspeltPool::find(InPool { pool, config }) {
+            Some(misspelt) => misspelt.to_string(),
+            None => ServiceGap::NoAdvertisement { pool: pool.name.clone() }.to_string(),
+        };
         // Those that come closest to applying go first.
         others.sort();
         chain
@@ -81,10 +88,14 @@ pub(super) fn advertisements(
     Some(Protocols { layer2: has(Kind::L2Advertisement), bgp: has(Kind::BGPAdvertisement) })
 }
 
-pub(super) fn endpoints(site: &Site, service: &core::Service, chain: &mut Chain) -> Option<()> {
+pub(super) fn endpoints(
+    service: &core::Service,
+    cluster: &Cluster,
+    slices: &[EndpointSlice],
+    chain: &mut Chain,
+) -> Option<()> {
     let (key, spec) = (Key::of(service), service.spec.as_ref()?);
-    let slices = site.slices.get(&key).map_or(&[][..], Vec::as_slice);
-    let endpoints = site.cluster.endpoints(&key);
+    let endpoints = cluster.endpoints(&key);
     if !endpoints.any() {
         let selector = spec.selector.iter().flatten().map(|(key, value)| format!("{key}={value}"));
         let selector = selector.collect::<Vec<_>>().join(",");
@@ -99,7 +110,7 @@ pub(super) fn endpoints(site: &Site, service: &core::Service, chain: &mut Chain)
         chain.fail("endpoints", format_args!("It has no ready endpoint: {cause}"));
         return None;
     }
-    match unserved_port(site, service) {
+    match unserved_port(service, slices) {
         Some(port) => chain.fail(
             "endpoints",
             format_args!(
@@ -115,13 +126,26 @@ pub(super) fn endpoints(site: &Site, service: &core::Service, chain: &mut Chain)
     Some(())
 }
 
+/// Under `Cluster`, every node forwards to the Pods of a dead one until they are not ready.
+pub(super) fn dead_endpoints(site: &Site, service: &Service, chain: &mut Chain) {
+    let nodes = site.cluster.endpoints(&service.key).nodes();
+    let dead = BTreeSet::from_iter(nodes.filter(|node| site.daemons.down.contains(*node)));
+    if !service.local && !dead.is_empty() {
+        let nodes = some_of(dead);
+        let text = format_args!(
+            "Its Pods on {nodes}, which is down, still count as ready, so their share of the \
+             connections fails until Kubernetes notices"
+        );
+        chain.fail("endpoints", text);
+    }
+}
+
 /// A targetPort that names no port of the Pods leaves the Pods ready and the port out.
 pub(crate) fn unserved_port<'a>(
-    site: &Site,
     service: &'a core::Service,
+    slices: &[EndpointSlice],
 ) -> Option<&'a core::ServicePort> {
-    let slices = site.slices.get(&Key::of(service)).into_iter().flatten();
-    let served = slices.flat_map(|slice| slice.ports.iter().flatten());
+    let served = slices.iter().flat_map(|slice| slice.ports.iter().flatten());
     let names: Vec<_> = served.map(|port| port.name.as_deref().unwrap_or_default()).collect();
     let mut ports = service.spec.as_ref()?.ports.iter().flatten();
     ports.find(|port| !names.contains(&port.name.as_deref().unwrap_or_default()))
@@ -129,35 +153,16 @@ pub(crate) fn unserved_port<'a>(
 
 pub(super) fn edge(service: &core::Service, chain: &mut Chain) {
     match condition(service, names::condition::EDGE_READY) {
-        Some(said) => {
-            chain.add(if said.holds() { Level::Ok } else { Level::Error }, "edge", said.message)
-        }
+        Some(said) if said.holds() => chain.unknown("edge", said.message).details([
+            "An edge agent wrote that, and may have stopped since; --probe tries the address"
+                .into(),
+        ]),
+        Some(said) => chain.fail("edge", said.message),
         None => chain.fail(
             "edge",
             "No edge agent has reported on it; start `lodestone edge`, and check its class",
         ),
     };
-}
-
-/// What lies beyond the speakers, who only attract the packets.
-pub(super) fn last_mile(object: &core::Service, service: &Service, chain: &mut Chain) {
-    let Some(spec) = &object.spec else { return };
-    if let Some(ranges) =
-        spec.load_balancer_source_ranges.as_ref().filter(|ranges| !ranges.is_empty())
-    {
-        chain
-            .next
-            .push(format!("loadBalancerSourceRanges admits only clients in {}.", some_of(ranges)));
-    }
-    let is_tcp =
-        |port: &&core::ServicePort| port.protocol.as_deref().is_none_or(|name| name == "TCP");
-    if let Some(port) = spec.ports.iter().flatten().find(is_tcp) {
-        chain.next.push(format!(
-            "From a client, try the port: nc -vz {} {}",
-            service.addresses[0], port.port
-        ));
-    }
-    chain.next.push("Ping shows only that a node is reached, not that the Service is.".into());
 }
 
 const LINK: &str = "advertisement";

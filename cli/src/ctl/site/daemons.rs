@@ -1,18 +1,25 @@
-//! Which daemons run. A report outlives its daemon, so the Pods have the last word.
+//! Which daemons run, and so whose reports hold.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::core::v1::Pod;
+use lodestone_crds::objects::NodeFacts;
 use lodestone_crds::reports::{ComponentState, bgp, layer2, speaker_state_name};
 use lodestone_crds::{ConfigurationState, names};
-use lodestone_speaker::cluster::{Cluster, NodeName};
+use lodestone_speaker::cluster::NodeName;
 
-use crate::ctl::output::some_of;
+use super::pods::Pods;
+use super::roll_call::{Replies, Reply, Unasked};
 
 pub(in crate::ctl) struct Daemons {
     pub allocator: Result<(), Absence>,
+    /// The replicas that cannot take over, by Pod.
+    pub unready_allocators: Vec<(String, Absence)>,
     /// For every Node.
     pub speakers: BTreeMap<NodeName, Result<ComponentState, Absence>>,
+    /// The nodes that a speaker has found dead, and that have given no sign of life since.
+    pub down: BTreeSet<NodeName>,
+    /// Why some of the reports that count here were not confirmed.
+    pub unconfirmed: BTreeSet<Unasked>,
 }
 
 /// Why a daemon is not at work. Each message continues the daemon's name.
@@ -20,46 +27,87 @@ pub(in crate::ctl) struct Daemons {
 pub(in crate::ctl) enum Absence {
     #[error("is not running; check the nodeSelector, tolerations and events of its workload")]
     NoPod,
-    #[error("is on a node that is not Ready")]
+    #[error(
+        "is on a node that is down: the other nodes get no answer from it, and its report is stale"
+    )]
+    NodeDown,
+    #[error("is on a node that is not Ready, so its report is stale")]
     NodeNotReady,
     #[error("is not ready ({0}); see its Pod's events and log")]
     PodNotReady(String),
     #[error("has not reported; check that it runs, and its log")]
-    Silent,
+    Unreported,
+    #[error(
+        "did not answer the roll call, so its report is stale; it has hung, has just died, or has \
+         lost the API server"
+    )]
+    Unanswered,
 }
 
 impl Daemons {
-    /// With no Pods of ours, the daemons run outside the cluster or the Pods may not be read.
-    pub(super) fn judge(cluster: &Cluster, states: &[ConfigurationState], pods: &[Pod]) -> Self {
-        let of = |wanted| pods.iter().filter(move |pod| component(pod) == Some(wanted));
-        let in_pods = of("controller").chain(of("speaker")).next().is_some();
-        let running = |pods: Vec<&Pod>| match pods.first() {
-            _ if !in_pods || pods.iter().any(|pod| is_ready(pod)) => Ok(()),
-            Some(pod) => Err(Absence::PodNotReady(trouble(pod))),
-            None => Err(Absence::NoPod),
+    pub(super) fn judge(
+        nodes: &[NodeFacts],
+        states: &[ConfigurationState],
+        pods: &Pods,
+        replies: &Replies,
+    ) -> Self {
+        let states =
+            states.iter().filter_map(|it| Some((it.metadata.name.as_deref()?, &it.status)));
+        let states = BTreeMap::from_iter(states);
+        let mut unconfirmed = BTreeSet::new();
+        let mut judge = |report: &str| {
+            let reply = replies.get(report);
+            if pods.are_missing() && reply != Some(&Reply::Answered) {
+                return Err(Absence::NoPod);
+            }
+            match (pods.absence(report), states.get(report), reply) {
+                (Some(absence), ..) => return Err(absence),
+                (_, _, Some(Reply::Unanswered)) => return Err(Absence::Unanswered),
+                (_, _, Some(Reply::NotAsked(why))) => _ = unconfirmed.insert(why.clone()),
+                _ => {}
+            }
+            states.get(report).map(|&state| state.clone()).ok_or(Absence::Unreported)
         };
-        let state = |name: &str| {
-            let found = states.iter().find(|state| state.metadata.name.as_deref() == Some(name));
-            found.map(|state| state.status.clone()).ok_or(Absence::Silent)
-        };
-        let speakers = cluster.nodes().iter().map(|(name, node)| {
-            let here =
-                |pod: &&Pod| pod.spec.as_ref().and_then(|s| s.node_name.as_deref()) == Some(name);
-            let speaker = match node.ready {
-                true => running(of("speaker").filter(here).collect()),
-                false => Err(Absence::NodeNotReady),
+        let allocator = judge(names::CONTROLLER_STATE).map(drop);
+        let has_answered =
+            |node: &str| replies.get(&speaker_state_name(node)) == Some(&Reply::Answered);
+        let speakers = nodes.iter().map(|node| {
+            let speaker = match judge(&speaker_state_name(&node.name)) {
+                Err(Absence::NoPod) => Err(Absence::NoPod),
+                _ if !node.ready && !has_answered(&node.name) => Err(Absence::NodeNotReady),
+                speaker => speaker,
             };
-            (name.clone(), speaker.and_then(|()| state(&speaker_state_name(name))))
+            (NodeName::from(&*node.name), speaker)
         });
-        Self {
-            allocator: running(of("controller").collect())
-                .and_then(|()| state(names::CONTROLLER_STATE).map(drop)),
-            speakers: speakers.collect(),
+        let mut speakers = BTreeMap::from_iter(speakers);
+
+        let accusations = speakers.iter().flat_map(|(accuser, speaker)| {
+            let report = speaker.as_ref().ok().and_then(|state| state.layer2.as_ref());
+            report.into_iter().flat_map(|it| &it.down).map(move |node| (&**accuser, &**node))
+        });
+        let accusations = BTreeSet::from_iter(accusations);
+        // Two nodes that accuse each other have both lived to say so.
+        let dead = accusations.iter().filter(|&&(accuser, node)| {
+            !has_answered(node) && !accusations.contains(&(node, accuser))
+        });
+        let down = BTreeSet::from_iter(dead.map(|&(_, node)| NodeName::from(node)));
+        for (_, speaker) in speakers.iter_mut().filter(|(node, _)| down.contains(*node)) {
+            if *speaker != Err(Absence::NoPod) {
+                *speaker = Err(Absence::NodeDown);
+            }
         }
+        let unready_allocators =
+            if allocator.is_ok() { pods.unready_allocators() } else { Vec::new() };
+        Self { allocator, unready_allocators, speakers, down, unconfirmed }
     }
 
     pub(in crate::ctl) fn speaker(&self, node: &str) -> Result<&ComponentState, &Absence> {
         self.speakers.get(node).map_or(Err(&Absence::NoPod), Result::as_ref)
+    }
+
+    /// The speakers that are at work, by node.
+    pub(in crate::ctl) fn running(&self) -> impl Iterator<Item = (&str, &ComponentState)> + Clone {
+        self.speakers.iter().filter_map(|(node, it)| Some((&**node, it.as_ref().ok()?)))
     }
 
     pub(in crate::ctl) fn layer2(&self, node: &str) -> Option<&layer2::NodeReport> {
@@ -70,40 +118,48 @@ impl Daemons {
         let report = self.speaker(node).ok().and_then(|state| state.bgp.as_ref());
         report.map_or(&[], |report| &report.sessions)
     }
-}
 
-fn component(pod: &Pod) -> Option<&str> {
-    let labels = pod.metadata.labels.as_ref()?;
-    labels.get("app.kubernetes.io/component").or(labels.get("component")).map(String::as_str)
-}
-
-fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
-}
-
-/// What `kubectl get pods` would show.
-fn trouble(pod: &Pod) -> String {
-    let status = pod.status.clone().unwrap_or_default();
-    let mut containers = status.container_statuses.into_iter().flatten();
-    let waiting = containers.find_map(|container| container.state?.waiting?.reason);
-    waiting.or(status.phase).unwrap_or_else(|| "Unknown".into())
-}
-
-/// What is wrong with a session, if anything.
-pub(in crate::ctl) fn session_trouble(session: &bgp::Session) -> Option<String> {
-    if session.is_established() {
-        return session.fault.clone();
+    /// Why the reports may be out of date, a sentence for each reason.
+    pub(in crate::ctl) fn doubts(&self) -> impl Iterator<Item = String> {
+        self.unconfirmed.iter().map(|why| format!("The daemons' reports may be stale: {why}"))
     }
-    let cause = session.fault.as_ref().or(session.last_error.as_ref());
-    Some(cause.map_or_else(|| "the speaker is still connecting".into(), String::clone))
 }
 
-/// Continues the name of a node whose speaker does not hear those of these nodes.
-pub(in crate::ctl) fn unheard(nodes: &[String]) -> String {
-    format!(
-        "cannot hear the speakers of {}, so failover is slower; open the speakers' UDP port (7946 \
-         by default) between the nodes, and check that they have one key",
-        some_of(nodes)
-    )
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each of the nodes a, b and c has a report that lists some as down, and a reply.
+    fn absences(nodes: [(&[&str], Reply); 3]) -> Vec<Option<Absence>> {
+        let (mut facts, mut states, mut replies) = (Vec::new(), Vec::new(), Replies::new());
+        for (name, (down, reply)) in ["a", "b", "c"].into_iter().zip(nodes) {
+            let down = down.iter().map(ToString::to_string).collect();
+            let layer2 = Some(layer2::NodeReport { down, ..Default::default() });
+            let state = ComponentState { layer2, ..Default::default() };
+            facts.push(NodeFacts { name: name.into(), ready: true, ..Default::default() });
+            states.push(ConfigurationState::of_speaker(name, state));
+            replies.insert(speaker_state_name(name), reply);
+        }
+        let daemons = Daemons::judge(&facts, &states, &Pods::new(None), &replies);
+        daemons.speakers.into_values().map(Result::err).collect()
+    }
+
+    #[test]
+    fn a_node_is_down_only_on_the_word_of_a_speaker_that_runs_and_until_it_answers() {
+        use Reply::{Answered, Unanswered};
+        let (down, stale) = (Some(Absence::NodeDown), Some(Absence::Unanswered));
+        let judged = absences([(&["b"], Answered), (&["c"], Unanswered), (&[], Unanswered)]);
+        assert_eq!(judged, [None, down, stale]);
+        assert_eq!(
+            absences([(&["b"], Answered), (&[], Answered), (&[], Answered)]),
+            [None, None, None]
+        );
+    }
+
+    #[test]
+    fn with_no_roll_call_a_dead_node_is_told_from_a_broken_path() {
+        let unasked = || Reply::NotAsked(Unasked::TooOld);
+        let judged = absences([(&["b", "c"], unasked()), (&["a"], unasked()), (&[], unasked())]);
+        assert_eq!(judged, [None, None, Some(Absence::NodeDown)]);
+    }
 }

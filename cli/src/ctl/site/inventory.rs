@@ -46,15 +46,29 @@ impl fmt::Display for Stray {
     }
 }
 
-impl Inventory {
-    pub(in crate::ctl) async fn read(connection: &Connection, flags: &Flags) -> Result<Self> {
+/// The install namespace, and those of all installations.
+pub(in crate::ctl) struct Installs {
+    pub namespace: String,
+    all: BTreeSet<String>,
+}
+
+impl Installs {
+    pub(in crate::ctl) async fn find(connection: &Connection, flags: &Flags) -> Result<Self> {
         let everywhere = connection.list_if_allowed(Source::all::<ConfigurationState>()).await?;
         let installs = everywhere.iter().flatten();
         let installs: BTreeSet<String> = installs
             .filter_map(|state: &ConfigurationState| state.metadata.namespace.clone())
             .collect();
-        let namespace = choose_install(flags, &installs)?;
+        Ok(Self { namespace: choose_install(flags, &installs)?, all: installs })
+    }
+}
 
+impl Inventory {
+    pub(in crate::ctl) async fn read(
+        connection: &Connection,
+        flags: &Flags,
+        Installs { namespace, all: installs }: Installs,
+    ) -> Result<Self> {
         let reader = Reader { connection, namespace: &namespace, installs: &installs };
         let mut strays = Vec::new();
         let objects = Objects {
@@ -101,7 +115,10 @@ impl Inventory {
 
     pub(in crate::ctl) fn require_installed(&self) -> Result<()> {
         if !self.installed {
-            bail!("the cluster has no metallb.io CRDs; install Lodestone, or check --context");
+            bail!(
+                "Lodestone is not installed, and nothing is running: the cluster has no metallb.io \
+                 CRDs; install it, or check --context"
+            );
         }
         Ok(())
     }

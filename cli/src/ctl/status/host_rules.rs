@@ -6,8 +6,7 @@ use crate::ctl::output::some_of;
 use crate::ctl::site::{Site, group};
 
 pub(super) fn host_rule_limits(site: &Site) -> Vec<String> {
-    let speakers = site.daemons.speakers.iter();
-    let reports = speakers.filter_map(|(node, it)| Some((&**node, &it.as_ref().ok()?.host_rules)));
+    let reports = site.daemons.running().map(|(node, state)| (node, &state.host_rules));
     let off = reports.clone().filter_map(|(node, report)| Some((report.off.as_ref()?, node)));
     let mut limits = Vec::from_iter(group(off).into_iter().map(|(why, nodes)| {
         format!("The speaker of {} {why}. There, a move breaks connections.", some_of(nodes))

@@ -2,35 +2,38 @@
 
 mod duplicates;
 mod host_rules;
+mod problems;
 mod replies;
 mod screen;
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
 use k8s_openapi::api::core::v1::Service;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::core::PartialObjectMeta;
+use kube::ResourceExt;
 use lodestone_crds::kinds::Usage;
-use lodestone_crds::reports::layer2::describe_dark;
-use lodestone_crds::schema::Installed;
+use lodestone_crds::reports::bgp::Session;
+use lodestone_crds::reports::speaker_state_name;
 use lodestone_crds::service::{self, Handler};
-use lodestone_crds::{Key, Kind, names};
-use lodestone_runtime::Source;
+use lodestone_crds::{Key, names};
 use serde::Serialize;
 
-use self::duplicates::duplicates;
 use self::host_rules::host_rule_limits;
+use self::problems::{missing_speakers, outdated_crds};
 use super::connection::Connection;
 use super::output::{Report, some_of};
-use super::site::{Absence, Site, condition, group, session_trouble, unheard};
-use super::{Flags, explain};
+use super::site::{Absence, Site, addresses, condition, group};
+use super::{Flags, exit_code, explain};
 
 #[derive(Args)]
 #[group(id = "status")]
 pub(crate) struct Options {
+    /// Exit with 1 if there is any problem
+    #[arg(long)]
+    check: bool,
     /// Show every row, however long the output
     #[arg(long)]
     all: bool,
@@ -39,12 +42,17 @@ pub(crate) struct Options {
     all_namespaces: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Overview {
     #[serde(skip)]
     rows: usize,
+    /// The only one whose Services are shown.
+    #[serde(skip)]
+    namespace: Option<String>,
     problems: Vec<String>,
-    /// What the host rules cannot do here. The Services work without it.
+    /// What could not be checked, and why.
+    unknown: Vec<String>,
+    /// What does not work here, though the Services may do without it.
     limits: Vec<String>,
     pools: Vec<PoolRow>,
     services: Vec<ServiceRow>,
@@ -79,6 +87,8 @@ struct ServiceRow {
 struct SpeakerRow {
     node: String,
     running: bool,
+    /// Running, Unconfirmed, Stale, Down or Absent.
+    state: &'static str,
     version: Option<String>,
     interfaces: Vec<String>,
     /// How many Services it answers ARP and NDP for.
@@ -97,7 +107,16 @@ struct SessionRow {
 pub(super) async fn run(options: Options, flags: Flags) -> Result<ExitCode> {
     let connection = Connection::open(&flags).await?;
     let site = Site::read(&connection, &flags).await?;
-    site.inventory.require_installed()?;
+    if let Err(error) = site.inventory.require_installed() {
+        if !options.check {
+            return Err(error);
+        }
+        Overview { rows: 1, problems: vec![error.to_string()], ..Overview::default() }
+            .print(flags.output)?;
+        return Ok(ExitCode::FAILURE);
+    }
+    let (crds, pods) =
+        tokio::try_join!(outdated_crds(&connection), missing_speakers(&connection, &site))?;
     let only = flags.namespace.as_deref().filter(|namespace| {
         !options.all_namespaces && *namespace != site.inventory.install_namespace
     });
@@ -106,7 +125,9 @@ pub(super) async fn run(options: Options, flags: Flags) -> Result<ExitCode> {
         shown.filter(|service| only.is_none_or(|only| Key::of(*service).namespace() == only));
     let mut overview = Overview {
         rows: if options.all { usize::MAX } else { 15 },
-        problems: outdated_crds(&connection).await?.into_iter().collect(),
+        namespace: only.map(String::from),
+        problems: crds.into_iter().chain(pods).collect(),
+        unknown: Vec::new(),
         limits: host_rule_limits(&site),
         pools: pools(&site),
         services: shown.filter_map(|service| service_row(&site, service)).collect(),
@@ -114,28 +135,11 @@ pub(super) async fn run(options: Options, flags: Flags) -> Result<ExitCode> {
         sessions: sessions(&site),
     };
     overview.gather_problems(&site);
+    overview.services.sort_by_key(|row| row.problem.is_none());
+    overview.speakers.sort_by_key(|row| row.running);
+    overview.sessions.sort_by_key(|row| row.problem.is_none() && row.state != UNKNOWN);
     overview.print(flags.output)?;
-    Ok(ExitCode::SUCCESS)
-}
-
-async fn outdated_crds(connection: &Connection) -> Result<Option<String>> {
-    let mut outdated = Vec::new();
-    for kind in Kind::ALL {
-        let query = Source::all::<CustomResourceDefinition>()
-            .fields(format!("metadata.name={}", kind.crd_name()));
-        let found = connection
-            .list_if_allowed::<PartialObjectMeta<CustomResourceDefinition>>(query)
-            .await?;
-        let is_current = |crd: &PartialObjectMeta<_>| {
-            Installed::of(crd.metadata.annotations.as_ref()) == Installed::Current
-        };
-        if found.is_some_and(|found| !found.iter().any(is_current)) {
-            outdated.push(kind.plural());
-        }
-    }
-    let fix =
-        "are missing, outdated or MetalLB's; kubectl apply this release's manifests/chart/crds";
-    Ok((!outdated.is_empty()).then(|| format!("The CRDs of {} {fix}", some_of(outdated))))
+    Ok(exit_code(!options.check || overview.problems.is_empty()))
 }
 
 fn pools(site: &Site) -> Vec<PoolRow> {
@@ -150,19 +154,16 @@ fn pools(site: &Site) -> Vec<PoolRow> {
 
 fn service_row(site: &Site, service: &Service) -> Option<ServiceRow> {
     let key = Key::of(service);
-    let exposed = service::external_addresses(service);
-    let is_edge =
-        exposed != Ok(Vec::new()) || site.inventory.classes.handler(service)? == Handler::Edge;
-    let addresses = [service::assigned_addresses(service), exposed.unwrap_or_default()].concat();
+    let is_edge = service::external_addresses(service) != Ok(Vec::new())
+        || site.inventory.classes.handler(service)? == Handler::Edge;
+    let addresses = addresses(service);
     let pool = site.cluster.config().pool_of_all(&addresses);
-    let is_running = |node: &&String| site.daemons.speaker(node).is_ok();
-    let routed = site.bgp.get(&key).into_iter().flatten().filter(|report| !report.peers.is_empty());
     let mut row = ServiceRow {
         service: key.to_string(),
         pool: pool.map(|pool| pool.name.clone()),
         addresses,
-        layer2: site.layer2.get(&key).map(|claim| &claim.node).filter(is_running).cloned(),
-        bgp: routed.map(|report| &report.node).filter(is_running).cloned().collect(),
+        layer2: site.holder(&key).map(String::from),
+        bgp: site.senders(&key).map(String::from).collect(),
         announced_by: match is_edge {
             true => condition(service, names::condition::EDGE_READY)
                 .filter(|c| c.holds())
@@ -174,7 +175,10 @@ fn service_row(site: &Site, service: &Service) -> Option<ServiceRow> {
     // Following the chain takes a look at every node, so it is kept for the Services in doubt.
     if row.announcers().is_empty()
         || site.conflict(service).is_some()
-        || explain::unserved_port(site, service).is_some()
+        || !site.cluster.endpoints(&key).any()
+        || condition(service, names::condition::ANNOUNCED).is_some()
+        || explain::unserved_port(service, site.slices.get(&key).map_or(&[], Vec::as_slice))
+            .is_some()
         || site.decisions.get(&key).is_some_and(|decision| !decision.is_served())
     {
         row.problem = explain::follow(site, service).problem().map(String::from);
@@ -187,6 +191,13 @@ fn speakers(site: &Site) -> Vec<SpeakerRow> {
     let rows = site.daemons.speakers.iter().map(|(node, speaker)| SpeakerRow {
         node: node.to_string(),
         running: speaker.is_ok(),
+        state: match speaker {
+            Ok(_) if site.daemons.unconfirmed.is_empty() => "Running",
+            Ok(_) => "Unconfirmed",
+            Err(Absence::Unanswered) => "Stale",
+            Err(Absence::NodeDown | Absence::NodeNotReady) => "Down",
+            Err(Absence::NoPod | Absence::PodNotReady(_) | Absence::Unreported) => "Absent",
+        },
         version: speaker.as_ref().ok().and_then(|state| state.version.clone()),
         interfaces: site.interfaces(node).cloned().collect(),
         layer2: owned.get(&**node).map_or(0, Vec::len),
@@ -195,65 +206,24 @@ fn speakers(site: &Site) -> Vec<SpeakerRow> {
 }
 
 fn sessions(site: &Site) -> Vec<SessionRow> {
-    let rows = site.daemons.speakers.keys().flat_map(|node| {
-        site.daemons.sessions(node).iter().map(|session| SessionRow {
-            node: node.to_string(),
-            peer: session.peer.clone(),
-            state: session.state.to_string(),
-            bfd: session.bfd.map(|state| state.to_string()),
-            problem: session_trouble(session)
-                .or_else(|| (!session.warnings.is_empty()).then(|| session.warnings.join("; "))),
-        })
-    });
-    rows.collect()
-}
-
-impl Overview {
-    /// Causes come before their effects: daemons, configuration, sessions, and then Services.
-    fn gather_problems(&mut self, site: &Site) {
-        let (problems, daemons) = (&mut self.problems, &site.daemons);
-        problems.extend(
-            daemons.allocator.as_ref().err().map(|absence| format!("The allocator {absence}")),
-        );
-        // A node with no speaker is a choice; the Services that it leaves silent say so.
-        let absent = daemons
-            .speakers
-            .iter()
-            .filter_map(|(node, speaker)| Some((speaker.as_ref().err()?, node)));
-        for (absence, nodes) in group(absent.filter(|(absence, _)| **absence != Absence::NoPod)) {
-            problems.push(format!("The speaker of {} {absence}", some_of(nodes)));
+    let states = site.inventory.states.iter().map(|state| (state.name_any(), &state.status));
+    let states = BTreeMap::from_iter(states);
+    let mut rows = Vec::new();
+    for (node, speaker) in site.daemons.speakers.iter().filter(|it| *it.1 != Err(Absence::NoPod)) {
+        let report = states.get(&speaker_state_name(node)).and_then(|state| state.bgp.as_ref());
+        for session in report.iter().flat_map(|report| &report.sessions) {
+            let current = Some(session).filter(|_| speaker.is_ok());
+            let warnings = || Some(current?.warnings.join("; ")).filter(|it| !it.is_empty());
+            rows.push(SessionRow {
+                node: node.to_string(),
+                peer: session.peer.clone(),
+                state: current.map_or(UNKNOWN.into(), |it| it.state.to_string()),
+                bfd: session.bfd.map(|state| current.map_or(UNKNOWN.into(), |_| state.to_string())),
+                problem: current.and_then(Session::trouble).map(String::from).or_else(warnings),
+            });
         }
-        problems.extend(duplicates(&site.inventory));
-        problems.extend(site.cluster.config().faults().map(ToString::to_string));
-        problems.extend(replies::problems(site));
-        problems.extend(site.inventory.strays.iter().map(ToString::to_string));
-        for node in daemons.speakers.keys() {
-            let fault = daemons.layer2(node).and_then(|report| report.fault.as_ref());
-            problems.extend(fault.map(|fault| format!("The speaker of {node} {fault}")));
-            let fault = daemons.layer2(node).and_then(|report| report.proxy_fault);
-            problems.extend(fault.map(|fault| format!("The service proxy of {node} {fault}")));
-            let report = daemons.layer2(node).filter(|report| !report.unheard.is_empty());
-            problems.extend(report.map(|report| format!("{node} {}", unheard(&report.unheard))));
-            let dark =
-                daemons.layer2(node).map(|it| &it.dark_interfaces).filter(|it| !it.is_empty());
-            problems.extend(dark.map(|dark| format!("{node} {}", describe_dark(dark))));
-        }
-        let troubled = self
-            .sessions
-            .iter()
-            .filter_map(|row| Some(((&row.peer, row.problem.as_ref()?), &row.node)));
-        for ((peer, problem), nodes) in group(troubled) {
-            problems.push(format!("BGPPeer {peer}, from {}: {problem}", some_of(nodes)));
-        }
-        let troubled =
-            self.services.iter().filter_map(|row| Some((row.problem.as_ref()?, &row.service)));
-        for (problem, services) in group(troubled) {
-            problems.push(format!("Service {}: {problem}", some_of(services)));
-        }
-        self.services.sort_by_key(|row| row.problem.is_none());
-        self.speakers.sort_by_key(|row| row.running);
-        self.sessions.sort_by_key(|row| row.problem.is_none());
     }
+    rows
 }
 
 impl ServiceRow {
@@ -263,3 +233,6 @@ impl ServiceRow {
         layer2.chain(bgp).chain(self.announced_by.clone()).collect()
     }
 }
+
+/// The state of a session whose report is stale.
+const UNKNOWN: &str = "Unknown";

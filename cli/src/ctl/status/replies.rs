@@ -10,8 +10,8 @@ pub(super) fn problems(site: &Site) -> Vec<String> {
     }
     let off_link = config.off_link(&site.inventory.subnets());
     let mut problems = Vec::from_iter(off_link.iter().map(ToString::to_string));
-    let troubled = site.daemons.speakers.iter().filter_map(|(node, speaker)| {
-        let report = &speaker.as_ref().ok()?.host_rules;
+    let troubled = site.daemons.running().filter_map(|(node, state)| {
+        let report = &state.host_rules;
         let off =
             report.off.as_ref().map(|why| format!("ignores gateways and routeReplies: it {why}"));
         Some((off.or_else(|| report.replies.clone())?, node))

@@ -29,7 +29,10 @@ impl Overview {
 impl Report for Overview {
     fn render(&self, page: &mut Page) {
         if self.problems.is_empty() {
-            page.marked(Level::Ok, "No problems.", "");
+            match self.unknown.is_empty() {
+                true => page.marked(Level::Ok, "No problems.", ""),
+                false => page.marked(Level::Unknown, "No problems in what could be checked.", ""),
+            }
         } else {
             page.marked(
                 Level::Error,
@@ -41,6 +44,9 @@ impl Report for Overview {
                 .take(self.rows)
                 .for_each(|problem| page.line(format_args!("- {problem}")));
             self.rest(page, self.problems.len());
+        }
+        for unknown in &self.unknown {
+            page.marked(Level::Unknown, "Unknown:", unknown);
         }
         for limit in &self.limits {
             page.marked(Level::Warning, "Note:", limit);
@@ -57,10 +63,9 @@ impl Report for Overview {
         });
         self.table(page, ["SERVICE", "ADDRESS", "POOL", "ANNOUNCED BY"], services);
         let speakers = self.speakers.iter().map(|row| {
-            let state = if row.running { "Running" } else { "Absent" };
             [
                 row.node.clone(),
-                state.into(),
+                row.state.into(),
                 cell(&row.version),
                 cell(&row.interfaces),
                 row.layer2.to_string(),
