@@ -27,6 +27,7 @@ mod application;
 pub mod bench;
 pub mod chaos;
 mod checkout;
+mod command;
 mod faults;
 mod host;
 mod install;

@@ -163,7 +163,14 @@ fn another_host_with_the_address_is_named_on_the_service() {
     serve(&lab, "six", "2001:db8::1:9");
 
     let message = await_events(&lab, "four", "AddressConflict", 1).remove(0);
-    assert!(message.contains("node h2") && message.contains("strictARP"), "{message}");
+    assert!(message.contains("node h2") && !message.contains("strictARP"), "{message}");
     let message = await_events(&lab, "six", "AddressConflict", 1).remove(0);
     assert!(message.contains("02:00:00:00:00:17"), "{message}");
+
+    // As kube-proxy does in IPVS mode, where the link is a dummy.
+    let add = "ip link add kube-ipvs0 type bridge; ip address add 198.18.16.10/32 dev kube-ipvs0";
+    let _ipvs = ["h1", "h2"].map(|host| Tweak::new(&lab, host, add, "ip link delete kube-ipvs0"));
+    serve(&lab, "ipvs", "198.18.16.10");
+    let message = await_events(&lab, "ipvs", "AddressConflict", 1).remove(0);
+    assert!(message.contains("node h2") && message.contains("strictARP"), "{message}");
 }

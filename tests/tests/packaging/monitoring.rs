@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::{Result, ensure};
-use lodestone_tests::{Daemon, NAMESPACE, Output, eventually, manual};
+use lodestone_tests::speakers::await_owner;
+use lodestone_tests::{Daemon, NAMESPACE, Output, Signal, eventually, manual};
 use serde_json::{Value, json};
 
 use crate::chart::{only, render};
@@ -67,21 +68,70 @@ fn prometheus_scrapes_over_https_and_evaluates_every_query() {
         .chain(items(&rules["groups"][0]["rules"]))
         .map(|source| text(&source["expr"]).replace("$job", ".+").replace("$__rate_interval", "1m"))
         .collect();
-    let manual = include_str!("../../../docs/monitoring.md");
+    let manual = include_str!("../../../docs/reference.md");
+    fire_the_alerts_of_silence_and_motion(&user);
     eventually("every query evaluates, and every metric that is named exists", || {
         queries.iter().try_for_each(|expression| query(&user, expression).map(drop))?;
         let known = ask(&user, "label/__name__/values", "limit=0")?;
         let named = queries.iter().map(String::as_str).chain([manual]).flat_map(metric_names);
+        let named = named.filter(|name| !name.starts_with("lodestone_edge_"));
         let missing: BTreeSet<_> =
             named.filter(|name| !items(&known).contains(&json!(name))).collect();
         ensure!(missing.is_empty(), "no daemon exports {missing:?}");
+        let exported = items(&known).iter().flat_map(|name| metric_names(text(name)));
+        let unlisted =
+            Vec::from_iter(exported.filter(|name| !manual.contains(&format!("`{name}`"))));
+        ensure!(unlisted.is_empty(), "the reference lacks {unlisted:?}");
         Ok(())
     });
 
     user.shell("kubectl -n metallb-system delete serviceaccount metallb-speaker");
-    eventually("speakers whose tokens are revoked raise an alert", || {
+    await_alert(&user, "LodestoneApiServerLost", "");
+
+    let speaker = user.speaker_process("n2");
+    speaker.signal(Signal::SIGSTOP);
+    await_alert(&user, "LodestoneDaemonDown", "instance=~'198.18.0.12:.*'");
+    speaker.signal(Signal::SIGCONT);
+    user.shell("helm uninstall metallb -n metallb-system");
+    await_alert(&user, "LodestoneAllocatorGone", "");
+    await_alert(&user, "LodestoneSpeakersGone", "");
+}
+
+fn fire_the_alerts_of_silence_and_motion(user: &User) {
+    let firewall = user.drop_at_switch("bfd", &["udp dport 3784"]);
+    user.start_frr(None);
+    user.patch(
+        "BGPPeer",
+        NAMESPACE,
+        "router",
+        json!({"spec": {"peerASN": 64500, "connectTime": "1s"}}),
+    );
+    await_alert(user, "LodestoneBFDSessionDown", "peer='198.18.0.1'");
+    drop(firewall);
+
+    let address = user.await_addresses("full", 1)[0];
+    for node in ["n1", "n2"].repeat(4) {
+        let selectors = json!([{"matchLabels": {"kubernetes.io/hostname": node}}]);
+        user.patch(
+            "L2Advertisement",
+            NAMESPACE,
+            "all",
+            json!({"spec": {"nodeSelectors": selectors}}),
+        );
+        await_owner(user, address, |owner| owner == node);
+    }
+    await_alert(user, "LodestoneAddressKeepsMoving", "service='default/full'");
+
+    user.patch("Service", "default", "full", json!({"spec": {"selector": {"app": "none"}}}));
+    await_alert(user, "LodestoneServiceSilent", "service='default/full', reason='NoEndpoints'");
+    user.stop("frr");
+}
+
+#[track_caller]
+fn await_alert(user: &User, name: &str, labels: &str) {
+    eventually(&format!("{name} fires"), || {
         let firing =
-            query(&user, "ALERTS{alertname='LodestoneApiServerLost', alertstate='firing'}")?;
+            query(user, &format!("ALERTS{{alertname='{name}', alertstate='firing', {labels}}}"))?;
         ensure!(!firing.is_empty());
         Ok(())
     });
