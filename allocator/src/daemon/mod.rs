@@ -42,6 +42,10 @@ pub struct Options {
     #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     mark_dead_pods: bool,
 
+    /// The name of the Node that this replica runs on; leave it out when running outside the cluster
+    #[arg(long, env = "METALLB_NODE_NAME")]
+    node_name: Option<String>,
+
     #[command(flatten)]
     daemon: DaemonOptions,
 
@@ -93,7 +97,8 @@ pub async fn run(options: Options) -> Result<(), Error> {
     }
     let gauges = Gauges::register(&daemon.metrics);
     let _secrets = Job::grant_secrets(&daemon);
-    let _dead_nodes = options.mark_dead_pods.then(|| Job::mark_dead_pods(&daemon, &classes));
+    let _dead_nodes =
+        options.mark_dead_pods.then(|| Job::mark_dead_pods(&daemon, &classes, options.node_name));
     let mut candidate = Candidate::start(&daemon, options.lease_duration);
     loop {
         let outvoted = candidate.outvoted();

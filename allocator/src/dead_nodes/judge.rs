@@ -15,6 +15,8 @@ use super::endpoints::Findings;
 /// Call the `handle_` methods, drain [`Self::poll_action`], and come back by [`Self::poll_timeout`].
 #[derive(Default)]
 pub(super) struct Judge {
+    /// The node that this replica runs on, if it runs on one.
+    home: Option<String>,
     nodes: BTreeMap<String, Entry>,
     /// The nodes that each report lists as down, by the report's name.
     reports: BTreeMap<String, Vec<String>>,
@@ -75,6 +77,8 @@ pub(super) enum Guard {
     NoMajority,
     #[error("the nodes that report it do not answer either")]
     NoAccuser,
+    #[error("only the speaker of this replica's own node reports it")]
+    OnePath,
 }
 
 struct Entry {
@@ -127,6 +131,10 @@ struct RollCall {
 }
 
 impl Judge {
+    pub(super) fn on(home: Option<String>) -> Self {
+        Self { home, ..Self::default() }
+    }
+
     pub(super) fn handle_node(&mut self, name: &str, node: Option<Node>, now: Instant) {
         match (self.nodes.get_mut(name), node) {
             (Some(entry), Some(node)) => {
@@ -307,8 +315,11 @@ impl Judge {
         if let Some((_, guard)) = guards.into_iter().find(|(applies, _)| *applies) {
             return Some(Err(guard));
         }
-        let accuser = accusers.iter().find(|accuser| !roll_call.down.contains(*accuser));
-        Some(accuser.ok_or(Guard::NoAccuser).map(|accuser| Verdict {
+        let mut present = accusers.iter().filter(|it| !roll_call.down.contains(*it)).peekable();
+        let guard = if present.peek().is_some() { Guard::OnePath } else { Guard::NoAccuser };
+        // One broken path would silence the node for that speaker and for the probe alike.
+        let accuser = present.find(|accuser| self.home.as_ref() != Some(*accuser));
+        Some(accuser.ok_or(guard).map(|accuser| Verdict {
             node: name.into(),
             accuser: accuser.clone(),
             is_refusing: entry.silence().is_some_and(|silence| silence.is_refusing),

@@ -50,7 +50,7 @@ enum Reply {
     Done(Result<Option<Findings>, ApiError>),
 }
 
-pub(crate) async fn run(daemon: Daemon, classes: Classes) {
+pub(crate) async fn run(daemon: Daemon, classes: Classes, home: Option<String>) {
     let Daemon { client, namespace, metrics, .. } = &daemon;
     let mut nodes = Mirror::new(Watch::start(client, Source::nodes(), node));
     let states = Source::namespaced::<ConfigurationState>(namespace).page_size(50);
@@ -66,7 +66,7 @@ pub(crate) async fn run(daemon: Daemon, classes: Classes) {
     let marked = metrics.register("lodestone_allocator_pods_marked", help, Counter::default());
     let marker = Arc::new(Marker { daemon, classes, marked });
     let mut driver =
-        Driver { judge: Judge::default(), marker, tasks: JoinSet::new(), marking: HashMap::new() };
+        Driver { judge: Judge::on(home), marker, tasks: JoinSet::new(), marking: HashMap::new() };
     loop {
         let judge = &mut driver.judge;
         let due = OptionFuture::from(judge.poll_timeout().map(|time| sleep_until(time.into())));

@@ -26,8 +26,8 @@ impl Job {
     }
 
     /// Marks the Pods of the nodes that the speakers report as down. Every replica may run this.
-    pub(crate) fn mark_dead_pods(daemon: &Daemon, classes: &Classes) -> Self {
-        Self::start(crate::dead_nodes::run(daemon.clone(), classes.clone()))
+    pub(crate) fn mark_dead_pods(daemon: &Daemon, classes: &Classes, home: Option<String>) -> Self {
+        Self::start(crate::dead_nodes::run(daemon.clone(), classes.clone(), home))
     }
 
     fn start(job: impl Future<Output = ()> + Send + 'static) -> Self {

@@ -1,7 +1,7 @@
 //! Nodes that only seem dead.
 
 use anyhow::ensure;
-use lodestone_tests::{NAMESPACE, Signal, eventually_within};
+use lodestone_tests::{NAMESPACE, Signal, eventually, eventually_within};
 use serde_json::json;
 
 use crate::site::{SOON, Site, nodes_by_allocator};
@@ -12,8 +12,16 @@ fn two_nodes_that_lose_each_other_and_have_nobody_to_vouch_keep_their_pods() {
     let site = Site::layer2();
     let lab = &*site.lab;
     let [first, second, _] = nodes_by_allocator(lab);
-    let _faults = (lab.block_heartbeats(&first), lab.partition(&first, &second));
+    let faults = (lab.block_heartbeats(&first), lab.partition(&first, &second));
     site.assert_spared("the allocators' nodes lose each other, and one's heartbeats are blocked");
+    drop(faults);
+    eventually("the speakers hear each other", || lab.check_no_problems());
+
+    let speaker = lab.speaker_process(&second);
+    let _partition = lab.partition(&first, &second);
+    speaker.signal(Signal::SIGSTOP);
+    site.assert_spared("they lose each other, and one's speaker is frozen");
+    speaker.signal(Signal::SIGCONT);
 }
 
 #[test]

@@ -42,7 +42,7 @@ impl World {
     fn with_faults(size: usize, silent: &[&str]) -> Self {
         let now = Instant::now();
         let mut world = Self {
-            judge: Judge::default(),
+            judge: Judge::on(Some("home".into())),
             start: now,
             now,
             faults: BTreeMap::new(),
@@ -198,6 +198,19 @@ fn two_nodes_that_report_each_other_are_spared_until_a_third_reports_one() {
     world.report("n2", &["n1"]);
     world.run(30_000);
     assert_eq!(world.marked, []);
+    world.report("n3", &["n2"]);
+    world.run(3100);
+    assert_eq!(world.marked.len(), 1);
+}
+
+#[test]
+fn the_speaker_beside_the_replica_is_no_second_opinion() {
+    let mut world = World::new(3);
+    world.set_ready("home", true);
+    world.run(10_000);
+    world.silence(&["n2"]);
+    world.report("home", &["n2"]);
+    world.assert_spares("n2", Guard::OnePath);
     world.report("n3", &["n2"]);
     world.run(3100);
     assert_eq!(world.marked.len(), 1);
