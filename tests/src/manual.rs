@@ -13,6 +13,14 @@ pub struct Block {
     pub is_marked: bool,
 }
 
+/// The README, the changelog and the manual, by their paths from `docs/`.
+pub fn pages() -> Vec<String> {
+    let files = fs::read_dir(repository().join("docs")).expect("list the manual").flatten();
+    let names = files.filter_map(|file| file.file_name().into_string().ok());
+    let others = ["../README.md", "../CHANGELOG.md"].map(String::from);
+    names.filter(|name| name.ends_with(".md")).chain(others).collect()
+}
+
 /// Every block of a page in `docs/`.
 pub fn blocks(page: &str) -> Vec<Block> {
     parse(&fs::read_to_string(repository().join("docs").join(page)).expect("read the page"))

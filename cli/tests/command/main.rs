@@ -3,6 +3,8 @@
 mod check;
 mod examples;
 mod manifest;
+#[cfg(target_os = "linux")]
+mod reference;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

@@ -31,10 +31,8 @@ fn the_chart_passes_lint_and_has_the_version_of_the_code() {
 #[test]
 #[ignore = "needs Helm"]
 fn every_values_file_in_the_manual_renders() {
-    let pages = fs::read_dir(repository().join("docs")).unwrap().flatten();
-    let pages = pages.filter_map(|page| page.file_name().into_string().ok());
-    let files: Vec<_> = pages
-        .filter(|page| page.ends_with(".md"))
+    let files: Vec<_> = manual::pages()
+        .into_iter()
         .flat_map(|page| manual::blocks(&page))
         .filter(|block| block.text.starts_with("# values.yaml"))
         .collect();
@@ -250,6 +248,29 @@ fn plain_http_is_open_only_if_the_values_ask_for_it() {
 
 #[test]
 #[ignore = "needs Helm"]
+fn each_setting_becomes_its_flag() {
+    let objects = render(
+        "controller: {releaseDelay: 1m, leaseDuration: 5s, edgeClass: ''}
+speaker:
+  failureTimeout: 100ms
+  l2HoldTime: 1m
+  l2AnnounceInterval: 5m
+  l2ArpRate: 12
+  handOverWait: 9s
+  replyMarkMask: '0x1f0000'",
+    );
+    for (kind, flags) in [
+        ("Deployment", "--release-delay=1m --lease-duration=5s --edge-class="),
+        ("DaemonSet", "--failure-timeout=100ms --l2-hold-time=1m --l2-announce-interval=5m"),
+        ("DaemonSet", "--l2-arp-rate=12 --hand-over-wait=9s --reply-mark-mask=0x1f0000"),
+    ] {
+        let arguments = items(&container(only(&objects, kind))["args"]);
+        assert!(flags.split(' ').all(|flag| arguments.contains(&json!(flag))), "{arguments:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs Helm"]
 fn mistaken_values_are_refused_by_name() {
     for (values, cause) in [
         ("speaker: {loglevel: debug}", "loglevel"),
@@ -264,6 +285,9 @@ fn mistaken_values_are_refused_by_name() {
         ("speaker: {securityContext: {runAsUser: 1000}}", "no NET_RAW"),
         ("speaker: {extraContainers: [{name: a}]}", "only at its default"),
         ("speaker: {failureTimeout: 10ms}", "from 60ms to 60s"),
+        ("speaker: {l2HoldTime: 2h}", "from 1s to 1h"),
+        ("speaker: {l2ArpRate: 4}", "l2ArpRate"),
+        ("speaker: {replyMarkMask: 0x7f}", "replyMarkMask"),
         ("prometheus: {serviceAccount: prometheus}", "set both"),
         ("prometheus: {metricsPort: 0, httpPort: 0, podMonitor: {enabled: true}}", "httpPort"),
         ("prometheus: {podMonitor: {enabled: true}, serviceMonitor: {enabled: true}}", "only one"),

@@ -1,4 +1,4 @@
-//! No command of the pages on installing goes untested in silence.
+//! No command of the manual goes untested in silence.
 
 use lodestone_tests::manual;
 
@@ -7,14 +7,16 @@ fn each_shell_block_is_run_by_a_test_or_marked_and_listed() {
     let tests = concat!(
         include_str!("command.rs"),
         include_str!("deploy.rs"),
+        include_str!("tutorial.rs"),
         include_str!("../edge/token.rs"),
+        include_str!("../packaging/monitoring.rs"),
         include_str!("../packaging/lifecycle.rs"),
         include_str!("../packaging/migration.rs"),
         include_str!("../tenants/returning.rs"),
     );
     let platforms = include_str!("../../../docs/platforms.md");
-    for page in ["../README.md", "install.md", "migration.md", "backup.md", "edge.md"] {
-        for block in manual::blocks(page).iter().filter(|block| block.language == "sh") {
+    for page in manual::pages() {
+        for block in manual::blocks(&page).iter().filter(|block| block.language == "sh") {
             let is_covered = match block.is_marked {
                 true => platforms.contains(
                     block.text.split_whitespace().take(2).collect::<Vec<_>>().join(" ").as_str(),
