@@ -339,7 +339,7 @@ pub struct Link {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 pub enum ReversePath {
-    /// The node's filters have dropped packets in the last ten minutes.
+    /// The filter has dropped several packets in the last minute, on this link or another.
     Dropping,
     /// It would drop the requests of clients behind a router.
     #[serde(other)]

@@ -66,7 +66,9 @@ groups:
 
       # While BGP is down too, that is the alert.
       - alert: LodestoneBFDSessionDown
-        expr: metallb_bfd_session_up == 0 and on (instance, job) max by (instance, job) (metallb_bgp_session_up) == 1
+        expr: >-
+          metallb_bfd_session_up == 0 and on (instance, job, peer, vrf)
+          label_replace(metallb_bgp_session_up == 1, "peer", "$1", "peer", "(.*):[0-9]+")
         for: 1m
         labels: {severity: warning}
         annotations:
@@ -90,6 +92,18 @@ groups:
         annotations:
           summary: "{{ $labels.pod }} at {{ $labels.instance }} no longer answers"
           description: "The daemon or its node is down. `lodestone status` says which."
+
+      # A Pod that is not replaced leaves no target behind. A node that is removed is no loss.
+      - alert: LodestoneSpeakerMissing
+        expr: >-
+          count(lodestone_layer2_unheard_speakers)
+          < count(group by (instance) (last_over_time(lodestone_layer2_unheard_speakers[1h])))
+          unless max(lodestone_allocator_nodes_answering) < max(max_over_time(lodestone_allocator_nodes_answering[1h]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Fewer speakers run than in the last hour, on as many nodes"
+          description: "`lodestone status` names the nodes with none. See the events of the speakers' DaemonSet."
 
       - alert: LodestoneAllocatorGone
         expr: absent(lodestone_allocator_leader)

@@ -17,9 +17,9 @@ pub mod nftables;
 #[cfg(target_os = "linux")]
 mod outlet;
 #[cfg(target_os = "linux")]
-pub mod reverse_path;
-#[cfg(target_os = "linux")]
 mod sys;
+#[cfg(target_os = "linux")]
+pub mod sysctl;
 
 pub use exclusions::{Exclusions, InvalidExclusions};
 pub use link::{Link, Mac, links_for};

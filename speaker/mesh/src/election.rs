@@ -83,7 +83,7 @@ pub struct Summary {
     pub unheard: Vec<Arc<str>>,
     /// Nodes whose speaker is up, and fit.
     pub fit: BTreeSet<Arc<str>>,
-    /// Nodes that are down, or have no speaker that runs.
+    /// Nodes that are down, and of which no speaker is expected.
     pub absent: BTreeSet<Arc<str>>,
 }
 
@@ -326,7 +326,9 @@ impl Election {
         let unheard = peers.values().filter(|peer| peer.is_unheard(now));
         let is_first = !peers.range(..self.detector.me()).any(|(_, peer)| is_running(peer));
         let fit = peers.values().filter(|peer| peer.is_up() && peer.candidate().fit);
-        let absent = peers.values().filter(|peer| !is_running(peer));
+        // By silence alone, the two sides of a partition would each call the other absent.
+        let absent =
+            peers.values().filter(|it| it.health().is_down() && !it.member().is_expected());
         Summary {
             absent: absent.map(|peer| peer.member().name.clone()).collect(),
             fit: fit.map(|peer| peer.member().name.clone()).collect(),

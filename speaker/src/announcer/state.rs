@@ -84,7 +84,9 @@ impl State {
         status.conditions = stored.conditions;
         status.bgp = stored.bgp;
         status.layer2 = status.layer2.take().or(stored.layer2);
-        status.proxy = status.proxy.take().or(stored.proxy);
+        // A fault is not taken over, since this speaker may have no Service by which to find it ended.
+        let is_well = |it: &proxy::NodeReport| it.uses_nat && it.untranslated.is_empty();
+        status.proxy = status.proxy.take().or(stored.proxy.filter(is_well));
         status.roll_call = status.roll_call.take().or(stored.roll_call);
     }
 

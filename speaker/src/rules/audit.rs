@@ -1,7 +1,8 @@
 //! Finds the addresses for which the service proxy has no rule, by the probes that `translation`
 //! uses. It goes round all Services, and only reports: nothing moves for what it finds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::from_fn;
 use std::net::SocketAddr;
 use std::time::Instant;
 
@@ -19,8 +20,12 @@ pub(super) struct Audit {
     /// What any proxy that uses NAT translates, whatever else it lacks.
     control: Option<SocketAddr>,
     next: usize,
-    /// The latest round. The source port of a probe tells its position here.
+    /// The targets that go first, since they have never been probed.
+    fresh: BTreeSet<SocketAddr>,
+    /// The latest round, and the sequence number of its first probe. NAT leaves those alone, and
+    /// they tell a probe from an earlier round's and from another installation's.
     probed: Vec<SocketAddr>,
+    sequence: u32,
     sent: Option<Instant>,
     /// How often in a row each target was not translated.
     misses: BTreeMap<SocketAddr, u8>,
@@ -30,19 +35,26 @@ pub(super) struct Audit {
 }
 
 impl Audit {
-    pub(super) fn new(control: Option<SocketAddr>) -> Self {
-        Self { control, ..Self::default() }
+    pub(super) fn new(control: Option<SocketAddr>, sequence: u32) -> Self {
+        Self { control, sequence, ..Self::default() }
     }
 
     pub(super) fn set_targets(&mut self, targets: Vec<SocketAddr>) {
         self.misses.retain(|target, _| targets.binary_search(target).is_ok());
+        self.fresh.retain(|target| targets.binary_search(target).is_ok());
+        // At the start all are new, and the rounds come to them as soon.
+        let is_new = |it: &&SocketAddr| self.uses_nat && self.targets.binary_search(it).is_err();
+        self.fresh.extend(targets.iter().filter(is_new));
         self.targets = targets;
     }
 
     /// Takes a probe as NAT has left it.
-    pub(super) fn handle_probe(&mut self, Flow { source, destination }: Flow) {
-        let Some(position) = source.port().checked_sub(FIRST_PORT).map(usize::from) else { return };
-        let Some(&target) = self.probed.get(position) else { return };
+    pub(super) fn handle_probe(&mut self, probe: Segment) {
+        let Flow { source, destination } = probe.flow;
+        let position = probe.sequence.wrapping_sub(self.sequence) as usize;
+        let Some(&target) = self.probed.get(position).filter(|_| source.port() == PORT) else {
+            return;
+        };
         if destination != target {
             self.uses_nat = true;
             self.misses.remove(&target);
@@ -66,14 +78,16 @@ impl Audit {
         let total = self.targets.len();
         let count =
             if self.uses_nat { LEAST_PER_ROUND.max(total.div_ceil(MOST_ROUNDS)) } else { 1 };
-        let turn = (self.next..self.next + count.min(total)).map(|it| self.targets[it % total]);
-        self.probed = turn.filter(|target| !self.misses.contains_key(target)).collect();
-        self.probed
-            .extend(self.misses.keys().copied().chain(self.control.filter(|_| !self.uses_nat)));
+        let mut round = BTreeSet::from_iter(from_fn(|| self.fresh.pop_first()).take(count));
+        round.extend((self.next..self.next + count.min(total)).map(|it| self.targets[it % total]));
+        round.extend(self.misses.keys().copied().chain(self.control.filter(|_| !self.uses_nat)));
         self.next = (self.next + count) % total;
-        let probes = self.probed.iter().zip(FIRST_PORT..=u16::MAX).map(|(&destination, port)| {
-            let source = SocketAddr::new(probe_source(Family::of(destination.ip())), port);
-            Segment::opening(Flow { source, destination })
+        self.sequence = self.sequence.wrapping_add(self.probed.len() as u32);
+        self.probed = round.into_iter().collect();
+        let probes = self.probed.iter().zip(0..).map(|(&destination, position)| {
+            let source = SocketAddr::new(probe_source(Family::of(destination.ip())), PORT);
+            let sequence = self.sequence.wrapping_add(position);
+            Segment { sequence, ..Segment::opening(Flow { source, destination }) }
         });
         probes.collect()
     }
@@ -102,8 +116,8 @@ pub(super) fn targets(cluster: &Cluster, node: &str) -> Vec<SocketAddr> {
     targets
 }
 
-/// The lower source ports are those of `translation`.
-pub(super) const FIRST_PORT: u16 = 1 << 15;
+/// The source port. `translation` has the lower ones.
+pub(super) const PORT: u16 = u16::MAX;
 const LEAST_PER_ROUND: usize = 8;
 const MOST_ROUNDS: usize = 120;
 /// In rounds. A proxy takes a second or so to follow a change.
@@ -120,7 +134,7 @@ mod tests {
     }
 
     fn audit(count: u16) -> Audit {
-        let mut audit = Audit::new(Some(target(u16::MAX)));
+        let mut audit = Audit::new(Some(target(u16::MAX)), u32::MAX - 3);
         audit.set_targets((0..count).map(target).collect());
         audit
     }
@@ -129,11 +143,11 @@ mod tests {
     fn run(audit: &mut Audit, rounds: usize, has_rule: impl Fn(SocketAddr) -> bool) -> usize {
         let round = |_| {
             let probes = audit.poll_probes(audit.sent.map_or_else(Instant::now, |it| it + RETRY));
-            for &Segment { mut flow, .. } in &probes {
-                if has_rule(flow.destination) {
-                    flow.destination.set_port(8080);
+            for mut probe in probes.iter().copied() {
+                if has_rule(probe.flow.destination) {
+                    probe.flow.destination.set_port(8080);
                 }
-                audit.handle_probe(flow);
+                audit.handle_probe(probe);
             }
             probes.len()
         };
@@ -169,6 +183,24 @@ mod tests {
         assert_eq!(audit.report().unwrap().untranslated.len(), MOST_UNTRANSLATED);
         audit.set_targets(Vec::new());
         assert!(audit.report().unwrap().untranslated.is_empty());
+    }
+
+    #[test]
+    fn a_new_address_does_not_wait_for_its_turn() {
+        let audit = &mut audit(5000);
+        run(audit, 2, |_| true);
+        audit.set_targets((0..=5000).map(target).collect());
+        run(audit, PATIENCE.into(), |it| it != target(5000));
+        assert_eq!(audit.report().unwrap().untranslated, [target(5000).ip()]);
+    }
+
+    #[test]
+    fn a_probe_of_an_earlier_round_is_not_taken_for_a_translated_one() {
+        let (audit, now) = (&mut audit(10), Instant::now());
+        let late = audit.poll_probes(now);
+        audit.poll_probes(now + RETRY);
+        late.into_iter().for_each(|probe| audit.handle_probe(probe));
+        assert!(!audit.uses_nat);
     }
 
     #[test]

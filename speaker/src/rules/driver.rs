@@ -80,7 +80,7 @@ pub(super) fn spawn(
         neighbors: Neighbors::new(options.hand_over_wait),
         inquiries: Inquiries::new(layer2.failure_timeout, options.hand_over_wait),
         translation: Translation::default(),
-        audit: Audit::new(api_service()),
+        audit: Audit::new(api_service(), rand::random()),
         sweeper: Sweeper::default(),
         written: None,
         fault: None,
@@ -332,7 +332,7 @@ async fn read(
         let (hop, family) = (Hop { link: packet.link, mac: packet.sender }, segment.flow.family());
         if packet.link == table::LOOPBACK {
             has_news |= translation.handle_probe(segment.flow);
-            audit.handle_probe(segment.flow);
+            audit.handle_probe(segment);
         } else if segment.flow.source.ip() == probe_source(family) {
             neighbors.handle_probe(hop, segment, now);
             has_news = true;

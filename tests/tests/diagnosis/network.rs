@@ -17,6 +17,11 @@ fn bfd_that_never_came_up_is_a_problem_and_so_is_every_session_down() {
     drop(firewall);
     await_well(&lab);
 
+    lab.apply_pool("routed", &["198.18.128.1-198.18.128.9", "2001:db8:b::1/128"]);
+    lab.apply_web_service("both", json!({"spec": {"ipFamilyPolicy": "RequireDualStack"}}));
+    lab.await_problem("Service default/both: No node sends a route for 2001:db8:b::1");
+    lab.delete("Service", "default", "both");
+
     lab.stop("frr");
     assert!(await_condition(&lab, "site", Some("SessionsDown")).contains("BGPPeer router"));
     assert!(await_events(&lab, "site", "announceFailed", 1)[0].contains("no BGP session"));

@@ -172,5 +172,6 @@ fn assert_only_the_users_objects_stay(user: &User, address: IpAddr) {
     for crd in crds {
         let options = &crd["metadata"]["annotations"]["argocd.argoproj.io/sync-options"];
         assert!(text(options).contains("Delete=false"));
+        assert_eq!(crd["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/prune"], "disabled");
     }
 }

@@ -91,6 +91,7 @@ fn prometheus_scrapes_over_https_and_evaluates_every_query() {
     let speaker = user.speaker_process("n2");
     speaker.signal(Signal::SIGSTOP);
     await_alert(&user, "LodestoneDaemonDown", "instance=~'198.18.0.12:.*'");
+    await_alert(&user, "LodestoneSpeakerMissing", "");
     speaker.signal(Signal::SIGCONT);
     user.shell("helm uninstall metallb -n metallb-system");
     await_alert(&user, "LodestoneAllocatorGone", "");

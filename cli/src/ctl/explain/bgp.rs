@@ -13,9 +13,20 @@ use crate::ctl::site::{Absence, Site};
 
 pub(super) fn follow(site: &Site, service: &Service, chain: &mut Chain) {
     let senders = nodes(site, service, chain);
-    if !senders.is_empty() {
-        sessions(site, &senders, chain);
+    if senders.is_empty() {
+        return;
     }
+    let is_routed = |address| senders.values().flatten().any(|it| it.prefix.contains(address));
+    let unrouted = service.addresses.iter().find(|address| !is_routed(*address));
+    if let Some(address) = unrouted.filter(|_| site.holder(&service.key).is_none()) {
+        let family = Family::of(*address);
+        let text = format_args!(
+            "No node sends a route for {address}; add a BGPPeer of {family}, or set \
+             dualStackAddressFamily on one"
+        );
+        chain.fail("routes", text);
+    }
+    sessions(site, &senders, chain);
 }
 
 /// Judges every node, and returns the routes of those that send some.

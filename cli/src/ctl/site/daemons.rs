@@ -18,8 +18,8 @@ pub(in crate::ctl) struct Daemons {
     pub speakers: BTreeMap<NodeName, Result<ComponentState, Absence>>,
     /// The nodes that a speaker has found dead, and that have given no sign of life since.
     pub down: BTreeSet<NodeName>,
-    /// Why some of the reports that count here were not confirmed.
-    pub unconfirmed: BTreeSet<Unasked>,
+    /// The reports that count here and were not confirmed, by name.
+    pub unconfirmed: BTreeMap<String, Unasked>,
 }
 
 /// Why a daemon is not at work. Each message continues the daemon's name.
@@ -54,7 +54,7 @@ impl Daemons {
         let states =
             states.iter().filter_map(|it| Some((it.metadata.name.as_deref()?, &it.status)));
         let states = BTreeMap::from_iter(states);
-        let mut unconfirmed = BTreeSet::new();
+        let mut unconfirmed = BTreeMap::new();
         let mut judge = |report: &str| {
             let reply = replies.get(report);
             if pods.are_missing() && reply != Some(&Reply::Answered) {
@@ -63,7 +63,9 @@ impl Daemons {
             match (pods.absence(report), states.get(report), reply) {
                 (Some(absence), ..) => return Err(absence),
                 (_, _, Some(Reply::Unanswered)) => return Err(Absence::Unanswered),
-                (_, _, Some(Reply::NotAsked(why))) => _ = unconfirmed.insert(why.clone()),
+                (_, _, Some(Reply::NotAsked(why))) => {
+                    _ = unconfirmed.insert(report.to_owned(), why.clone())
+                }
                 _ => {}
             }
             states.get(report).map(|&state| state.clone()).ok_or(Absence::Unreported)
@@ -74,6 +76,7 @@ impl Daemons {
         let speakers = nodes.iter().map(|node| {
             let speaker = match judge(&speaker_state_name(&node.name)) {
                 Err(Absence::NoPod) => Err(Absence::NoPod),
+                Err(Absence::Unreported) if !pods.are_known => Err(Absence::NoPod),
                 _ if !node.ready && !has_answered(&node.name) => Err(Absence::NodeNotReady),
                 speaker => speaker,
             };
@@ -121,7 +124,8 @@ impl Daemons {
 
     /// Why the reports may be out of date, a sentence for each reason.
     pub(in crate::ctl) fn doubts(&self) -> impl Iterator<Item = String> {
-        self.unconfirmed.iter().map(|why| format!("The daemons' reports may be stale: {why}"))
+        let reasons = BTreeSet::from_iter(self.unconfirmed.values());
+        reasons.into_iter().map(|why| format!("The daemons' reports may be stale: {why}"))
     }
 }
 

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use lodestone_crds::Family;
 use lodestone_crds::config::PeerEndpoint;
 use lodestone_crds::reports::layer2::{Link, ProxyFault, ReversePath};
+use lodestone_crds::reports::proxy::MOST_UNTRANSLATED;
 use lodestone_speaker::cluster::Service;
 
 use super::{Site, is_on_subnet};
@@ -50,10 +51,13 @@ impl Proxy {
             _ if !untranslated.is_empty() => Self::NoRule(untranslated, is_unfit),
             (_, Some(report)) if !report.uses_nat && others_use_nat() => Self::NoRules,
             (Some(fault), _) => Self::Faulty(fault.to_string()),
+            (_, Some(report)) if report.untranslated.len() >= MOST_UNTRANSLATED => {
+                Self::Unchecked("it lacks the rules of more addresses than a report can list")
+            }
             (_, Some(report)) if report.uses_nat => Self::Works,
             (_, Some(_)) => Self::Unchecked("it does not use netfilter's NAT, or has never run"),
             _ if state.host_rules.off.is_some() => Self::Unchecked("the speaker has no host rules"),
-            _ => Self::Unchecked("the speaker has not probed it yet"),
+            _ => Self::Unchecked("the speaker has not probed it yet, or has no TCP port to probe"),
         }
     }
 

@@ -13,7 +13,7 @@ use super::{Absence, group};
 pub(super) struct Pods {
     by_report: BTreeMap<String, Vec<Pod>>,
     /// The user may list them.
-    are_known: bool,
+    pub(super) are_known: bool,
 }
 
 impl Pods {

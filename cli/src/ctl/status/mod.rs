@@ -18,7 +18,7 @@ use lodestone_crds::kinds::Usage;
 use lodestone_crds::reports::bgp::Session;
 use lodestone_crds::reports::speaker_state_name;
 use lodestone_crds::service::{self, Handler};
-use lodestone_crds::{Key, names};
+use lodestone_crds::{Family, Key, names};
 use serde::Serialize;
 
 use self::host_rules::host_rule_limits;
@@ -174,6 +174,7 @@ fn service_row(site: &Site, service: &Service) -> Option<ServiceRow> {
     };
     // Following the chain takes a look at every node, so it is kept for the Services in doubt.
     if row.announcers().is_empty()
+        || row.layer2.is_none() && !is_routed_in_each_family(site, &key, &row.addresses)
         || site.conflict(service).is_some()
         || !site.cluster.endpoints(&key).any()
         || condition(service, names::condition::ANNOUNCED).is_some()
@@ -186,14 +187,23 @@ fn service_row(site: &Site, service: &Service) -> Option<ServiceRow> {
     Some(row)
 }
 
+fn is_routed_in_each_family(site: &Site, service: &Key, addresses: &[IpAddr]) -> bool {
+    let names = site.bgp.get(service).into_iter().flatten().flat_map(|report| &report.peers);
+    let peers = site.cluster.config().peers.iter();
+    let peers = peers.filter(|peer| names.clone().any(|name| *name == peer.name));
+    addresses.iter().all(|&address| peers.clone().any(|peer| peer.carries(Family::of(address))))
+}
+
 fn speakers(site: &Site) -> Vec<SpeakerRow> {
     let owned = group(site.layer2.values().map(|claim| (claim.node.as_str(), ())));
     let rows = site.daemons.speakers.iter().map(|(node, speaker)| SpeakerRow {
         node: node.to_string(),
         running: speaker.is_ok(),
         state: match speaker {
-            Ok(_) if site.daemons.unconfirmed.is_empty() => "Running",
-            Ok(_) => "Unconfirmed",
+            Ok(_) if site.daemons.unconfirmed.contains_key(&speaker_state_name(node)) => {
+                "Unconfirmed"
+            }
+            Ok(_) => "Running",
             Err(Absence::Unanswered) => "Stale",
             Err(Absence::NodeDown | Absence::NodeNotReady) => "Down",
             Err(Absence::NoPod | Absence::PodNotReady(_) | Absence::Unreported) => "Absent",

@@ -110,15 +110,18 @@ impl Overview {
     }
 
     fn forwarding(&mut self, site: &Site) {
+        let holders = site.layer2.values().map(|claim| claim.node.as_str());
+        let senders = site.bgp.values().flatten().map(|report| report.node.as_str());
+        let announcing = BTreeSet::from_iter(holders.chain(senders));
         let proxies =
             site.daemons.running().map(|(node, _)| (Proxy::of(site, node, |_| true), node));
         for (proxy, nodes) in group(proxies) {
             let text = format!("The service proxy of {} {proxy}", some_of(&nodes));
-            let was_probed = |node| site.daemons.speaker(node).is_ok_and(|it| it.proxy.is_some());
             match proxy.level() {
                 Level::Error | Level::Warning => self.problems.push(text),
-                // The others have nothing to probe, or a note of their own.
-                Level::Unknown if nodes.into_iter().any(was_probed) => self.unknown.push(text),
+                Level::Unknown if nodes.iter().any(|it| announcing.contains(it)) => {
+                    self.unknown.push(text)
+                }
                 Level::Unknown | Level::Ok => {}
             }
         }
@@ -138,15 +141,23 @@ impl Overview {
             rows.clone().filter_map(|row| Some((row.problem.clone()?, row.service.as_str()))),
         );
         let served = BTreeSet::from_iter(rows.clone().map(|row| row.service.as_str()));
-        let is_pooled = |ignored: &Ignored| {
-            let Ignored::ExternalIp(address) = *ignored else { return false };
-            site.cluster.config().pool_of(address).is_some_and(|pool| pool.announced_by.is_none())
+        let is_ours = |key: &Key, ignored: &Ignored| match *ignored {
+            Ignored::ExternalIp(address) => {
+                site.cluster.config().pool_of(address).is_some_and(|it| it.announced_by.is_none())
+            }
+            _ => served.contains(key.as_str()),
         };
+        let mut doubtful = Vec::new();
         let is_shown = |key: &Key| self.namespace.as_ref().is_none_or(|it| it == key.namespace());
         for (key, all) in site.ignored.iter().filter(|(key, _)| is_shown(key)) {
-            // What other Services have may well be meant for something else.
-            let ours = all.iter().filter(|it| served.contains(key.as_str()) || is_pooled(it));
-            troubled.extend(ours.map(|ignored| (ignored.to_string(), key.as_str())));
+            for ignored in all {
+                let list = if is_ours(key, ignored) { &mut troubled } else { &mut doubtful };
+                list.push((ignored.to_string(), key.as_str()));
+            }
+        }
+        // Those may well be meant for something else.
+        for (note, services) in group(doubtful).into_iter().take(MOST_NOTES) {
+            self.limits.push(format!("Service {}: {note}", some_of(services)));
         }
         for (problem, services) in group(troubled) {
             self.problems.push(format!("Service {}: {problem}", some_of(services)));
@@ -161,3 +172,5 @@ impl Overview {
         }
     }
 }
+
+const MOST_NOTES: usize = 5;

@@ -128,7 +128,7 @@ impl Layer2 {
         &self.summary.fit
     }
 
-    /// The other nodes that are down, or have no speaker that runs.
+    /// The other nodes that have no speaker, by the election and the API alike.
     pub(crate) fn absent_peers(&self) -> &BTreeSet<NodeName> {
         &self.summary.absent
     }

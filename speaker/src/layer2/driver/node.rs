@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant, SystemTime};
 
 use lodestone_crds::reports::layer2::{self, Conflict, ConflictCause};
-use lodestone_host::{Echo, Exclusions, Gateway, Link, Mac, Network, interface_index};
+use lodestone_host::{Echo, Exclusions, Gateway, Link, Mac, Network, interface_index, sysctl};
 use lodestone_mesh::{self as mesh, Answer, Election, Health, Input, NodeId, Probe, Summary};
 use lodestone_neighbor::{self as neighbor, Responder, Role, Sender, Traffic};
 use tokio::sync::watch;
@@ -325,13 +325,16 @@ impl Node {
 
     fn conflict(&self, address: IpAddr, mac: Mac, now: Instant) -> Conflict {
         let node = self.election.member_with(mac, now).map(|member| &member.name);
+        // The nodes of a cluster have one kind of proxy, with one configuration.
+        let is_lax_ipvs = || {
+            address.is_ipv4() && interface_index(IPVS_LINK).is_some() && !sysctl::has_strict_arp()
+        };
         let cause = node.map(|node| {
             let mut peers = self.election.heard();
             match peers.any(|(peer, _, health)| peer.name == *node && health == Health::Up) {
-                // The nodes of a cluster have one kind of proxy.
-                _ if interface_index(IPVS_LINK).is_some() => ConflictCause::Ipvs,
-                true => ConflictCause::NotItsSpeaker,
                 false => ConflictCause::Unheard,
+                true if is_lax_ipvs() => ConflictCause::Ipvs,
+                true => ConflictCause::NotItsSpeaker,
             }
         });
         Conflict { address, mac: layer2::Mac(mac.0), node: node.map(ToString::to_string), cause }

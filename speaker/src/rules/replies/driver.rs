@@ -5,8 +5,8 @@ use std::io;
 use std::time::Instant;
 
 use lodestone_host::nftables::{Family, check_access};
-use lodestone_host::reverse_path;
 use lodestone_host::routing::{self, Route, Rule};
+use lodestone_host::sysctl;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -112,7 +112,7 @@ impl Replies {
         let ways = site.ways(wishes);
         let count = ways.len();
         let ways = self.mask.number(ways, before, &foreign, self.owner.0);
-        let mut policy = Policy::of(&ways, self.mask, self.owner, reverse_path::is_strict);
+        let mut policy = Policy::of(&ways, self.mask, self.owner, sysctl::has_strict_filter);
         self.numbers = Some(self.owner.numbers(&policy.routes));
         let trouble = if ways.len() < count {
             Some(TOO_MANY.into())
