@@ -51,6 +51,13 @@ fn operate(reader: &Reader<'_>) {
     reader.checkout.shell(reader.lab, use_the_labs_addresses).unwrap();
     assert_eq!(reader.follow("cli.md", "check").unwrap().matches(" 0 errors").count(), 4);
 
+    let exclude =
+        "kubectl label nodes --all node.kubernetes.io/exclude-from-external-load-balancers=";
+    reader.checkout.shell(reader.lab, exclude).unwrap();
+    assert!(reader.lab.check_no_problems().is_err());
+    reader.follow("platforms.md", "kubeadm").unwrap();
+    eventually("the nodes announce again", || reader.lab.check_no_problems());
+
     let key =
         || reader.lab.get("Secret", NAMESPACE, "memberlist").unwrap()["data"]["secretkey"].take();
     let old = key();
