@@ -27,7 +27,7 @@ test: ## Run every test, as root; ONLY="layer2 bgp" picks end-to-end suites
 manifests: ## Regenerate the CRDs and manifests/lodestone.yaml
 	@$(PREPARED) --need helm manifests/generate
 
-kernel: ## Run the main job on IPVS, a VLAN, a bond and a VRF, under qemu, as root
+kernel: ## Try basic use on IPVS, a VLAN, a bond and a VRF, under qemu, as root
 	@$(PREPARED) $${CARGO:-cargo} run --release --package lodestone-tests --bin kernel
 
 bench: ## Print the table of benchmarks, as root; ONLY=bgp picks some
