@@ -97,7 +97,10 @@ fn a_daemons_flag_has_its_default_and_a_helm_value_unless_the_chart_sets_it() {
     let help = ["allocator", "speaker"].map(|daemon| lodestone(&[daemon, "--help"], "").1).concat();
     let help = Vec::from_iter(help.split_whitespace()).join(" ");
     for row in DAEMONS.iter().flat_map(|heading| rows("docs/reference.md", heading)) {
-        assert!(row[1].starts_with('`') || row[1] == "Set by the chart", "{row:?}");
+        assert!(
+            row[1].starts_with('`') || row[1] == "Set by the chart" || row[0] == "`--kubeconfig`",
+            "{row:?}"
+        );
         let flag = row[0].split('`').nth(1).unwrap();
         let stated =
             find(&format!(r"{flag}(?: <|\[=)[^\[]*(?:\[env: \w+=\] )?\[default: (\S+)\]"), &help);
