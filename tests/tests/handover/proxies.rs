@@ -75,7 +75,7 @@ fn a_holder_with_no_rules_gives_way_unless_no_node_has_any() {
     for node in ["n2", "n3"] {
         lab.run(node, "nft flush map ip kube-proxy service-ips");
     }
-    await_status(&lab, "The service proxy of n3 has lost its rules");
+    await_status(&lab, "The service proxy of n2, n3 has lost its rules");
     assert_stays(&lab, &site, "n1");
 
     lab.restart_kube_proxy("n2");

@@ -118,7 +118,7 @@ fn a_firewall_or_another_key_still_leaves_one_announcer_and_a_warning() {
         [4, 5, 6].map(|host| serve(&lab, &format!("site{host}"), &format!("198.18.16.{host}")));
 
     await_line(&h1, "sealed with another key");
-    await_line(&h2, "open UDP port 7946");
+    await_line(&h2, "a firewall on UDP port 7946");
     eventually("the speaker's state names the unheard", || {
         let mut report =
             lab.get("ConfigurationState", NAMESPACE, "speaker-h2")?["status"]["layer2"].take();

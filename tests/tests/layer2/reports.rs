@@ -87,8 +87,9 @@ fn a_service_that_bgp_has_no_route_for_says_why() {
     assert!(await_condition(&lab, "site", Some("NoPeer")).contains("no BGPPeer selects"));
     apply_peer(&lab, "2001:db8::1");
     await_condition(&lab, "site", Some("WrongFamily"));
+    // Nothing speaks BGP there.
     apply_peer(&lab, "198.18.0.1");
-    await_condition(&lab, "site", None);
+    await_condition(&lab, "site", Some("SessionsDown"));
 }
 
 #[test]
@@ -101,9 +102,9 @@ fn the_condition_of_a_service_that_only_bgp_announces_follows_the_nodes() {
     apply_peer(&lab, "198.18.0.1");
     serve(&lab, "site", "198.18.16.1");
     let _allocator = speakers::start_allocator(&lab);
-    for (label, reason) in [(None, Some("NoEligibleNode")), (Some("yes"), None)].repeat(2) {
+    for (label, reason) in [(None, "NoEligibleNode"), (Some("yes"), "SessionsDown")].repeat(2) {
         lab.patch("Node", "", "h1", json!({"metadata": {"labels": {"routes": label}}}));
-        await_condition(&lab, "site", reason);
+        await_condition(&lab, "site", Some(reason));
     }
 }
 
