@@ -1,7 +1,7 @@
 //! Where a Service's Pods run, from its EndpointSlices.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use lodestone_crds::Key;
 use serde::Deserialize;
@@ -52,6 +52,12 @@ impl<'a> Endpoints<'a> {
         self.hosts().flat_map(|hosts| &hosts.ready)
     }
 
+    /// Whether `node` hosts a ready endpoint in the family of an address.
+    pub fn is_ready_for(self, address: IpAddr, node: &str) -> bool {
+        let in_family = self.hosts().filter(|hosts| hosts.is_ipv6 == address.is_ipv6());
+        in_family.flat_map(|hosts| &hosts.ready).any(|it| **it == *node)
+    }
+
     /// The nodes that host an endpoint that is terminating and still serves.
     pub fn terminating(self) -> impl Iterator<Item = &'a NodeName> {
         self.hosts().flat_map(|hosts| &hosts.terminating).map(|(node, _)| node)
@@ -90,6 +96,7 @@ pub struct Slice {
 /// The nodes of a slice's endpoints, sorted.
 #[derive(Clone, Debug, PartialEq)]
 struct Hosts {
+    is_ipv6: bool,
     /// That may be an endpoint on no node.
     has_ready: bool,
     ready: Box<[NodeName]>,
@@ -130,7 +137,8 @@ impl SliceReader {
             leaving.extend(servers.chain([None]).map(|server| (node.clone(), server)));
         }
         let terminating = leaving.into_iter().collect();
-        let hosts = Hosts { has_ready, ready: ready.into_iter().collect(), terminating };
+        let is_ipv6 = object.address_type == "IPv6";
+        let hosts = Hosts { is_ipv6, has_ready, ready: ready.into_iter().collect(), terminating };
         Some(Slice { service, hosts })
     }
 
@@ -209,6 +217,8 @@ impl SliceIndex {
 /// The fields of an EndpointSlice that [`SliceReader`] reads.
 #[derive(Debug, Deserialize)]
 pub struct SliceObject {
+    #[serde(rename = "addressType", default)]
+    address_type: String,
     metadata: Metadata,
     endpoints: Option<Vec<Endpoint>>,
     ports: Option<Vec<Port>>,

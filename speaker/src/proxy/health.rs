@@ -19,6 +19,14 @@ pub(super) enum Health {
     Silent,
 }
 
+impl Health {
+    /// One failure decides, and silence counts only if nothing answers.
+    pub(super) fn of_all(answers: &[Self]) -> Self {
+        let mut telling = [Self::Fails, Self::Passes].into_iter();
+        telling.find(|health| answers.contains(health)).unwrap_or(Self::Silent)
+    }
+}
+
 /// Where kube-proxy reports on itself.
 pub(super) const KUBE_PROXY: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 10256);
 
@@ -67,6 +75,13 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_family_that_fails_counts_and_one_that_is_silent_does_not() {
+        assert_eq!(Health::of_all(&[Health::Passes, Health::Fails]), Health::Fails);
+        assert_eq!(Health::of_all(&[Health::Silent, Health::Passes]), Health::Passes);
+        assert_eq!(Health::of_all(&[Health::Silent, Health::Silent]), Health::Silent);
+    }
 
     #[test]
     fn a_check_passes_unless_the_proxy_says_otherwise() {

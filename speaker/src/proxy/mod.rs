@@ -10,6 +10,7 @@ mod turnover;
 
 use std::time::{Duration, Instant};
 
+use futures::future::join_all;
 use lodestone_mesh::Fitness;
 use tokio::task::JoinSet;
 
@@ -107,10 +108,11 @@ impl Proxy {
             && let Some(due) = self.turnover.poll_check(cluster, Instant::now())
         {
             self.service_checks.spawn(async move {
-                let health = match due.subject {
-                    Subject::Proxy(_) => check(due.server).await,
-                    Subject::Pod => check_port(due.server).await,
-                };
+                let answers = due.servers.iter().map(async |&server| match due.subject {
+                    Subject::Proxy(_) => check(server).await,
+                    Subject::Pod => check_port(server).await,
+                });
+                let health = Health::of_all(&join_all(answers).await);
                 (due, health)
             });
         }

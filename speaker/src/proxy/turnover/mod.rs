@@ -33,7 +33,8 @@ pub(super) struct Turnover {
 pub(super) struct Check {
     pub service: Key,
     pub subject: Subject,
-    pub server: SocketAddr,
+    /// One in each family that counts.
+    pub servers: Vec<SocketAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -151,8 +152,8 @@ impl Turnover {
                 continue;
             };
             let check = |node: &NodeName| {
-                let server = health_check_of(cluster, service, node)?;
-                Some(Check { service: key.clone(), subject: Subject::Proxy(node.clone()), server })
+                let servers = health_checks_of(cluster, service, node)?;
+                Some(Check { service: key.clone(), subject: Subject::Proxy(node.clone()), servers })
             };
             let may_announce = |node: &NodeName| self.may_announce(cluster, service, node);
             let successors = Vec::from_iter(hosted.others.iter().filter(|it| may_announce(&it.0)));
@@ -168,7 +169,7 @@ impl Turnover {
                             cluster.endpoints(&key).terminating_ports(&self.node).nth(closed);
                         let (service, subject) = (key.clone(), Subject::Pod);
                         let otherwise = if closed > 0 { Stage::Relieved } else { hosted.stage };
-                        (server.map(|server| Check { service, subject, server }), otherwise)
+                        (server.map(|it| Check { service, subject, servers: vec![it] }), otherwise)
                     }
                     [(_, since), ..] if now >= *since + LONGEST_LAG => (None, Stage::Relieved),
                     ref successors => {
@@ -244,12 +245,15 @@ impl Turnover {
     }
 }
 
-/// A proxy serves a Service's check only in the Service's families.
-fn health_check_of(cluster: &Cluster, service: &Service, node: &str) -> Option<SocketAddr> {
-    let mut addresses = cluster.nodes().get(node)?.addresses.iter();
-    let address =
-        addresses.find(|it| service.addresses.iter().any(|own| own.is_ipv4() == it.is_ipv4()))?;
-    Some(SocketAddr::new(*address, service.health_port?))
+/// kube-proxy writes each family's rules apart, and serves a check for each. One never passes in a
+/// family in which the node has no endpoint.
+fn health_checks_of(cluster: &Cluster, service: &Service, node: &str) -> Option<Vec<SocketAddr>> {
+    let (addresses, port) = (&cluster.nodes().get(node)?.addresses, service.health_port?);
+    let endpoints = cluster.endpoints(&service.key);
+    let served = service.addresses.iter().filter(|&&it| endpoints.is_ready_for(it, node));
+    let hosts = served.filter_map(|own| addresses.iter().find(|it| it.is_ipv4() == own.is_ipv4()));
+    let servers = Vec::from_iter(hosts.map(|&host| SocketAddr::new(host, port)));
+    (!servers.is_empty()).then_some(servers)
 }
 
 /// How often a proxy is asked about an endpoint of this age.

@@ -2,6 +2,7 @@ use lodestone_crds::objects::NodeFacts;
 use serde_json::json;
 
 use super::*;
+use crate::cluster::SliceReader;
 use crate::testing::{Object, add, bgp, cluster, key, l2, peer, set_endpoints};
 
 /// The speaker of node `a`, with the Service `web`.
@@ -43,7 +44,7 @@ impl Site {
             while let Some(check) = self.turnover.poll_check(&mut self.cluster, self.now) {
                 let subject = match &check.subject {
                     Subject::Proxy(node) => node.to_string(),
-                    Subject::Pod => check.server.port().to_string(),
+                    Subject::Pod => check.servers[0].port().to_string(),
                 };
                 let health = health(&subject);
                 asked.insert(subject);
@@ -67,6 +68,27 @@ fn a_node_with_a_new_pod_waits_for_its_proxy_while_another_node_serves() {
     assert!(!site.announces() && site.cluster.endpoints(&key("web")).on("b"));
     site.run(1000, true, |_| Health::Passes);
     assert!(site.announces() && !site.cluster.endpoints(&key("web")).on("b"));
+}
+
+#[test]
+fn a_proxy_is_asked_in_each_family_in_which_its_node_has_an_endpoint() {
+    let asked = |nodes_with_ipv6: &[&str]| {
+        let mut site = Site::new(&["b"]);
+        add(&mut site.cluster, "web", &["192.0.2.1", "2001:db8::1"], &["b"]);
+        let addresses = ["198.18.0.1", "2001:db8:1::1"].map(|it| it.parse().unwrap()).into();
+        site.cluster.set_node("a", Some(NodeFacts { addresses, ..NodeFacts::default() }));
+        let endpoints = Vec::from_iter(nodes_with_ipv6.iter().map(|it| json!({"nodeName": it})));
+        let metadata =
+            json!({"namespace": "shop", "labels": {"kubernetes.io/service-name": "web"}});
+        let slice = json!({"metadata": metadata, "addressType": "IPv6", "endpoints": endpoints});
+        let slice = SliceReader::default().read(serde_json::from_value(slice).unwrap());
+        site.cluster.set_slice(key("web-6"), slice);
+        site.set(&["a", "b"], &[]);
+        let check = site.turnover.poll_check(&mut site.cluster, site.now).unwrap();
+        Vec::from_iter(check.servers.iter().map(SocketAddr::to_string))
+    };
+    assert_eq!(asked(&["a", "b"]), ["198.18.0.1:30000", "[2001:db8:1::1]:30000"]);
+    assert_eq!(asked(&["b"]), ["198.18.0.1:30000"]);
 }
 
 #[test]
