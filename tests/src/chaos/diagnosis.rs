@@ -44,7 +44,7 @@ impl Examiner {
                         } else if let Some(verdict) = verdict {
                             let mut tally = self.tally();
                             tally.in_outages += 1;
-                            tally.misses.extend(verdict.err().map(|it| format!("{it:#}")));
+                            tally.misses.extend(verdict.err().map(tell));
                         }
                     }
                 });
@@ -69,7 +69,7 @@ impl Examiner {
         let verdict = lab.check_no_problems().and(explained.collect::<Result<()>>());
         let mut tally = self.tally();
         tally.in_calm += 1;
-        tally.false_alarms.extend(verdict.err().map(|it| format!("{it:#}")));
+        tally.false_alarms.extend(verdict.err().map(tell));
     }
 
     /// How often the commands were asked during an outage.
@@ -99,6 +99,12 @@ impl Display for Examiner {
             false_alarms.len()
         )
     }
+}
+
+/// The campaign goes on to count them, so each is printed as it is found.
+fn tell(mistake: anyhow::Error) -> String {
+    println!("the commands are wrong: {mistake:#}");
+    format!("{mistake:#}")
 }
 
 fn check_alarm(lab: &Lab, service: &str) -> Result<()> {

@@ -88,7 +88,9 @@ fn prometheus_scrapes_over_https_and_evaluates_every_query() {
     user.shell("kubectl -n metallb-system delete serviceaccount metallb-speaker");
     await_alert(&user, "LodestoneApiServerLost", "");
 
-    let speaker = user.speaker_process("n2");
+    let pods = user.list("Pod", NAMESPACE, "app.kubernetes.io/component=speaker").unwrap();
+    let speaker = pods.iter().find(|pod| pod["spec"]["nodeName"] == "n2").unwrap();
+    let speaker = user.process(speaker).unwrap();
     speaker.signal(Signal::SIGSTOP);
     await_alert(&user, "LodestoneDaemonDown", "instance=~'198.18.0.12:.*'");
     await_alert(&user, "LodestoneSpeakerMissing", "");
