@@ -65,10 +65,16 @@ impl Lab {
     /// an answer from every kubelet, and no speaker lists a node as down.
     #[track_caller]
     pub fn await_vigilance(&self) {
+        self.await_vigilance_and(|| self.check_backends());
+    }
+
+    /// The same for a lab with applications of its own, which `check` tries.
+    #[track_caller]
+    pub fn await_vigilance_and(&self, check: impl Fn() -> anyhow::Result<()>) {
         self.await_rollout("Deployment", NAMESPACE, "controller");
         self.await_rollout("DaemonSet", NAMESPACE, "speaker");
         eventually("every node is known to be up", || {
-            self.check_backends()?;
+            check()?;
             let answering = self.total("controller", "lodestone_allocator_nodes_answering")?;
             ensure!(answering == 2 * self.nodes().len(), "{answering} probes have worked");
             for node in self.nodes() {

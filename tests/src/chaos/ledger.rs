@@ -23,7 +23,7 @@ pub(super) struct Holder {
     pub(super) families: usize,
     pub(super) addresses: BTreeSet<IpAddr>,
     sharing_key: Option<String>,
-    ports: BTreeSet<i32>,
+    pub(super) ports: BTreeSet<i32>,
 }
 
 impl Holder {

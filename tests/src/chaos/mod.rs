@@ -133,6 +133,9 @@ impl Campaign {
             }
         }
         self.settle();
+        let start = Instant::now();
+        eventually_within(SETTLING, "the proxies catch up", || settled::check_proxies(&self.lab));
+        println!("every proxy had every rule after {:.1?}", start.elapsed());
         self.examiner.in_calm(&self.lab, &served);
     }
 

@@ -33,6 +33,25 @@ pub(super) fn check(lab: &Lab, auditor: &Auditor) -> Result<()> {
     Ok(())
 }
 
+/// A kube-proxy that has lost the API server often can take a minute to ask it again. Until then
+/// the newer Services cannot be reached through its node.
+pub(super) fn check_proxies(lab: &Lab) -> Result<()> {
+    let list = "nft list map ip kube-proxy service-ips; nft list map ip6 kube-proxy service-ips";
+    for node in lab.nodes() {
+        let rules = lab.try_run(&node, list).stdout;
+        for service in lab.list("Service", "default", "")? {
+            let holder = Holder::of(&serde_json::from_value(service)?);
+            for address in &holder.addresses {
+                for port in &holder.ports {
+                    let rule = format!("{address} . tcp . {port} ");
+                    ensure!(rules.contains(&rule), "the proxy of {node} lacks {rule}");
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
 fn check_daemons(lab: &Lab) -> Result<()> {
     for (component, count) in [("controller", 2), ("speaker", lab.nodes().len())] {
         let pods = lab.pods(component)?;

@@ -24,7 +24,7 @@ fn a_newcomer_gets_from_an_empty_cluster_to_a_failover_and_through_maintenance()
         "{reached}"
     );
 
-    lab.await_vigilance();
+    lab.await_vigilance_and(|| lab.check_no_problems());
     lab.unplug(&holder);
     let said = tutorial("5. Pull a cable");
     assert!(said.contains(&format!("The speaker of {holder} is on a node that is down")), "{said}");
