@@ -54,7 +54,7 @@ fn operate(reader: &Reader<'_>) {
     let exclude =
         "kubectl label nodes --all node.kubernetes.io/exclude-from-external-load-balancers=";
     reader.checkout.shell(reader.lab, exclude).unwrap();
-    assert!(reader.lab.check_no_problems().is_err());
+    reader.lab.await_problem("exclude-from-external-load-balancers");
     reader.follow("platforms.md", "kubeadm").unwrap();
     eventually("the nodes announce again", || reader.lab.check_no_problems());
 
