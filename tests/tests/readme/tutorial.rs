@@ -76,7 +76,7 @@ fn maintain(reader: &Reader<'_>, address: Ipv4Addr) {
     checkout.shell(lab, &script("Drain a node")).unwrap();
     eventually("another node serves the address", || {
         ensure!(lab.owner(address)? != holder);
-        lab.fetch("client", address)
+        lab.http_get("client", (address, 80), "/")
     });
     checkout.shell(lab, &script("Bring it back")).unwrap();
 
@@ -89,7 +89,7 @@ fn maintain(reader: &Reader<'_>, address: Ipv4Addr) {
     checkout.save("pool.yaml", &manual::section("maintenance.md", "Change a pool", "yaml"));
     assert!(checkout.shell(lab, &script("Change a pool")).unwrap().contains("No Service would"));
     checkout.shell(lab, &script("Move a Service to another address")).unwrap();
-    eventually("the new address serves", || lab.fetch("client", [198, 18, 16, 100]));
+    eventually("the new address serves", || lab.http_get("client", ([198, 18, 16, 100], 80), "/"));
 }
 
 struct Reader<'a> {
