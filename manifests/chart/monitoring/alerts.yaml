@@ -96,7 +96,7 @@ groups:
       # A Pod that is not replaced leaves no target behind. A node that is removed is no loss.
       - alert: LodestoneSpeakerMissing
         expr: >-
-          count(lodestone_layer2_unheard_speakers)
+          count(group by (instance) (lodestone_layer2_unheard_speakers))
           < count(group by (instance) (last_over_time(lodestone_layer2_unheard_speakers[1h])))
           unless max(lodestone_allocator_nodes_answering) < max(max_over_time(lodestone_allocator_nodes_answering[1h]))
         for: 10m
