@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use clap::Subcommand;
+use clap::{Args, Subcommand};
+
+use crate::ctl::control_plane;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -13,6 +15,18 @@ pub(crate) enum Command {
     Speaker(Box<lodestone_speaker::Options>),
     /// Drive HAProxy, Envoy or keepalived on a host outside the cluster
     Edge(Box<lodestone_edge::Options>),
+    /// Keep one address in front of the API servers, from each control-plane node
+    ControlPlane(Box<ControlPlane>),
+}
+
+/// Either the daemon's flags, or a command.
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub(crate) struct ControlPlane {
+    #[command(flatten)]
+    options: Option<lodestone_control_plane::Options>,
+    #[command(subcommand)]
+    command: Option<control_plane::Command>,
 }
 
 impl Command {
@@ -21,6 +35,11 @@ impl Command {
             Self::Allocator(options) => exit_code(lodestone_allocator::run(*options).await),
             Self::Speaker(options) => exit_code(lodestone_speaker::run(*options).await),
             Self::Edge(options) => exit_code(lodestone_edge::run(*options).await),
+            Self::ControlPlane(call) => match (call.command, call.options) {
+                (Some(command), _) => command.run().await,
+                (None, Some(options)) => exit_code(lodestone_control_plane::run(options).await),
+                (None, None) => unreachable!("clap requires the flags where there is no command"),
+            },
         }
     }
 }

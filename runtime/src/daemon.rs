@@ -1,10 +1,11 @@
 //! Start-up common to the allocator and the speaker.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use clap::Args;
+use lodestone_process::server::{ListenError, everywhere};
 use tracing::{error, info, warn};
 
 use crate::review::Reviewer;
@@ -129,7 +130,7 @@ impl Daemon {
             serve_http(&addresses, Pages { health: Some(health.clone()), metrics: None }).await?;
         }
         // Going without metrics is better than going without a load balancer.
-        let go_on = |error| error!("{error}; going on without these metrics");
+        let go_on = |error: StartError| error!("{error}; going on without these metrics");
         let pages = Pages { health: None, metrics: Some(metrics.clone()) };
         let plain = match options.http_port {
             Some(0) => None,
@@ -139,7 +140,7 @@ impl Daemon {
             None => Some(vec![(Ipv4Addr::LOCALHOST, PLAIN_PORT).into()]),
         };
         if let Some(addresses) = plain {
-            serve_http(&addresses, pages.clone()).await.unwrap_or_else(go_on);
+            serve_http(&addresses, pages.clone()).await.map_err(Into::into).unwrap_or_else(go_on);
         }
         if options.port != 0 {
             let reviewer =
@@ -169,11 +170,6 @@ impl Daemon {
     }
 }
 
-/// Both families by one IPv6 socket; IPv4 alone on a kernel without IPv6.
-fn everywhere(port: u16) -> [SocketAddr; 2] {
-    [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()]
-}
-
 /// Why a daemon cannot start.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -181,13 +177,8 @@ pub enum StartError {
     #[error("no usable credentials for the API server; run in a Pod or name a kubeconfig: {0}")]
     Credentials(#[from] Unusable),
     /// A port cannot be bound.
-    #[error("cannot listen on port {port}: {error}; free it or choose another")]
-    Listen {
-        /// The TCP port.
-        port: u16,
-        /// The kernel's reason.
-        error: io::Error,
-    },
+    #[error(transparent)]
+    Listen(#[from] ListenError),
     /// The certificate for the HTTPS port cannot be loaded.
     #[error("cannot load tls.crt and tls.key from --metrics-cert-dir: {0}")]
     Certificate(String),

@@ -1,4 +1,4 @@
-//! What every Lodestone daemon needs: watches, health, metrics, events and shutdown.
+//! What a daemon needs to work with Kubernetes: a client, watches, statuses and events.
 #![cfg_attr(test, allow(clippy::disallowed_methods, reason = "virtual time needs a first instant"))]
 
 mod access;
@@ -6,21 +6,16 @@ mod api;
 mod client;
 mod conditions;
 mod config;
+mod config_metrics;
 mod daemon;
 mod duration;
 mod events;
-mod knock;
 mod list;
-mod log_once;
-mod logging;
-mod metrics;
 mod mirror;
 mod pacer;
 mod probe;
 mod publisher;
 mod review;
-mod server;
-mod shutdown;
 mod source;
 mod tls;
 mod watch;
@@ -30,20 +25,17 @@ pub use api::{ApiError, Backoff, bounded};
 pub use client::{Client, Unusable};
 pub use conditions::{ConfigStatuses, ServiceConditions, StatusChange};
 pub use config::ConfigWatch;
+pub use config_metrics::ConfigMetrics;
 pub use daemon::{Component, Daemon, DaemonOptions, StartError};
 pub use duration::duration_within;
 pub use events::{Events, Severity, Subject};
-pub use knock::{Knock, knock};
-pub use log_once::LogOnce;
-pub use logging::LogOptions;
-pub use metrics::{ConfigMetrics, Metrics};
+pub use lodestone_process::server::{Health, Pages, serve_http};
+pub use lodestone_process::{Knock, LogOnce, LogOptions, Metrics, Shutdown, knock};
 pub use mirror::Mirror;
 pub use pacer::Pacer;
 pub use probe::{Probe, probe};
 pub use publisher::Publisher;
 pub use publisher::object::StatusObject;
-pub use server::{Health, Pages, serve_http};
-pub use shutdown::Shutdown;
 pub use source::Source;
 pub use watch::{Change, Watch};
 pub use writer::driver::METADATA_ONLY;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
+use lodestone_process::server::{exchange, listen, plain};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -13,7 +14,6 @@ use tokio_rustls::rustls::{ALL_VERSIONS, ServerConfig, crypto, version};
 use tracing::debug;
 
 use crate::review::Reviewer;
-use crate::server::{exchange, listen, plain};
 use crate::{Pages, StartError};
 
 #[derive(Args, Clone, Debug)]
@@ -99,5 +99,6 @@ pub(crate) async fn serve_https(
             .await;
         }
     })
-    .await
+    .await?;
+    Ok(())
 }

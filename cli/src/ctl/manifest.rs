@@ -46,7 +46,7 @@ pub(super) fn run(options: &Options, leading: &Flags) -> Result<ExitCode> {
 }
 
 /// Follows the grammar of references in the `distribution` project, by which the kubelet reads them.
-fn image(text: &str) -> Result<String> {
+pub(super) fn image(text: &str) -> Result<String> {
     const LABEL: &str = "[a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?";
     const WORD: &str = "[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*";
 

@@ -2,6 +2,8 @@
 
 mod check;
 mod connection;
+#[cfg(target_os = "linux")]
+pub(crate) mod control_plane;
 mod explain;
 mod manifest;
 mod output;
@@ -51,10 +53,7 @@ impl Command {
                 output::write(&script).map(|()| ExitCode::SUCCESS)
             }
         };
-        result.unwrap_or_else(|error| {
-            eprintln!("error: {error:#}");
-            ExitCode::from(2)
-        })
+        or_failure(result)
     }
 }
 
@@ -100,6 +99,13 @@ impl Flags {
             output: self.output.or(other.output),
         }
     }
+}
+
+fn or_failure(result: anyhow::Result<ExitCode>) -> ExitCode {
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
 }
 
 fn exit_code(healthy: bool) -> ExitCode {

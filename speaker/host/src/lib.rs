@@ -2,7 +2,7 @@
 //!
 //! [`Link`], [`Network`] and [`Exclusions`] are plain data on any platform. On Linux,
 //! `Network::watch` follows the kernel through rtnetlink, `bpf` builds socket filters, `routing`
-//! writes rules and routes, and [`nftables`] writes packet filters.
+//! writes rules and routes, a `Lease` adds an address, and [`nftables`] writes packet filters.
 
 #[cfg(target_os = "linux")]
 pub mod bpf;
@@ -27,7 +27,7 @@ pub use network::{Gateway, Network};
 #[cfg(target_os = "linux")]
 pub use {
     echo::Echo,
-    netlink::{Address, AddressWatch, addresses, routing},
+    netlink::{Address, AddressWatch, Lease, addresses, connections, routing},
     outlet::Outlet,
     sys::{AsyncSocket, interface_index, link_address, set_tcp_md5_key},
 };

@@ -94,6 +94,17 @@ impl Driver {
 
     /// Hands the election a bounded number of the datagrams that have arrived.
     pub fn receive(&mut self, election: &mut Election, now: Instant) {
+        self.receive_beside(|_, _| false, election, now);
+    }
+
+    /// The same on a port that another protocol shares. `take` sees each datagram first, with its
+    /// source, and returns whether it takes it.
+    pub fn receive_beside(
+        &mut self,
+        mut take: impl FnMut(&[u8], IpAddr) -> bool,
+        election: &mut Election,
+        now: Instant,
+    ) {
         for _ in 0..BATCH {
             let Some((_, socket)) = self.socket.as_ref().filter(|_| self.has_datagrams) else {
                 return;
@@ -102,6 +113,10 @@ impl Driver {
             self.has_datagrams =
                 !received.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
             let Ok((length, source)) = received else { continue };
+            let source = source.ip().to_canonical();
+            if take(&self.buffer[..length], source) {
+                continue;
+            }
             match self.sealer.open(&mut self.buffer[..length]) {
                 Ok(Opened { from, packet, reply }) => {
                     if let Some(reply) = reply {
@@ -113,7 +128,7 @@ impl Driver {
                 }
                 // The network itself may repeat a datagram.
                 Err(Refusal::Stale) => {}
-                Err(refusal) => self.complain(refusal, source.ip().to_canonical(), election, now),
+                Err(refusal) => self.complain(refusal, source, election, now),
             }
         }
     }
@@ -136,7 +151,7 @@ impl Driver {
                 %node,
                 "ignoring a message from this node: {refusal}; if this lasts, check that all speakers read one Secret"
             ),
-            None => warn!(%source, "ignoring a datagram on the speakers' port: {refusal}"),
+            None => warn!(%source, "ignoring a datagram on the election's port: {refusal}"),
         }
     }
 }

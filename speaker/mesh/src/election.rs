@@ -347,6 +347,11 @@ impl Election {
         members.chain(gateway).chain(self.ownership.snapshot())
     }
 
+    /// The node whose claim on the address is the greatest known here, unless it has let go.
+    pub fn holder(&self, address: IpAddr) -> Option<NodeId> {
+        self.ownership.claims().get(address).filter(|claim| !claim.released).map(|it| it.holder)
+    }
+
     /// Changes whenever a claim does.
     pub fn digest(&self) -> u64 {
         self.ownership.claims().digest()

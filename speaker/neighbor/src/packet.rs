@@ -48,7 +48,7 @@ pub(crate) enum Form {
 /// An ARP request or a neighbour solicitation.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Question {
-    pub(crate) target: IpAddr,
+    pub target: IpAddr,
     /// Of the target's family; unspecified when the asker checks for a duplicate.
     pub(crate) asker: IpAddr,
     asker_mac: Mac,

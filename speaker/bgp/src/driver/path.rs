@@ -111,8 +111,12 @@ mod tests {
             "2001:db8::7/128",
             "fe80::1/64",
         ];
-        let addresses =
-            listed.map(|net| Address { link: 1, net: net.parse().unwrap(), tentative: false });
+        let addresses = listed.map(|net| Address {
+            link: 1,
+            net: net.parse().unwrap(),
+            tentative: false,
+            lifetime: None,
+        });
         let hops = next_hops(&addresses, [192, 0, 2, 11].into());
         assert_eq!(hops.iter().find(|hop| hop.is_ipv6()).unwrap().to_string(), "2001:db8::11");
     }

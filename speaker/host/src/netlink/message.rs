@@ -4,6 +4,7 @@
 //! the first that is new or odd, such as an alias that is not UTF-8, and the interface is lost.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
 use ipnet::IpNet;
 use netlink_packet_route::AddressFamily;
@@ -49,6 +50,8 @@ pub struct Address {
     pub net: IpNet,
     /// Duplicate address detection has not ended, or has failed.
     pub tentative: bool,
+    /// How long it has left, unless it is permanent.
+    pub lifetime: Option<Duration>,
 }
 
 /// A default route of any table, or a route of the main table to a subnet that is on a link.
@@ -108,7 +111,12 @@ fn address(payload: &[u8]) -> Option<Address> {
         AddressAttribute::Address(address) => found.or(Some(address)),
         _ => found,
     });
+    let lifetime = attributes.iter().find_map(|attribute| match attribute {
+        AddressAttribute::CacheInfo(info) if info.ifa_valid != u32::MAX => Some(info.ifa_valid),
+        _ => None,
+    });
     Some(Address {
+        lifetime: lifetime.map(|seconds| Duration::from_secs(seconds.into())),
         link: header.index,
         net: IpNet::new(own?, header.prefix_len).ok()?,
         tentative: header.flags.contains(AddressHeaderFlags::Tentative),

@@ -1,8 +1,10 @@
-//! Dumps and notifications of rtnetlink(7).
+//! Requests, dumps and notifications of rtnetlink(7).
 //!
 //! They are read from the socket itself. rtnetlink's own connection hides that a dump was
 //! interrupted, and drops a message in silence if one of its attributes does not parse.
 
+pub mod connections;
+mod lease;
 mod message;
 pub mod routing;
 
@@ -11,14 +13,16 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 
 use rtnetlink::packet_core::{
-    NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
+    NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
 };
 use rtnetlink::sys::{self, protocols::NETLINK_ROUTE};
 use socket2::Socket;
 
+pub use self::lease::Lease;
 pub use self::message::Address;
 pub(crate) use self::message::{Interface, Message, Route};
 use crate::AsyncSocket;
+use crate::nftables::Family;
 
 /// Every address on this host's interfaces, in the kernel's order.
 pub fn addresses() -> io::Result<Vec<Address>> {
@@ -110,6 +114,24 @@ fn exchange(
         progress.read(&buffer[..length], take)?;
     }
     Ok(progress)
+}
+
+/// A dump that was interrupted may lack an entry. Adding that again does no harm.
+fn ask(kind: u16, flags: u16, body: &[u8], take: &mut dyn FnMut(&[u8])) -> io::Result<()> {
+    exchange(&socket(0)?, kind, flags, body, &mut |_, payload| take(payload)).map(drop)
+}
+
+fn change(kind: u16, flags: u16, body: &[u8]) -> io::Result<()> {
+    ask(kind, NLM_F_ACK | flags, body, &mut |_| {})
+}
+
+fn allowing(code: i32, outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(|error| if error.raw_os_error() == Some(code) { Ok(()) } else { Err(error) })
+}
+
+/// The `AF_` number of a family.
+fn code(family: Family) -> u8 {
+    (if family == Family::V4 { libc::AF_INET } else { libc::AF_INET6 }) as u8
 }
 
 /// The notifications of some multicast groups.
@@ -215,8 +237,12 @@ mod tests {
             _ => false,
         };
         assert!(dump(Table::Interfaces).unwrap().iter().any(is_loopback));
-        let loopback =
-            Address { link: index, net: "127.0.0.1/8".parse().unwrap(), tentative: false };
+        let loopback = Address {
+            link: index,
+            net: "127.0.0.1/8".parse().unwrap(),
+            tentative: false,
+            lifetime: None,
+        };
         assert!(addresses().unwrap().contains(&loopback));
     }
 }

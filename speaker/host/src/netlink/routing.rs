@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE};
 
 use super::message::{INTERFACE_HEADER, ROUTE_HEADER, attribute as find, text as read_text, word};
-use super::{exchange, socket};
+use super::{allowing, ask, change, code};
 use crate::Mac;
 use crate::nftables::message::{attribute, nested, text};
 use crate::nftables::{Family, Mark, octets};
@@ -242,29 +242,12 @@ impl Neighbor {
     }
 }
 
-/// A dump that was interrupted may lack an entry. Adding that again does no harm.
-fn ask(kind: u16, flags: u16, body: &[u8], take: &mut dyn FnMut(&[u8])) -> io::Result<()> {
-    exchange(&socket(0)?, kind, flags, body, &mut |_, payload| take(payload)).map(drop)
-}
-
-fn change(kind: u16, flags: u16, body: &[u8]) -> io::Result<()> {
-    ask(kind, NLM_F_ACK | flags, body, &mut |_| {})
-}
-
-fn allowing(code: i32, outcome: io::Result<()>) -> io::Result<()> {
-    outcome.or_else(|error| if error.raw_os_error() == Some(code) { Ok(()) } else { Err(error) })
-}
-
 fn link_header(index: u32) -> Vec<u8> {
     [0, index, 0, 0].map(u32::to_ne_bytes).concat()
 }
 
 fn number(kind: u16, number: u32) -> Vec<u8> {
     attribute(kind, &number.to_ne_bytes())
-}
-
-fn code(family: Family) -> u8 {
-    (if family == Family::V4 { libc::AF_INET } else { libc::AF_INET6 }) as u8
 }
 
 fn family(number: u8) -> Option<Family> {

@@ -60,7 +60,7 @@ impl Host {
 }
 
 fn address(link: u32, net: &str) -> Address {
-    Address { link, net: net.parse().unwrap(), tentative: false }
+    Address { link, net: net.parse().unwrap(), tentative: false, lifetime: None }
 }
 
 fn ip(text: &str) -> IpAddr {

@@ -192,6 +192,12 @@ impl Responder {
         }
     }
 
+    /// Asks whether any other host has `address` (RFC 5227 section 2.1.1). The answer is a frame
+    /// that asserts it.
+    pub fn handle_probe(&mut self, address: IpAddr, link: u32, now: Instant) {
+        self.send(link, address, |link| packet::probe(link, address, None), now);
+    }
+
     pub fn handle_frame(&mut self, index: u32, frame: Frame, sender: Sender, now: Instant) {
         if let Some(question) = frame.question {
             self.answer(index, question, now);
@@ -311,7 +317,7 @@ impl Responder {
                 self.traffic.add(address, Count::Announcements);
             }
             if round == CHECKING_ROUND && form == packet::Form::Request {
-                self.send(index, address, |link| packet::probe(link, address, None), now);
+                self.handle_probe(address, index, now);
             }
         }
     }
@@ -323,9 +329,7 @@ impl Responder {
                 self.traffic.add(address, Count::Conflicts);
                 self.rounds.repeat_once(address, now);
             }
-            Step::Check(index) => {
-                self.send(index, address, |link| packet::probe(link, address, None), now);
-            }
+            Step::Check(index) => self.handle_probe(address, index, now),
             Step::End => self.events.push_back(Event::ConflictEnded(address)),
         }
     }

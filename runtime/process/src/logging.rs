@@ -20,7 +20,7 @@ pub struct LogOptions {
     log_format: Format,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Level {
     All,
     Debug,
@@ -30,13 +30,22 @@ enum Level {
     None,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Format {
     Json,
     Text,
 }
 
 impl LogOptions {
+    /// The flags that give these options again, less those that have their default.
+    pub fn arguments(&self) -> impl Iterator<Item = String> + use<> {
+        let level = self.log_level.to_possible_value().filter(|_| self.log_level != Level::Info);
+        let format =
+            self.log_format.to_possible_value().filter(|_| self.log_format != Format::Json);
+        let flags = [("level", level), ("format", format)].into_iter();
+        flags.filter_map(|(flag, value)| Some(format!("--log-{flag}={}", value?.get_name())))
+    }
+
     /// Starts logging. Call it once.
     pub fn init(&self) {
         let level = match self.log_level {

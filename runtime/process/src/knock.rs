@@ -2,19 +2,13 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::client::Resumption;
-use tokio_rustls::rustls::client::danger::{
-    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
-};
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use tokio_rustls::rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+
+use crate::unverified;
 
 /// What came of a [`knock`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +34,7 @@ pub async fn knock(address: SocketAddr, patience: Duration) -> Knock {
         Ok(Err(_)) | Err(_) => return Knock::Unanswered,
     };
     let _ = stream.set_nodelay(true);
-    let handshake = TlsConnector::from(CONFIG.clone()).connect(address.ip().into(), stream);
+    let handshake = unverified::connector().connect(address.ip().into(), stream);
     match timeout(patience, handshake).await {
         Ok(Ok(stream)) => {
             tokio::spawn(timeout(patience, close(stream)));
@@ -59,59 +53,10 @@ async fn close(mut stream: impl AsyncReadExt + AsyncWriteExt + Unpin) -> io::Res
     stream.read(&mut [0]).await
 }
 
-static CONFIG: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
-    #[expect(deprecated, reason = "the only provider is the API client's")]
-    let builder = ClientConfig::builder();
-    let schemes = builder.crypto_provider().signature_verification_algorithms.supported_schemes();
-    let mut config = builder
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Anyone(schemes)))
-        .with_no_client_auth();
-    config.resumption = Resumption::disabled();
-    Arc::new(config)
-});
-
-/// Nothing is sent or read, and a kubelet usually signs its own certificate.
-#[derive(Debug)]
-struct Anyone(Vec<SignatureScheme>);
-
-impl ServerCertVerifier for Anyone {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.clone()
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use tokio::net::TcpListener;
     use tokio_rustls::TlsAcceptor;
     use tokio_rustls::rustls::ServerConfig;

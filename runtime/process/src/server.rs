@@ -1,7 +1,8 @@
 //! The HTTP endpoints: health and metrics.
 
 use std::convert::Infallible;
-use std::net::{IpAddr, SocketAddr};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -17,7 +18,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 use tracing::debug;
 
-use crate::{Metrics, StartError};
+use crate::Metrics;
 
 /// What `/readyz` answers. It starts as not ready.
 #[derive(Clone, Debug, Default)]
@@ -40,7 +41,7 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub(crate) fn answer(&self, path: &str) -> Response<String> {
+    pub fn answer(&self, path: &str) -> Response<String> {
         match (path, &self.health, &self.metrics) {
             ("/readyz", Some(health), _) if !health.0.load(Ordering::Relaxed) => {
                 plain(StatusCode::SERVICE_UNAVAILABLE)
@@ -61,8 +62,21 @@ impl Pages {
     }
 }
 
+/// A TCP port cannot be bound.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on port {port}: {error}; free it or choose another")]
+pub struct ListenError {
+    port: u16,
+    error: io::Error,
+}
+
+/// Both families by one IPv6 socket; IPv4 alone on a kernel without IPv6.
+pub fn everywhere(port: u16) -> [SocketAddr; 2] {
+    [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()]
+}
+
 /// Serves `pages` in the background, on the first of `addresses` that can be bound.
-pub async fn serve_http(addresses: &[SocketAddr], pages: Pages) -> Result<(), StartError> {
+pub async fn serve_http(addresses: &[SocketAddr], pages: Pages) -> Result<(), ListenError> {
     listen(addresses, move |stream, _| {
         let pages = pages.clone();
         exchange(stream, move |request| std::future::ready(pages.answer(request.uri().path())))
@@ -71,13 +85,13 @@ pub async fn serve_http(addresses: &[SocketAddr], pages: Pages) -> Result<(), St
 }
 
 /// Accepts connections in the background, bounded in number and in duration.
-pub(crate) async fn listen<F: Future<Output = ()> + Send + 'static>(
+pub async fn listen<F: Future<Output = ()> + Send + 'static>(
     addresses: &[SocketAddr],
     serve: impl Fn(TcpStream, IpAddr) -> F + Send + 'static,
-) -> Result<(), StartError> {
+) -> Result<(), ListenError> {
     let port = addresses.first().map_or(0, SocketAddr::port);
     let listener =
-        TcpListener::bind(addresses).await.map_err(|error| StartError::Listen { port, error })?;
+        TcpListener::bind(addresses).await.map_err(|error| ListenError { port, error })?;
     tokio::spawn(async move {
         let mut open = Vec::new();
         loop {
@@ -116,7 +130,7 @@ async fn make_room(open: &mut Vec<(IpAddr, AbortHandle)>) {
 }
 
 /// Answers one request and closes.
-pub(crate) async fn exchange<F: Future<Output = Response<String>>>(
+pub async fn exchange<F: Future<Output = Response<String>>>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     answer: impl Fn(Request<Incoming>) -> F,
 ) {
@@ -133,7 +147,7 @@ pub(crate) async fn exchange<F: Future<Output = Response<String>>>(
     }
 }
 
-pub(crate) fn plain(status: StatusCode) -> Response<String> {
+pub fn plain(status: StatusCode) -> Response<String> {
     let mut response =
         Response::new(format!("{}\n", status.canonical_reason().unwrap_or_default()));
     *response.status_mut() = status;

@@ -1,0 +1,97 @@
+//! This host's TCP connections, by sock_diag(7).
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+
+use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_DUMP};
+use socket2::{Domain, Socket, Type};
+
+use super::{allowing, code, exchange};
+use crate::nftables::Family;
+
+/// An IPv4 connection has IPv4 addresses here, whatever the family of its socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Connection {
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
+}
+
+/// The established connections whose local end is one of these addresses.
+pub fn list(addresses: &[IpAddr]) -> io::Result<Vec<Connection>> {
+    Ok(entries(&open()?, addresses)?.iter().map(|entry| entry.connection).collect())
+}
+
+/// Aborts those connections, and sends each a reset. It needs NET_ADMIN and
+/// `CONFIG_INET_DIAG_DESTROY`.
+pub fn reset(addresses: &[IpAddr]) -> io::Result<()> {
+    let socket = open()?;
+    entries(&socket, addresses)?.iter().try_for_each(|entry| {
+        let request = request(entry.family, &entry.id);
+        let outcome = exchange(&socket, SOCK_DESTROY, NLM_F_ACK, &request, &mut |_, _| {});
+        // It has ended meanwhile, and another may have its ports.
+        allowing(libc::ENOENT, allowing(libc::ESTALE, outcome.map(drop)))
+    })
+}
+
+struct Entry {
+    family: Family,
+    /// `struct inet_diag_sockid`.
+    id: [u8; ID_LENGTH],
+    connection: Connection,
+}
+
+fn entries(socket: &Socket, addresses: &[IpAddr]) -> io::Result<Vec<Entry>> {
+    let is_wanted = |entry: &Entry| addresses.contains(&entry.connection.local.ip());
+    let mut all = Vec::new();
+    for family in Family::ALL {
+        let take = &mut |_, payload: &[u8]| all.extend(parse(family, payload).filter(is_wanted));
+        exchange(socket, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &request(family, &[0; ID_LENGTH]), take)?;
+    }
+    Ok(all)
+}
+
+/// `struct inet_diag_req_v2`.
+fn request(family: Family, id: &[u8; ID_LENGTH]) -> Vec<u8> {
+    let states = (1u32 << TCP_ESTABLISHED).to_ne_bytes();
+    [&[code(family), libc::IPPROTO_TCP as u8, 0, 0][..], &states, id].concat()
+}
+
+/// `struct inet_diag_msg`.
+fn parse(family: Family, payload: &[u8]) -> Option<Entry> {
+    let id: [u8; ID_LENGTH] = *payload.get(4..)?.first_chunk()?;
+    let end = |port: usize, address: usize| {
+        let address = match family {
+            Family::V4 => IpAddr::from(*id[address..].first_chunk::<4>()?),
+            Family::V6 => IpAddr::from(*id[address..].first_chunk::<16>()?).to_canonical(),
+        };
+        Some(SocketAddr::new(address, u16::from_be_bytes([id[port], id[port + 1]])))
+    };
+    Some(Entry { family, id, connection: Connection { local: end(0, 4)?, remote: end(2, 20)? } })
+}
+
+fn open() -> io::Result<Socket> {
+    Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, Some(libc::NETLINK_SOCK_DIAG.into()))
+}
+
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
+const SOCK_DESTROY: u16 = 21;
+const TCP_ESTABLISHED: u8 = 1;
+const ID_LENGTH: usize = 48;
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn the_kernel_lists_a_connection_by_its_local_address() {
+        let listener = TcpListener::bind("127.0.0.77:0").unwrap();
+        let local = listener.local_addr().unwrap();
+        let client = TcpStream::connect(local).unwrap();
+        let _server = listener.accept().unwrap();
+        let connection = Connection { local, remote: client.local_addr().unwrap() };
+        assert!(list(&[local.ip()]).unwrap().contains(&connection));
+        assert_eq!(list(&[[127, 0, 0, 78].into()]).unwrap(), []);
+    }
+}
