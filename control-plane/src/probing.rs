@@ -44,6 +44,11 @@ impl Probing {
         }
     }
 
+    /// The probe could not be sent.
+    pub(crate) fn handle_no_link(&mut self, address: IpAddr) {
+        self.open.entry(address).and_modify(|case| case.unanswered = 0);
+    }
+
     /// The addresses that something else has put on this node.
     pub(crate) fn handle_local(&mut self, addresses: &[IpAddr]) {
         for (address, case) in &mut self.open {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use lodestone_mesh::{Member, NodeId, Process};
+use lodestone_mesh::NodeId;
 
 use crate::packet::Beacon;
 
@@ -29,19 +29,6 @@ struct Entry {
 
 pub(crate) fn id(member: IpAddr) -> NodeId {
     NodeId::of(&member.to_string())
-}
-
-/// A member as the election knows it. None is expected, so one whose process is silent keeps the
-/// address only for the hold (V6). One that others hear keeps it, though this node does not (G4).
-pub(crate) fn member(address: IpAddr, is_heard: bool) -> Member {
-    Member {
-        name: address.to_string().into(),
-        address: Some(address),
-        supervisor: None,
-        ready: is_heard,
-        cordoned: false,
-        process: Process::Absent,
-    }
 }
 
 impl Roster {
@@ -82,11 +69,9 @@ impl Roster {
         }
     }
 
-    /// Returns the members that are forgotten.
-    pub(crate) fn expire(&mut self, now: Instant) -> Vec<IpAddr> {
+    pub(crate) fn expire(&mut self, now: Instant) {
         self.strangers.retain(|_, heard| now < *heard + STRANGER_MEMORY);
-        let gone = self.entries.extract_if(.., |_, entry| now >= entry.mentioned + MEMORY);
-        gone.map(|(address, _)| address).collect()
+        self.entries.retain(|_, entry| now < entry.mentioned + MEMORY);
     }
 
     pub(crate) fn has_had_members(&self) -> bool {

@@ -10,6 +10,8 @@ pub struct Status {
     pub addresses: Vec<IpAddr>,
     /// The holder's own address.
     pub holder: Option<IpAddr>,
+    /// The addresses that the member which tells this has in its kernel.
+    pub held_here: Vec<IpAddr>,
     pub members: Vec<Member>,
     pub problems: Vec<Problem>,
 }
@@ -23,8 +25,6 @@ pub struct Member {
     pub state: State,
     /// Whether its API server passes its checks. Only a member that is up can say.
     pub healthy: Option<bool>,
-    /// It is the member that tells this.
-    pub local: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,12 +67,11 @@ impl Reason {
     }
 }
 
-impl Status {
-    pub(crate) fn local(&self) -> Option<&Member> {
-        self.members.iter().find(|member| member.local)
-    }
-
-    pub(crate) fn is_held_here(&self) -> bool {
-        self.local().is_some_and(|member| self.holder == Some(member.address))
+impl Problem {
+    pub(crate) fn no_interface(address: IpAddr) -> Self {
+        Reason::NoInterface.because(format!(
+            "no interface that is up has an address in the subnet of {address}; bring one up, or \
+             choose an --address in the nodes' subnet"
+        ))
     }
 }

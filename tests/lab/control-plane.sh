@@ -4,7 +4,13 @@
 declare -r API=198.18.0.2
 
 start_control_plane() {
-  local token names=IP:$API,IP:2001:db8::2,IP:198.19.0.1,IP:127.0.0.1,DNS:kubernetes.default.svc
+  create_pki "IP:$API,IP:2001:db8::2" "$API"
+  start_etcd
+  start_apiserver
+}
+
+create_pki() { # ALTERNATIVE_NAMES SERVER
+  local token names=$1,IP:198.19.0.1,IP:127.0.0.1,DNS:kubernetes.default.svc
   create_certificate ca
   if ((SELF_SIGNED)); then
     create_certificate api -addext "subjectAltName=$names"
@@ -14,9 +20,7 @@ start_control_plane() {
     cp "$DIR/pki/ca.crt" "$DIR/pki/api-ca.crt"
   fi
   token=$(openssl rand -hex 16)
-  (umask 077 && write_credentials "$token")
-  start_etcd
-  start_apiserver
+  (umask 077 && write_credentials "$token" "$2")
 }
 
 # Unless the options name an issuer, the certificate signs itself and says CA:TRUE.
@@ -51,14 +55,14 @@ restore_etcd() {
   start_apiserver
 }
 
-write_credentials() { # TOKEN
+write_credentials() { # TOKEN SERVER
   echo "$1,admin,admin,system:masters" >"$DIR/pki/tokens.csv"
   cat >"$KUBECONFIG" <<END
 apiVersion: v1
 kind: Config
 current-context: lab
 contexts: [{name: lab, context: {cluster: lab, user: admin}}]
-clusters: [{name: lab, cluster: {server: "https://$API:6443", certificate-authority-data: $(base64 -w0 "$DIR/pki/api-ca.crt")}}]
+clusters: [{name: lab, cluster: {server: "https://$2:6443", certificate-authority-data: $(base64 -w0 "$DIR/pki/api-ca.crt")}}]
 users: [{name: admin, user: {token: "$1"}}]
 END
 }
@@ -68,15 +72,18 @@ END
 start_apiserver() {
   halt controllers
   halt scheduler
-  spawn apiserver cp env GOGC=200 "$(component kube-apiserver)" --etcd-servers=http://127.0.0.1:2379 --advertise-address=$API \
-    --etcd-healthcheck-timeout=20s --etcd-readycheck-timeout=20s \
+  spawn_apiserver apiserver cp --advertise-address=$API --etcd-healthcheck-timeout=20s --etcd-readycheck-timeout=20s
+  await 300 on cp curl -fsS --max-time 20 --cacert "$DIR/pki/api-ca.crt" "https://$API:6443/readyz"
+  start_controllers
+}
+
+spawn_apiserver() { # NAME HOST FLAGS...
+  spawn "$1" "$2" env GOGC=200 "$(component kube-apiserver)" --etcd-servers=http://127.0.0.1:2379 "${@:3}" \
     --tls-cert-file="$DIR/pki/api.crt" --tls-private-key-file="$DIR/pki/api.key" \
     --client-ca-file="$DIR/pki/ca.crt" --token-auth-file="$DIR/pki/tokens.csv" --authorization-mode=RBAC --allow-privileged \
     --service-account-issuer=https://kubernetes.default.svc --service-account-key-file="$DIR/pki/api.crt" \
     --service-account-signing-key-file="$DIR/pki/api.key" --enable-aggregator-routing \
     --service-cluster-ip-range=198.19.0.0/17,2001:db8:5::/112 --kubelet-preferred-address-types=InternalIP
-  await 300 on cp curl -fsS --max-time 20 --cacert "$DIR/pki/api-ca.crt" "https://$API:6443/readyz"
-  start_controllers
 }
 
 start_controllers() {

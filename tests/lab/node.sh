@@ -58,18 +58,23 @@ enter_node_cgroups() { # NODE
 
 boot_node() { # NODE
   local -i i=${1#n}
-  local image
+  local image own=198.18.0.$((10 + i)),2001:db8::$((10 + i))
   echo "$1" >/proc/sys/kernel/hostname
   nft flush ruleset
   mount_node "$DIR/$1"
   configure_node "$i"
+  if ((STACKED)); then
+    mount_private_etc
+    # These kubelets find their own address, as under kubeadm. The first looks for one of IPv6.
+    if ((i == 1)); then own=::; else own=0.0.0.0; fi
+  fi
   know_registry
   containerd --config /run/containerd.toml &
   await 120 ctr version
   for image in "$DIR"/images/*.tar; do ctr --namespace k8s.io images import "$image"; done
   touch /run/booted
   "$(component kubelet)" --config=/run/kubelet.yaml --kubeconfig="$KUBECONFIG" --housekeeping-interval=1m \
-    --node-ip="198.18.0.$((10 + i)),2001:db8::$((10 + i))" &
+    --node-ip="$own" &
   ((PROXY == 0)) || run_kube_proxy --proxy-mode="$PROXY_MODE" &
   wait
 }

@@ -130,6 +130,22 @@ impl Lab {
         self.script(&[&["spawn", name, host], command].concat());
         daemon
     }
+
+    /// The main process of the daemon of this name.
+    #[track_caller]
+    pub(crate) fn main_process(&self, name: &str) -> Process {
+        eventually("the daemon runs", || {
+            let outer = fs::read_to_string(self.folder().join("pid").join(name))?.trim().parse()?;
+            let shell = Process(outer).children().into_iter().next().context("no namespace")?;
+            let main = shell.children().into_iter().next().context("no process")?;
+            ensure!(
+                fs::read_link(format!("/proc/{}/exe", main.0))?.file_name()
+                    != Some("mount".as_ref())
+            );
+            ensure!(main.command_line() != shell.command_line(), "it is still starting");
+            Ok(main)
+        })
+    }
 }
 
 /// A program on a host. Dropping this kills it and all that it started.
@@ -151,19 +167,7 @@ impl Daemon<'_> {
     /// Its main process.
     #[track_caller]
     pub fn process(&self) -> Process {
-        eventually("the daemon runs", || {
-            let outer = fs::read_to_string(self.lab.folder().join("pid").join(&self.name))?
-                .trim()
-                .parse()?;
-            let shell = Process(outer).children().into_iter().next().context("no namespace")?;
-            let main = shell.children().into_iter().next().context("no process")?;
-            ensure!(
-                fs::read_link(format!("/proc/{}/exe", main.0))?.file_name()
-                    != Some("mount".as_ref())
-            );
-            ensure!(main.command_line() != shell.command_line(), "it is still starting");
-            Ok(main)
-        })
+        self.lab.main_process(&self.name)
     }
 
     /// Its exit status as a shell gives it, or an error while it runs.

@@ -26,6 +26,8 @@ pub struct Options {
     pub kubernetes: &'static str,
     /// Whether the API server's certificate is its own authority.
     pub self_signed: bool,
+    /// How many nodes are to run the control plane; see [`crate::control_plane`]. With none it is on `cp`.
+    pub stacked: u8,
     /// Tells this lab from another one that the same program has up.
     pub suffix: &'static str,
 }
@@ -39,18 +41,20 @@ impl Options {
             proxy_mode: "nftables",
             kubernetes: "1.34",
             self_signed: false,
+            stacked: 0,
             suffix: "",
         }
     }
 
     /// The script's `LAB_` variables, in the order of a lab's `settings` file.
-    fn settings(&self) -> [(&'static str, String); 5] {
+    fn settings(&self) -> [(&'static str, String); 6] {
         [
             ("NODES", self.nodes.to_string()),
             ("PROXY", u8::from(self.kube_proxy).to_string()),
             ("PROXY_MODE", self.proxy_mode.to_owned()),
             ("KUBERNETES", self.kubernetes.to_owned()),
             ("SELF_SIGNED", u8::from(self.self_signed).to_string()),
+            ("STACKED", self.stacked.to_string()),
         ]
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
 use crate::node::Request;
-use crate::status::{Problem, Reason};
+use crate::status::{Reason, Status};
 
 pub(super) struct Kernel {
     requests: mpsc::UnboundedSender<Request>,
@@ -40,9 +40,10 @@ impl Kernel {
                     Request::Renew(lease) => note(lease.address, lease.renew()),
                     // If that fails, the lease runs out.
                     Request::End(lease) => note(lease.address, lease.end().or(Ok(()))),
-                    Request::Reset(address) => connections::reset(&[address]),
+                    Request::ResetAt(address) => connections::reset(|it| it.local.ip() == address),
+                    Request::ResetTo(address) => connections::reset(|it| it.remote.ip() == address && it.local.ip() != address),
                     Request::ListConnections => {
-                        connections::list(&addresses).map(|list| _ = outbox.try_send(list))
+                        connections::list(|it| addresses.contains(&it.local.ip())).map(|list| _ = outbox.try_send(list))
                     }
                 };
                 if let Err(error) = outcome
@@ -67,11 +68,14 @@ impl Kernel {
         self.lists.recv().await.expect("the thread runs while its sender lives")
     }
 
-    pub(super) fn problems(&self) -> Vec<Problem> {
-        let faults = self.faults.borrow();
-        let messages =
-            faults.iter().map(|(address, error)| format!("cannot add {address}: {error}"));
-        messages.map(|message| Reason::KernelRefused.because(message)).collect()
+    /// Corrects a status by the addresses that could not be added.
+    pub(super) fn amend(&self, status: &mut Status) {
+        for (address, error) in self.faults.borrow().iter() {
+            status.held_here.retain(|held| held != address);
+            status
+                .problems
+                .push(Reason::KernelRefused.because(format!("cannot add {address}: {error}")));
+        }
     }
 
     /// Waits until every request is carried out.

@@ -24,7 +24,7 @@ use crate::Options;
 use crate::key::{InvalidKey, Key};
 use crate::node::Settings;
 use crate::options::Clash;
-use crate::status::{Reason, Status};
+use crate::status::{Problem, Reason, Status};
 
 /// Why the daemon cannot run.
 #[derive(Debug, thiserror::Error)]
@@ -92,14 +92,17 @@ impl Daemon {
     async fn await_interface(&mut self) -> Option<IpAddr> {
         let cluster = self.settings.addresses[0];
         loop {
-            if let Some(own) = self.network().links.iter().find_map(|it| it.address_beside(cluster))
+            let links = self.network().links;
+            let problem = match links.iter().find_map(|it| Some((it.address_beside(cluster)?, it)))
             {
-                return Some(own);
-            }
-            let problem = Reason::NoInterface.because(format!(
-                "no interface that is up has an address in the subnet of {cluster}; bring one up, or \
-                 choose an --address in the nodes' subnet"
-            ));
+                Some((own, _)) if own != cluster => return Some(own),
+                Some((_, link)) => Reason::AddressInUse.because(format!(
+                    "{cluster} is not taken, because it is the first address of {}; choose an \
+                     unused --address, or stop the tool that has put it there",
+                    link.name
+                )),
+                None => Problem::no_interface(cluster),
+            };
             let addresses = self.settings.addresses.clone();
             self.publisher.publish(Status {
                 addresses,

@@ -58,11 +58,10 @@ impl Publisher {
         }
         let old = self.status.send_replace(new.clone());
         log_changes(&old, &new);
-        self.takeovers.inc_by((new.is_held_here() && !old.is_held_here()).into());
+        self.takeovers.inc_by((old.held_here.is_empty() && !new.held_here.is_empty()).into());
         for address in &new.addresses {
-            self.holder
-                .get_or_create(&[("ip", address.to_string())])
-                .set(new.is_held_here().into());
+            let is_held = new.held_here.contains(address);
+            self.holder.get_or_create(&[("ip", address.to_string())]).set(is_held.into());
         }
         let up = new.members.iter().filter(|member| member.state == State::Up);
         self.healthy_members.set(up.clone().filter(|it| it.healthy == Some(true)).count() as i64);
@@ -104,10 +103,11 @@ fn log_changes(old: &Status, new: &Status) {
         let Some(healthy) = member.healthy else { continue };
         info!(member = %member.address, name = member.name, healthy, "a member is up");
     }
-    match new.holder.filter(|_| new.holder != old.holder) {
-        Some(_) if new.is_held_here() => info!("this node holds the address"),
-        Some(holder) => info!(%holder, "another member holds the address"),
-        None => {}
+    if let Some(holder) = new.holder.filter(|_| new.holder != old.holder) {
+        info!(%holder, "the address has a new holder");
+    }
+    if new.held_here != old.held_here {
+        info!(addresses = ?new.held_here, "this node's addresses have changed");
     }
     // A server that waits for etcd fails in two ways, in turn.
     let is_known = |problem: &Problem| {

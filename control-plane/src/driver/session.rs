@@ -76,7 +76,8 @@ impl<'a> Session<'a> {
             && network.links.iter().any(|link| link.is_on_subnet_of(cluster));
         if has_interface {
             self.sockets.set_links(&mut network.links);
-            let foreign = self.foreign(&network);
+            // A dump may wait long for the kernel, which a holder must not.
+            let foreign = if self.node.is_probing() { self.foreign(&network) } else { Vec::new() };
             self.node.handle_network(network, &foreign, Instant::now());
         }
         has_interface
@@ -111,7 +112,7 @@ impl<'a> Session<'a> {
         }
         let has_more = sockets.transmit(node, now);
         let mut status = node.status(now);
-        status.problems.extend(daemon.kernel.problems());
+        daemon.kernel.amend(&mut status);
         daemon.publisher.publish(status);
         has_more
     }

@@ -1,5 +1,7 @@
 //! One member, for as long as its interface is up.
 
+mod absent_holder;
+mod electing;
 mod report;
 mod tenure;
 #[cfg(test)]
@@ -7,23 +9,21 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lodestone_host::connections::Connection;
-use lodestone_host::{Lease, Link, Mac, Network};
-use lodestone_mesh::{
-    self as mesh, Answer, Election, Group, Input, Placement, PlacementId, Probe, Terms,
-};
+use lodestone_host::{Lease, Link, Mac, Network, links_for};
+use lodestone_mesh::{Answer, Election, Input};
 use lodestone_neighbor::packet::Frame;
 use lodestone_neighbor::{self as neighbor, Responder, Role, Sender, Traffic};
 
+use self::electing::{Membership, election};
 use self::tenure::Tenure;
 use crate::connections::Connections;
 use crate::health::{Failure, Health};
 use crate::packet::{Beacon, Message};
 use crate::probing::Probing;
-use crate::roster::{self, BEACON_PERIOD, Roster};
+use crate::roster::{BEACON_PERIOD, Roster};
 
 /// Pure: packets, frames and the time go in, and actions come out.
 ///
@@ -36,12 +36,12 @@ pub(crate) struct Node {
     roster: Roster,
     probing: Probing,
     health: Health,
-    /// It has no members, and does not run, until [`Self::joined`].
+    /// It has no members, and does not run, until there is a [`Self::membership`].
     pub election: Election,
-    /// When this node entered the election, which it does once the first address is free.
-    joined: Option<Instant>,
-    /// The members and the addresses that the election has been told.
-    told: (BTreeMap<IpAddr, bool>, Vec<IpAddr>),
+    /// It begins once the first address is free.
+    membership: Option<Membership>,
+    /// What the responder was last told of each address.
+    roles: BTreeMap<IpAddr, Option<Role>>,
     pub responder: Responder,
     /// The hosts that answer for an address beside this node.
     rivals: BTreeMap<IpAddr, Mac>,
@@ -75,8 +75,10 @@ pub(crate) enum Action {
 pub(crate) enum Request {
     Renew(Lease),
     End(Lease),
-    /// Resets this node's connections at an address.
-    Reset(IpAddr),
+    /// Resets the connections that this node has served at an address.
+    ResetAt(IpAddr),
+    /// Resets this node's own connections to the address at another holder.
+    ResetTo(IpAddr),
     /// Answer with [`Node::handle_connections`].
     ListConnections,
 }
@@ -91,8 +93,8 @@ impl Node {
             probing: Probing::new(&settings.addresses, now),
             health: Health::default(),
             election: election(own, now),
-            joined: None,
-            told: Default::default(),
+            membership: None,
+            roles: BTreeMap::new(),
             responder: Responder::new(neighbor::Settings::default(), Traffic::default(), seed, now),
             rivals: BTreeMap::new(),
             tenure: Tenure::default(),
@@ -109,7 +111,7 @@ impl Node {
         self.probing.handle_local(foreign);
         self.tenure.handle_local(&network.local_addresses, now);
         self.responder.handle_network(&network);
-        if self.joined.is_some() {
+        if self.membership.is_some() {
             self.election.handle_network(network.clone(), now);
         }
         self.network = network;
@@ -123,7 +125,7 @@ impl Node {
     ) {
         let before = self.health.fitness();
         self.health.handle_check(began, result, now);
-        if self.joined.is_some() && self.health.fitness() != before {
+        if self.membership.is_some() && self.health.fitness() != before {
             self.election.handle_input(Input::Fitness(self.health.fitness()), now);
         }
     }
@@ -147,6 +149,9 @@ impl Node {
         let is_own = |mac| self.network.links.iter().any(|link| link.mac == mac);
         if let Some((address, mac)) = frame.assertion.filter(|&(_, mac)| !is_own(mac)) {
             self.probing.handle_answer(address, mac);
+            if address == self.cluster() {
+                self.take_assertion(mac);
+            }
         }
         if let Some((address, mac)) = frame.announcement() {
             self.election.handle_announcement(address, mac, now);
@@ -180,26 +185,21 @@ impl Node {
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
         for address in self.probing.handle_timeout(now) {
-            for link in lodestone_host::links_for(&self.network.links, &[], address) {
-                self.responder.handle_probe(address, link.index, now);
+            if !self.probe(address, now) {
+                self.probing.handle_no_link(address);
             }
         }
-        if now >= self.next_beacon {
-            for member in self.roster.expire(now) {
-                self.told.0.remove(&member);
-                self.election.handle_input(Input::Member(roster::id(member), None), now);
-            }
-        }
-        if self.joined.is_none() && self.probing.is_free(self.settings.addresses[0]) {
+        if self.membership.is_none() && self.probing.is_free(self.cluster()) {
             self.join(now);
+            self.next_beacon = now;
         }
-        if self.joined.is_some() {
-            self.run_election(now);
-        }
+        self.take_responder_events(now);
+        self.run_election(now);
         if now >= self.next_beacon {
+            self.roster.expire(now);
             self.send_beacons(now);
         }
-        self.responder.handle_muting(self.joined.is_some() && !self.election.may_announce(now));
+        self.responder.handle_muting(self.membership.is_some() && !self.election.may_announce(now));
         self.responder.handle_timeout(now);
         self.take_responder_events(now);
         self.tenure.handle_timeout(now);
@@ -215,14 +215,21 @@ impl Node {
     }
 
     pub(crate) fn poll_timeout(&self) -> Instant {
+        let membership = self.membership.as_ref();
         let deadlines = [
             self.probing.poll_timeout(),
-            self.joined.and(self.election.poll_timeout()),
+            membership.and(self.election.poll_timeout()),
+            membership.and_then(|it| it.absent_holder.as_ref()).map(|it| it.poll_timeout()),
             self.responder.poll_timeout(),
             self.tenure.poll_timeout(),
             self.connections.poll_timeout(),
         ];
         deadlines.into_iter().flatten().fold(self.next_beacon, Instant::min)
+    }
+
+    /// Whether it has yet to find some address free.
+    pub(crate) fn is_probing(&self) -> bool {
+        self.probing.poll_timeout().is_some()
     }
 
     pub(crate) fn may_exit(&self) -> bool {
@@ -234,112 +241,36 @@ impl Node {
         self.network.links.iter().find(|link| link.is_on_subnet_of(self.own))
     }
 
+    /// The first address, which names the cluster.
+    fn cluster(&self) -> IpAddr {
+        self.settings.addresses[0]
+    }
+
+    fn seniority(&self, now: Instant) -> Option<Duration> {
+        self.membership.as_ref().map(|membership| now - membership.since)
+    }
+
     fn take_beacon(&mut self, beacon: Beacon, now: Instant) {
-        // It took the address while its port at the switch was still closed. Its claim could tie
-        // with the rightful one, so it forgets that claim before anyone hears of it.
-        let is_junior = self.joined.is_some_and(|joined| beacon.seniority > Some(now - joined));
+        // This node took the address while its port at the switch was still closed. Its claim could
+        // tie with the rightful one, so it forgets that claim before anyone hears of it.
+        let is_junior = self.seniority(now).is_some_and(|own| beacon.seniority > Some(own));
         if is_junior && !self.roster.has_had_members() {
-            (self.election, self.joined, self.told) =
-                (election(self.own, now), None, Default::default());
-            for address in self.settings.addresses.clone() {
-                self.set_role(address, None, now);
-            }
+            (self.election, self.membership) = (election(self.own, now), None);
+            self.set_roles(None, now);
         }
-        self.probing.handle_free(&beacon.free);
+        // A member that does not hear this node would never tell it who holds the address.
+        if beacon.hears.contains(&self.own) {
+            self.probing.handle_free(&beacon.free);
+        }
         for member in self.roster.handle_beacon(self.own, beacon, now) {
             self.actions.push_back(Action::Send(member, self.beacon(now)));
         }
     }
 
-    fn join(&mut self, now: Instant) {
-        (self.election, self.joined, self.next_beacon) = (election(self.own, now), Some(now), now);
-        let own = Input::Member(roster::id(self.own), Some(roster::member(self.own, true)));
-        self.election.handle_input(own, now);
-        self.election.handle_input(Input::Fitness(self.health.fitness()), now);
-        self.election.handle_network(self.network.clone(), now);
-    }
-
-    fn run_election(&mut self, now: Instant) {
-        self.inform_election(now);
-        self.take_responder_events(now);
-        self.election.handle_timeout(now);
-        while let Some(event) = self.election.poll_event() {
-            self.act(event, now);
-        }
-        for &address in &self.told.1 {
-            if self.election.holder(address).is_some_and(|holder| holder != roster::id(self.own)) {
-                self.tenure.handle_other_holder(address, self.link().map(|link| link.index));
-            }
-        }
-    }
-
-    fn inform_election(&mut self, now: Instant) {
-        let told = (self.roster.members(now).collect(), self.free());
-        if told == self.told {
-            return;
-        }
-        self.told = told;
-        let (members, addresses) = &self.told;
-        let ids = members.keys().chain([&self.own]).map(|&member| roster::id(member));
-        let placement = Placement::from_iter(ids.map(|id| (id, Terms::default())));
-        let group = Group {
-            addresses: addresses.as_slice().into(),
-            placement: PlacementId(0),
-            hosts: None,
-            draining: [].into(),
-            is_movable: false,
-        };
-        let members = members.iter().map(|(&address, &is_heard)| {
-            Input::Member(roster::id(address), Some(roster::member(address, is_heard)))
-        });
-        let rest = [
-            Input::Placement(group.placement, Some(Arc::new(placement))),
-            Input::Group(group.key(), Some(group)),
-        ];
-        members.chain(rest).for_each(|input| self.election.handle_input(input, now));
-    }
-
-    fn act(&mut self, event: mesh::Event, now: Instant) {
-        match event {
-            mesh::Event::Gained { address, claim, links } => {
-                self.set_role(address, Some(Role::Holder(links)), now);
-                if claim.provisional > 0 {
-                    self.responder.handle_doubt(address);
-                }
-            }
-            mesh::Event::StandingIn { address, links } => {
-                self.set_role(address, Some(Role::StandIn(links)), now);
-            }
-            mesh::Event::Lost(address) => self.set_role(address, None, now),
-            mesh::Event::Contested(address) => self.responder.handle_contest(address, now),
-            // Its kernel may have answered for the address until now.
-            mesh::Event::Judged { health: mesh::Health::Up, .. } => {
-                self.told.1.iter().for_each(|&address| self.responder.handle_contest(address, now));
-            }
-            mesh::Event::Probe(Probe::Echo { address, link }) => {
-                self.actions.push_back(Action::Echo(address, link));
-            }
-            mesh::Event::Probe(Probe::Neighbor { address, link, mac }) => {
-                self.responder.handle_solicitation(address, link, mac, now);
-            }
-            mesh::Event::Probe(Probe::Link { address, link, mac }) => {
-                self.responder.handle_link_check(address, link, mac, now);
-            }
-            mesh::Event::Probe(Probe::Supervisor(..) | Probe::Arbiter)
-            | mesh::Event::Judged { .. }
-            | mesh::Event::Decided(..)
-            | mesh::Event::Dead(_)
-            | mesh::Event::LinksChanged => {}
-        }
-    }
-
-    fn set_role(&mut self, address: IpAddr, role: Option<Role>, now: Instant) {
-        match &role {
-            Some(Role::Holder(links)) => self.tenure.hold(address, links.first().copied(), now),
-            Some(Role::StandIn(_)) | None => self.tenure.let_go(address),
-        }
-        let old = self.responder.handle_role(address, role.clone(), now);
-        self.actions.push_back(Action::ChangeRole(address, old, role));
+    /// Returns whether there is a link to ask on.
+    fn probe(&mut self, address: IpAddr, now: Instant) -> bool {
+        let links = links_for(&self.network.links, &[], address);
+        links.map(|link| self.responder.handle_probe(address, link.index, now)).count() > 0
     }
 
     fn take_responder_events(&mut self, now: Instant) {
@@ -355,7 +286,7 @@ impl Node {
                     _ = self.rivals.insert(address, mac)
                 }
                 neighbor::Event::ConflictEnded(address) => _ = self.rivals.remove(&address),
-                // The hold ends sooner than this can be found.
+                // A holder that does not answer is found sooner by probes.
                 neighbor::Event::Unheeded(_) => {}
             }
         }
@@ -376,7 +307,7 @@ impl Node {
             member: self.own,
             host_name: self.settings.host_name.clone(),
             free: self.free(),
-            seniority: self.joined.map(|joined| now - joined),
+            seniority: self.seniority(now),
             hears: self.roster.beacons(now).map(|beacon| beacon.member).collect(),
         })
     }
@@ -385,14 +316,3 @@ impl Node {
         self.settings.addresses.iter().copied().filter(|&it| self.probing.is_free(it)).collect()
     }
 }
-
-fn election(own: IpAddr, now: Instant) -> Election {
-    Election::new(roster::id(own), ELECTION, now, now)
-}
-
-/// The hold ends well within a lease's lifetime, so a killed holder's address is never missed.
-const ELECTION: mesh::Settings = mesh::Settings {
-    failure_timeout: Duration::from_millis(300),
-    hold_time: Duration::from_secs(1),
-    failback: false,
-};

@@ -15,17 +15,17 @@ impl Node {
         let local = Member {
             name: Some(self.settings.host_name.clone()),
             address: self.own,
-            state: if self.joined.is_some() { State::Up } else { State::Waiting },
+            state: if self.membership.is_some() { State::Up } else { State::Waiting },
             healthy: Some(self.health.fitness() == Fitness::Fit),
-            local: true,
         };
         let others = self.roster.members(now).map(|(address, _)| self.describe(address, now));
         let mut members = Vec::from_iter(others.chain([local]));
         members.sort_by_key(|member| member.address);
-        let holder = self.election.holder(self.settings.addresses[0]);
+        let holder = self.election.holder(self.cluster());
         Status {
             addresses: self.settings.addresses.clone(),
             holder: members.iter().map(|it| it.address).find(|&it| Some(roster::id(it)) == holder),
+            held_here: self.tenure.addresses().collect(),
             problems: self.problems(&members),
             members,
         }
@@ -39,7 +39,7 @@ impl Node {
         let state = match (up, beacon.map(|beacon| beacon.seniority)) {
             (Some(_), _) => State::Up,
             (None, Some(seniority)) if seniority.is_none_or(is_new) => State::Waiting,
-            (None, Some(_)) if self.joined.is_none_or(|joined| is_new(now - joined)) => State::Up,
+            (None, Some(_)) if self.seniority(now).is_none_or(is_new) => State::Up,
             (None, None) if self.roster.is_new(address, now) => State::Waiting,
             (None, _) => State::Down,
         };
@@ -48,7 +48,6 @@ impl Node {
             address,
             state,
             healthy: up.map(|(member, ..)| self.election.summary(now).fit.contains(&member.name)),
-            local: false,
         }
     }
 
@@ -83,7 +82,11 @@ impl Node {
                 .because(format!("this node's API server fails --health-url: {failure}"))
         });
         let in_use = occupants.chain(rivals).map(|message| Reason::AddressInUse.because(message));
-        in_use.chain(strangers).chain(down).chain(unhealthy).collect()
+        let is_remote =
+            |&&address: &&IpAddr| !self.network.links.iter().any(|it| it.is_on_subnet_of(address));
+        let remote =
+            self.settings.addresses.iter().filter(is_remote).map(|&it| Problem::no_interface(it));
+        remote.chain(in_use).chain(strangers).chain(down).chain(unhealthy).collect()
     }
 }
 

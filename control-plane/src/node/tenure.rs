@@ -21,8 +21,11 @@ impl Tenure {
     pub(super) fn hold(&mut self, address: IpAddr, link: Option<u32>, now: Instant) {
         let Some(new) = lease(address, link) else { return };
         self.cleared.remove(&address);
-        let old = self.leases.insert(address, (new, now));
-        self.requests.extend(old.filter(|it| it.0 != new).map(|it| Request::End(it.0)));
+        let old = self.leases.insert(address, (new, now + RENEWAL_PERIOD)).map(|(old, _)| old);
+        self.requests.extend(old.filter(|&old| old != new).map(Request::End));
+        self.requests.push_back(Request::Renew(new));
+        // A tickle does not help those: an IPv6 socket keeps its route to the old holder.
+        self.requests.extend(old.is_none().then_some(Request::ResetTo(address)));
     }
 
     /// A reset can be sent only while the address is here.
@@ -68,13 +71,17 @@ impl Tenure {
         self.leases.values().map(|&(_, due)| due).min()
     }
 
+    pub(super) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.leases.keys().copied()
+    }
+
     pub(super) fn is_holder(&self) -> bool {
         !self.leases.is_empty()
     }
 
     fn clear(&mut self, lease: Lease) {
         self.cleared.insert(lease.address);
-        self.requests.extend([Request::Reset(lease.address), Request::End(lease)]);
+        self.requests.extend([Request::ResetAt(lease.address), Request::End(lease)]);
     }
 }
 

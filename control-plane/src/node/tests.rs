@@ -13,6 +13,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::*;
 use crate::health::{PATIENCE, PERIOD};
+use crate::roster;
 use crate::status::Reason;
 
 const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 9));
@@ -36,6 +37,8 @@ struct World {
 struct Host {
     node: Option<Node>,
     is_plugged: bool,
+    /// Whether datagrams get in.
+    is_port_open: bool,
     /// When the address in its kernel expires.
     lease: Option<Instant>,
     api: ApiServer,
@@ -122,6 +125,7 @@ impl World {
         let new = Host {
             node: None,
             is_plugged: true,
+            is_port_open: true,
             lease: None,
             api: ApiServer { is_running: true, next_question: now, fails_from: None },
             check: None,
@@ -186,13 +190,15 @@ impl World {
             self.act(me, &mut node, action);
         }
         while let Some((to, packet)) = node.election.poll_transmit() {
-            for other in self.reach(me, |it| roster::id(it) == to) {
+            for other in self.reach(me, true, |it| roster::id(it) == to) {
                 other.election.handle_packet(id(me), packet.clone(), now);
             }
         }
         while let Some((_, frame)) = node.responder.poll_transmit() {
             let frame = packet::parse(&frame).unwrap();
-            self.reach(me, |_| true).into_iter().for_each(|it| it.handle_frame(2, frame, now));
+            self.reach(me, false, |_| true)
+                .into_iter()
+                .for_each(|it| it.handle_frame(2, frame, now));
             let is_asked = frame.question.is_some_and(|question| question.target == ADDRESS);
             let kernels = self.holders().into_iter().filter(|&it| it != me).map(mac);
             for mac in kernels.chain(self.has_stranger.then_some(STRANGER)) {
@@ -209,7 +215,7 @@ impl World {
     fn act(&mut self, me: u8, node: &mut Node, action: Action) {
         let now = self.now;
         let mut send = |to: Option<IpAddr>, message: Message| {
-            let others = self.reach(me, |it| to.is_none_or(|to| to == it));
+            let others = self.reach(me, true, |it| to.is_none_or(|to| to == it));
             others.into_iter().for_each(|other| other.handle_message(message.clone(), now));
         };
         match action {
@@ -234,12 +240,17 @@ impl World {
         self.hosts[&from].is_plugged && !self.rng.random_bool(self.loss)
     }
 
-    fn reach(&mut self, from: u8, is_for: impl Fn(IpAddr) -> bool) -> Vec<&mut Node> {
+    /// The nodes that get what `from` sends, which may be a datagram to the port.
+    fn reach(
+        &mut self,
+        from: u8,
+        is_datagram: bool,
+        is_for: impl Fn(IpAddr) -> bool,
+    ) -> Vec<&mut Node> {
         let passes = self.passes(from);
-        let hosts = self
-            .hosts
-            .iter_mut()
-            .filter(|(it, host)| passes && host.is_plugged && is_for(ip(**it)));
+        let lets_in = |host: &Host| host.is_plugged && (host.is_port_open || !is_datagram);
+        let hosts =
+            self.hosts.iter_mut().filter(|(it, host)| passes && lets_in(host) && is_for(ip(**it)));
         hosts.filter_map(|(_, host)| host.node.as_mut()).collect()
     }
 }
@@ -265,17 +276,36 @@ fn an_unplugged_holder_is_replaced_and_takes_nothing_back() {
 }
 
 #[test]
-fn a_killed_holder_is_replaced_before_its_lease_ends_or_resumes() {
-    for seed in 0..20 {
+fn a_killed_holder_resumes_or_is_replaced_when_its_lease_ends() {
+    for seed in 0..10 {
         let mut world = World::trio(seed);
         let old = world.holder();
         world.host(old).node = None;
-        world.run_with_a_holder(Duration::from_millis(seed * 250));
+        world.run_with_a_holder(Duration::from_millis(seed * 200));
         world.start(old);
-        world.run_with_a_holder(10 * SECOND);
-        let has_moved = world.holder() != old;
-        assert_eq!(world.additions, usize::from(has_moved), "seed {seed}");
-        assert!(if has_moved { seed > 3 } else { seed < 10 }, "seed {seed}");
+        world.run_with_a_holder(5 * SECOND);
+        assert_eq!((world.holder(), world.additions), (old, 0), "seed {seed}");
+
+        world.host(old).node = None;
+        world.run(4 * SECOND);
+        assert!(world.holder() != old && world.additions == 1, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_firewall_on_the_port_gives_the_holder_no_rival() {
+    for seed in 0..4 {
+        let mut world = World::trio(seed);
+        let holder = world.holder();
+        for host in (1..=3).filter(|&host| seed % 2 == 0 || host == holder) {
+            world.host(host).is_port_open = false;
+        }
+        world.run(10 * SECOND);
+        world.start(holder % 3 + 1);
+        world.run(10 * SECOND);
+        world.hosts.values_mut().for_each(|host| host.is_port_open = true);
+        world.run(5 * SECOND);
+        assert_eq!((world.holder(), world.additions), (holder, 0), "seed {seed}");
     }
 }
 

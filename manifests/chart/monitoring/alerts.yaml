@@ -179,3 +179,19 @@ groups:
         annotations:
           summary: "{{ $labels.ip }} has moved {{ $value }} times in 15 minutes"
           description: "`lodestone explain {{ $labels.service }}` shows the cause of the last move."
+
+      - alert: LodestoneControlPlaneHolders
+        expr: sum by (ip) (lodestone_control_plane_holder) != 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} nodes hold the control-plane address {{ $labels.ip }}"
+          description: "One should. Run `lodestone control-plane status` on each member."
+
+      - alert: LodestoneControlPlaneProblem
+        expr: lodestone_control_plane_problems > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The control-plane member at {{ $labels.instance }} reports {{ $labels.reason }}"
+          description: "The address may not survive another failure. `lodestone control-plane status` on that node names the fix."

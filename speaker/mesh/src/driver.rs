@@ -160,6 +160,8 @@ fn bind(address: SocketAddr) -> io::Result<(AsyncSocket, UdpSocket)> {
     let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
+        // As an IPv4 socket does, it then hears the group of all hosts.
+        socket.set_multicast_all_v4(true)?;
     }
     socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
     socket.bind(&address.into())?;

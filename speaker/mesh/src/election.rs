@@ -383,6 +383,10 @@ impl Election {
         self.detector.peers().get(&node).map(Peer::member)
     }
 
+    pub fn health(&self, node: NodeId) -> Option<Health> {
+        self.detector.peers().get(&node).map(Peer::health)
+    }
+
     pub fn member_at(&self, address: IpAddr) -> Option<&Member> {
         self.detector.node_at(address)
     }

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use lodestone_tests::control_plane::bounding_set;
 use lodestone_tests::{
     Daemon, Lab, Options, Output, Process, Shared, Signal, binary, eventually, repository,
     web_service,
@@ -95,10 +96,7 @@ impl<'a> Site<'a> {
     }
 
     pub(crate) fn start_binary(&self, host: &Host, binary: &str) -> Agent<'a> {
-        let unit = shipped("lodestone-edge.service");
-        let listed = unit.lines().find_map(|line| line.strip_prefix("CapabilityBoundingSet="));
-        let capabilities = listed.expect("a bounding set").replace("CAP_", ",+").replace(' ', "");
-        let bounds = format!("--bounding-set=-all{}", capabilities.to_lowercase());
+        let bounds = bounding_set(&shipped("lodestone-edge.service"));
         let command = ["setpriv", "--no-new-privs", &bounds, binary, "edge", "--config"];
         let daemon =
             self.lab.spawn(&host.name, &host.name, &[&command[..], &[&host.config]].concat());

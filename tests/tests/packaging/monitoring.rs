@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::ensure;
+use lodestone_tests::prometheus::{self, ask, await_alert, query};
 use lodestone_tests::speakers::await_owner;
-use lodestone_tests::{Daemon, NAMESPACE, Output, Signal, eventually, manual};
+use lodestone_tests::{Daemon, NAMESPACE, Signal, eventually, manual};
 use serde_json::{Value, json};
 
 use crate::chart::{only, render};
@@ -130,16 +131,6 @@ fn fire_the_alerts_of_silence_and_motion(user: &User) {
     user.stop("frr");
 }
 
-#[track_caller]
-fn await_alert(user: &User, name: &str, labels: &str) {
-    eventually(&format!("{name} fires"), || {
-        let firing =
-            query(user, &format!("ALERTS{{alertname='{name}', alertstate='firing', {labels}}}"))?;
-        ensure!(!firing.is_empty());
-        Ok(())
-    });
-}
-
 #[test]
 #[ignore = "needs root"]
 fn the_pod_monitor_scrapes_the_manifest_with_a_token_that_has_no_rights() {
@@ -250,42 +241,16 @@ fn await_targets(user: &User, job: &str, count: usize) {
 }
 
 /// Runs Prometheus outside the cluster, with no more rights than the chart gave its account.
-fn start_prometheus(user: &User, mut jobs: Vec<Value>, mut rules: Value) -> Daemon<'_> {
-    user.need(&["prometheus"]);
+fn start_prometheus(user: &User, mut jobs: Vec<Value>, rules: Value) -> Daemon<'_> {
     let admin = fs::read_to_string(user.kubeconfig()).unwrap();
     let mut kubeconfig: Value = serde_saphyr::from_str(&admin).unwrap();
     kubeconfig["users"][0]["user"]["token"] = json!(token(user, &[]).trim());
     let kubeconfig = user.write("prometheus.kubeconfig", &kubeconfig.to_string());
 
-    for rule in rules["groups"][0]["rules"].as_array_mut().unwrap() {
-        rule["for"] = json!("1s");
-    }
     for job in &mut jobs {
         job["kubernetes_sd_configs"][0]["kubeconfig_file"] = json!(kubeconfig);
     }
-    let mut configuration = json!({"scrape_configs": jobs});
-    configuration["global"] = json!({"scrape_interval": "3s", "evaluation_interval": "1s"});
-    configuration["rule_files"] = json!([user.write("rules.json", &rules.to_string())]);
-    let file = user.write("prometheus.json", &configuration.to_string());
-    user.spawn(
-        "prometheus",
-        "cp",
-        &["prometheus", "--config.file", &file, "--storage.tsdb.path=/run/prometheus"],
-    )
-}
-
-/// The series that an expression has now.
-fn query(user: &User, expression: &str) -> Result<Vec<Value>> {
-    Ok(items(&ask(user, "query", &format!("query={expression}"))?["result"]).to_vec())
-}
-
-fn ask(user: &User, path: &str, parameter: &str) -> Result<Value> {
-    let mut curl = user.command("cp", "curl");
-    curl.args(["-sS", "--noproxy", "*", "--get", "--data-urlencode", parameter]);
-    let body = Output::of(curl.arg(format!("http://127.0.0.1:9090/api/v1/{path}")), "").result()?;
-    let mut answer: Value = serde_json::from_str(&body)?;
-    ensure!(answer["status"] == "success", "{parameter}: {answer}");
-    Ok(answer["data"].take())
+    prometheus::start(user, jobs, rules)
 }
 
 fn metric_names(text: &str) -> impl Iterator<Item = &str> {

@@ -16,16 +16,16 @@ pub struct Connection {
     pub remote: SocketAddr,
 }
 
-/// The established connections whose local end is one of these addresses.
-pub fn list(addresses: &[IpAddr]) -> io::Result<Vec<Connection>> {
-    Ok(entries(&open()?, addresses)?.iter().map(|entry| entry.connection).collect())
+/// The established connections that pass a test.
+pub fn list(is_wanted: impl Fn(Connection) -> bool) -> io::Result<Vec<Connection>> {
+    Ok(entries(&open()?, is_wanted)?.iter().map(|entry| entry.connection).collect())
 }
 
 /// Aborts those connections, and sends each a reset. It needs NET_ADMIN and
 /// `CONFIG_INET_DIAG_DESTROY`.
-pub fn reset(addresses: &[IpAddr]) -> io::Result<()> {
+pub fn reset(is_wanted: impl Fn(Connection) -> bool) -> io::Result<()> {
     let socket = open()?;
-    entries(&socket, addresses)?.iter().try_for_each(|entry| {
+    entries(&socket, is_wanted)?.iter().try_for_each(|entry| {
         let request = request(entry.family, &entry.id);
         let outcome = exchange(&socket, SOCK_DESTROY, NLM_F_ACK, &request, &mut |_, _| {});
         // It has ended meanwhile, and another may have its ports.
@@ -40,8 +40,8 @@ struct Entry {
     connection: Connection,
 }
 
-fn entries(socket: &Socket, addresses: &[IpAddr]) -> io::Result<Vec<Entry>> {
-    let is_wanted = |entry: &Entry| addresses.contains(&entry.connection.local.ip());
+fn entries(socket: &Socket, is_wanted: impl Fn(Connection) -> bool) -> io::Result<Vec<Entry>> {
+    let is_wanted = |entry: &Entry| is_wanted(entry.connection);
     let mut all = Vec::new();
     for family in Family::ALL {
         let take = &mut |_, payload: &[u8]| all.extend(parse(family, payload).filter(is_wanted));
@@ -91,7 +91,6 @@ mod tests {
         let client = TcpStream::connect(local).unwrap();
         let _server = listener.accept().unwrap();
         let connection = Connection { local, remote: client.local_addr().unwrap() };
-        assert!(list(&[local.ip()]).unwrap().contains(&connection));
-        assert_eq!(list(&[[127, 0, 0, 78].into()]).unwrap(), []);
+        assert_eq!(list(|it| it.local == local).unwrap(), [connection]);
     }
 }

@@ -20,7 +20,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub const LIFETIME: Duration = Duration::from_secs(4);
+    pub const LIFETIME: Duration = Duration::from_secs(3);
 
     /// Fails if this process may not change addresses.
     pub fn check_permission() -> io::Result<()> {
