@@ -1,4 +1,4 @@
-//! Whether an address is free, before the members first take it (RFC 5227 section 2.1).
+//! Whether an address is free, before the members first take it (P2, RFC 5227 section 2.1).
 //!
 //! One that is free stays so. A failover has no time to ask, and the old holder may still answer.
 

@@ -1,4 +1,4 @@
-//! Who the members are, by their beacons.
+//! Who the members are, by their beacons (P1).
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -1,6 +1,8 @@
 //! The command, run as a user runs it, with no cluster.
 
 mod check;
+#[cfg(target_os = "linux")]
+mod control_plane;
 mod examples;
 mod manifest;
 #[cfg(target_os = "linux")]

@@ -72,14 +72,14 @@ const DAEMONS: [&str; 3] = ["Flags of both daemons", "lodestone allocator", "lod
 
 #[test]
 fn it_has_each_flag_and_variable() {
-    let mut commands = find(r"(?m)^  ([a-z]+)  ", &lodestone(&["--help"], "").1);
+    let mut commands = find(r"(?m)^  ([a-z][a-z-]*)  ", &lodestone(&["--help"], "").1);
     commands.retain(|command| !["help", "completion"].contains(&command.as_str()));
     assert!(commands.contains("speaker"));
     for command in commands {
         let own = format!("lodestone {command}");
         let headings = match command.as_str() {
             "allocator" | "speaker" => vec![&*own, DAEMONS[0]],
-            "edge" | "manifest" => vec![&*own],
+            "control-plane" | "edge" | "manifest" => vec![&*own],
             _ => vec![&*own, "Flags of the commands"],
         };
         let help = lodestone(&[&command, "--help"], "").1;
@@ -170,7 +170,7 @@ fn it_has_each_event() {
 fn it_has_each_metric_and_alert() {
     let real = find(
         r#""((?:lodestone|metallb)_[a-z0-9_]+[a-z0-9])""#,
-        &code(&["allocator/src", "edge/src", "runtime/src", "speaker/src"]),
+        &code(&["allocator/src", "control-plane/src", "edge/src", "runtime/src", "speaker/src"]),
     );
     let stem = |name: &String| name.trim_end_matches("_total").to_owned();
     let mut documented = listed(&["Metrics"], 0);

@@ -1,4 +1,4 @@
-//! Whether a holder whose process is not heard still has the address.
+//! Whether a holder whose process is not heard still has the address (P5).
 //!
 //! Behind a firewall it goes on renewing its lease, and must not get a rival. If it is dead, its
 //! lease ends. So the address is asked for until nobody answers.

@@ -1,6 +1,6 @@
 //! What a member tells the election, and what it makes of the election's events.
 //!
-//! Only the first address is elected, and the other goes with it. In one group, a node that has
+//! Only the first address is elected, and the other goes with it (P3). In one group, a node that has
 //! both subnets would outrank a healthy one that lacks the second (G1).
 
 use std::collections::BTreeMap;
@@ -143,7 +143,7 @@ impl Node {
             }
             Event::StandingIn { links, .. } => membership.role = Some(Role::StandIn(links)),
             Event::Lost(_) => membership.role = None,
-            // The kernel of a member that was out of touch may have answered for the addresses.
+            // The kernel of a member that was out of touch may have answered for the addresses (P7).
             Event::Contested(_) | Event::Judged { health: Health::Up, .. } => {
                 self.free().into_iter().for_each(|it| self.responder.handle_contest(it, now));
             }
@@ -208,6 +208,7 @@ fn placement<'a>(members: impl Iterator<Item = &'a IpAddr>) -> Input {
 const PLACEMENT: PlacementId = PlacementId(0);
 const SETTINGS: Settings = Settings {
     failure_timeout: Duration::from_millis(300),
-    hold_time: Duration::from_secs(1),
+    // Longer than a sync, so that members which start together wait for each other (G3).
+    hold_time: Duration::from_secs(5),
     failback: false,
 };

@@ -252,7 +252,7 @@ impl Node {
 
     fn take_beacon(&mut self, beacon: Beacon, now: Instant) {
         // This node took the address while its port at the switch was still closed. Its claim could
-        // tie with the rightful one, so it forgets that claim before anyone hears of it.
+        // tie with the rightful one, so it forgets that claim before anyone hears of it (P6).
         let is_junior = self.seniority(now).is_some_and(|own| beacon.seniority > Some(own));
         if is_junior && !self.roster.has_had_members() {
             (self.election, self.membership) = (election(self.own, now), None);

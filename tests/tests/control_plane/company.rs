@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use lodestone_tests::{Signal, binary, eventually, holds_for, manual, prometheus, promptly};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::site::{KEY, Site, await_log};
 
@@ -66,8 +66,12 @@ fn a_member_with_another_key_says_so_and_takes_nothing_and_prometheus_tells() {
     let jobs = vec![job["scrape_configs"][0].clone()];
     let _prometheus = prometheus::start(lab, jobs, serde_saphyr::from_str(rules).unwrap());
     prometheus::await_alert(lab, "LodestoneControlPlaneProblem", "reason='KeyMismatch'");
-    let holders = prometheus::query(lab, "ALERTS{alertname='LodestoneControlPlaneHolders'}");
-    assert_eq!(json!(holders.unwrap()), json!([]));
+    eventually("one holder raises no alert", || {
+        let quiet = "count(lodestone_control_plane_holder) == 6
+                     unless on () ALERTS{alertname='LodestoneControlPlaneHolders'}";
+        ensure!(!prometheus::query(lab, quiet)?.is_empty());
+        Ok(())
+    });
 
     let sides = r#"iifname { m71, m72, m73 } oifname { m71, m72, m73 } ether type { arp, ip6 }"#;
     let deafness = lab.drop_at_switch("unheard", &[sides]);

@@ -8,6 +8,7 @@ fn each_shell_block_is_run_by_a_test_or_marked_and_listed() {
         include_str!("command.rs"),
         include_str!("deploy.rs"),
         include_str!("tutorial.rs"),
+        include_str!("../control_plane/cluster.rs"),
         include_str!("../edge/token.rs"),
         include_str!("../packaging/monitoring.rs"),
         include_str!("../packaging/lifecycle.rs"),
