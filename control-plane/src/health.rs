@@ -38,7 +38,7 @@ enum State {
         unable_at: Instant,
     },
     Recovering {
-        since: Instant,
+        until: Instant,
     },
     Fit,
 }
@@ -59,8 +59,11 @@ impl Health {
         now: Instant,
     ) {
         self.state = match (result, &self.state) {
-            (Ok(()), State::Failing { .. }) => State::Recovering { since: now },
-            (Ok(()), &State::Recovering { since }) if now < since + RECOVERY => return,
+            (Ok(()), State::Failing { is_unable: true, .. }) => {
+                State::Recovering { until: now + RECOVERY }
+            }
+            (Ok(()), State::Failing { .. }) => State::Recovering { until: now + SHORT_RECOVERY },
+            (Ok(()), &State::Recovering { until }) if now < until => return,
             (Ok(()), _) => State::Fit,
             (Err(latest), state) => {
                 let mut unable_at = began + latest.tolerance();
@@ -104,6 +107,8 @@ impl Failure {
 }
 
 const RECOVERY: Duration = Duration::from_secs(5);
+/// After failures that did not last, such as those while etcd elects a leader.
+const SHORT_RECOVERY: Duration = Duration::from_secs(2);
 
 #[cfg(test)]
 mod tests {
@@ -140,7 +145,8 @@ mod tests {
     }
 
     #[test]
-    fn one_pass_keeps_the_address_and_five_seconds_of_them_win_it() {
+    fn one_pass_keeps_the_address_and_a_run_of_them_wins_it() {
+        assert_eq!(follow(".s....."), "+?????+");
         assert_eq!(follow("eeee.eeee"), "?????????");
         assert_eq!(follow("rrr..........."), "??-??????????+");
     }

@@ -39,6 +39,8 @@ impl<'a> Session<'a> {
 
     pub(super) async fn run(mut self) -> End {
         let (mut has_interface, mut exit_by) = (self.take_network(), None::<Instant>);
+        // What the start has run, such as the parser of every command's flags, need not stay resident.
+        lodestone_host::unmap_code();
         while has_interface {
             let now = Instant::now();
             self.node.handle_timeout(now);

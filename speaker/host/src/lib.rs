@@ -29,7 +29,7 @@ pub use {
     echo::Echo,
     netlink::{Address, AddressWatch, Lease, addresses, connections, routing},
     outlet::Outlet,
-    sys::{AsyncSocket, interface_index, link_address, set_tcp_md5_key},
+    sys::{AsyncSocket, interface_index, link_address, set_tcp_md5_key, unmap_code},
 };
 
 /// The longest TCP MD5 key that Linux takes, in bytes.

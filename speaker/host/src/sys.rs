@@ -73,6 +73,20 @@ pub fn interface_index(name: &str) -> Option<u32> {
     (index != 0).then_some(index)
 }
 
+/// Unmaps the program's code. What runs again is mapped again, from the page cache.
+pub fn unmap_code() {
+    unsafe extern "C" {
+        static __executable_start: u8;
+        static etext: u8;
+    }
+    let start = &raw const __executable_start;
+    // Whole pages of any size, so that nothing after the code is included.
+    let length = ((&raw const etext).addr() - start.addr()) & !0xffff;
+    // SAFETY: the linker puts only read-only parts of the file between these symbols (end(3)), so
+    // each page comes back as it was.
+    unsafe { libc::madvise(start.cast_mut().cast(), length, libc::MADV_DONTNEED) };
+}
+
 /// Signs the segments exchanged with `peer` (RFC 2385). An empty key removes the signature.
 pub fn set_tcp_md5_key(socket: &Socket, peer: IpAddr, key: &[u8]) -> io::Result<()> {
     /// `struct tcp_md5sig` of linux/tcp.h.
