@@ -28,7 +28,7 @@ pub(crate) struct Beacon {
     pub free: Vec<IpAddr>,
     /// How long it has been in the election, if it is.
     pub seniority: Option<Duration>,
-    /// The members whose beacons it has lately heard.
+    /// The members whose beacons it has lately heard, and a silent holder that has the address.
     pub hears: Vec<IpAddr>,
 }
 

@@ -11,6 +11,8 @@ use lodestone_host::Mac;
 pub(crate) struct Probing {
     /// The addresses that are not yet known to be free.
     open: BTreeMap<IpAddr, Case>,
+    /// When the gateway last answered.
+    witnessed: Option<Instant>,
     next: Instant,
 }
 
@@ -34,6 +36,7 @@ impl Probing {
     pub(crate) fn new(addresses: &[IpAddr], now: Instant) -> Self {
         Self {
             open: addresses.iter().map(|&it| (it, Case::default())).collect(),
+            witnessed: None,
             next: now + PAUSE,
         }
     }
@@ -42,6 +45,11 @@ impl Probing {
         if let Some(case) = self.open.get_mut(&address) {
             (case.unanswered, case.answered_by) = (0, Some(mac));
         }
+    }
+
+    /// The gateway has answered, so silence is not that of a switch which has stalled.
+    pub(crate) fn handle_witness(&mut self, now: Instant) {
+        self.witnessed = Some(now);
     }
 
     /// The probe could not be sent.
@@ -67,10 +75,12 @@ impl Probing {
             return Vec::new();
         }
         self.next = now + PAUSE;
+        // The responder asks one host at most twice a second.
+        let counts = self.witnessed.is_none_or(|time| now < time + 5 * PAUSE / 2);
         self.open.retain(|_, case| {
             // A host that is probed for hours loses a few in a row now and then.
             let enough = if case.answered_by.is_some() { 2 * PROBES } else { PROBES };
-            case.unanswered = if case.is_local { 0 } else { case.unanswered + 1 };
+            case.unanswered = if case.is_local { 0 } else { case.unanswered + u8::from(counts) };
             case.unanswered <= enough
         });
         self.open.iter().filter(|(_, case)| !case.is_local).map(|(&address, _)| address).collect()

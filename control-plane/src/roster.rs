@@ -63,6 +63,11 @@ impl Roster {
         unacquainted
     }
 
+    /// Something other than a beacon shows that a member runs.
+    pub(crate) fn handle_sign_of_life(&mut self, member: IpAddr, now: Instant) {
+        self.entries.entry(member).and_modify(|entry| entry.mentioned = now);
+    }
+
     pub(crate) fn handle_other_key(&mut self, source: IpAddr, now: Instant) {
         if self.strangers.len() < MOST_STRANGERS || self.strangers.contains_key(&source) {
             self.strangers.insert(source, now);

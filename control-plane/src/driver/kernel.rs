@@ -10,6 +10,7 @@ use lodestone_process::LogOnce;
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
+use super::tickler::Tickler;
 use crate::node::Request;
 use crate::status::{Reason, Status};
 
@@ -27,7 +28,7 @@ impl Kernel {
         let (outbox, lists) = mpsc::channel(1);
         let (fault_sender, faults) = watch::channel(BTreeMap::new());
         let thread = thread::Builder::new().name("kernel".into()).spawn(move || {
-            let mut complaint = LogOnce::default();
+            let (mut complaint, mut tickler) = (LogOnce::default(), Tickler::new());
             while let Some(request) = inbox.blocking_recv() {
                 let note = |address, outcome: io::Result<()>| {
                     fault_sender.send_modify(|faults| match outcome {
@@ -40,6 +41,7 @@ impl Kernel {
                     Request::Renew(lease) => note(lease.address, lease.renew()),
                     // If that fails, the lease runs out.
                     Request::End(lease) => note(lease.address, lease.end().or(Ok(()))),
+                    Request::TickleAt(address) => connections::list(|it| it.local.ip() == address).map(|list| list.into_iter().for_each(|it| tickler.send(it))),
                     Request::ResetAt(address) => connections::reset(|it| it.local.ip() == address),
                     Request::ResetTo(address) => connections::reset(|it| it.remote.ip() == address && it.local.ip() != address),
                     Request::ListConnections => {

@@ -6,6 +6,7 @@ mod kernel;
 mod publisher;
 mod session;
 mod sockets;
+mod tickler;
 
 use std::io;
 use std::net::IpAddr;

@@ -105,7 +105,7 @@ impl<'a> Session<'a> {
                 Action::Send(to, message) => sockets.send(&message, to, &daemon.key),
                 Action::Multicast(message) => sockets.multicast(&message, node.link(), &daemon.key),
                 Action::Echo(address, link) => sockets.echo.send(address, link),
-                Action::Tickle(connection) => sockets.tickle(connection),
+                Action::Tickle(connection) => sockets.tickler.send(connection),
                 Action::ChangeRole(address, old, new) => {
                     sockets.neighbor.replace_role(address, old.as_ref(), new.as_ref());
                 }

@@ -4,18 +4,18 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, UdpSocket};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use lodestone_host::connections::Connection;
 use lodestone_host::{Echo, Link, Outlet};
 use lodestone_mesh::{self as mesh, Answer};
 use lodestone_neighbor as neighbor;
-use socket2::{Protocol, Socket, Type};
+use socket2::{Socket, Type};
 use tracing::debug;
 
 use super::Error;
+use super::tickler::Tickler;
 use crate::key::Key;
 use crate::node::Node;
 use crate::packet::{self, Message, Refusal};
-use crate::{roster, tickle};
+use crate::roster;
 
 pub(super) struct Sockets {
     own: IpAddr,
@@ -25,7 +25,7 @@ pub(super) struct Sockets {
     pub neighbor: neighbor::Driver,
     pub echo: Echo,
     datagrams: Outlet,
-    segments: Outlet,
+    pub tickler: Tickler,
 }
 
 impl Sockets {
@@ -48,9 +48,7 @@ impl Sockets {
             neighbor,
             echo: Echo::open(),
             datagrams: Outlet::new(|domain| Socket::new(domain, Type::DGRAM, None)),
-            segments: Outlet::new(|domain| {
-                Socket::new(domain, Type::RAW, Some(Protocol::from(nix::libc::IPPROTO_RAW)))
-            }),
+            tickler: Tickler::new(),
         })
     }
 
@@ -122,12 +120,6 @@ impl Sockets {
             UdpSocket::bind((self.own, 0)).and_then(|it| it.send_to(&datagram, group))
         {
             debug!("cannot send a beacon: {error}");
-        }
-    }
-
-    pub(super) fn tickle(&mut self, connection: Connection) {
-        if let Some(packet) = tickle::packet(connection) {
-            self.segments.send(&packet, (connection.remote.ip(), 0).into());
         }
     }
 }

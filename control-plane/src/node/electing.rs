@@ -39,6 +39,13 @@ enum Presence {
     Lease,
 }
 
+impl Membership {
+    /// The holder, if it is not heard and still has the address.
+    pub(super) fn leaseholder(&self) -> Option<IpAddr> {
+        self.absent_holder.as_ref().filter(|it| it.has_address()).map(|it| it.member)
+    }
+}
+
 pub(super) fn election(own: IpAddr, now: Instant) -> Election {
     Election::new(id(own), SETTINGS, now, now)
 }
@@ -82,14 +89,16 @@ impl Node {
         }
     }
 
-    /// `mac` says that it has the first address.
-    pub(super) fn take_assertion(&mut self, mac: Mac) {
+    /// `mac` says that it has the first address. That may be a successor whose claim cannot arrive.
+    pub(super) fn take_assertion(&mut self, mac: Mac, now: Instant) {
         let Some(Membership { absent_holder: Some(holder), .. }) = &mut self.membership else {
             return;
         };
-        let known = self.election.heard().find(|(it, ..)| it.address == Some(holder.member));
-        if known.is_none_or(|(_, links, _)| links.iter().any(|link| link.mac == mac)) {
+        let knows_its_macs =
+            self.election.heard().any(|(it, ..)| it.address == Some(holder.member));
+        if !knows_its_macs || self.election.member_with(mac, now).is_some() {
             holder.handle_answer();
+            self.roster.handle_sign_of_life(holder.member, now);
         }
     }
 
@@ -112,10 +121,9 @@ impl Node {
     }
 
     fn tell_members(&mut self, membership: &mut Membership, now: Instant) {
-        let leaseholder = membership.absent_holder.as_ref().filter(|it| it.has_address());
         let members = BTreeMap::from_iter(self.roster.members(now).map(|(member, is_heard)| {
             let presence = match is_heard {
-                _ if leaseholder.is_some_and(|it| it.member == member) => Presence::Lease,
+                _ if membership.leaseholder() == Some(member) => Presence::Lease,
                 true => Presence::Beacons,
                 false => Presence::None,
             };

@@ -75,6 +75,8 @@ pub(crate) enum Action {
 pub(crate) enum Request {
     Renew(Lease),
     End(Lease),
+    /// Tickles the clients that this node has served at an address.
+    TickleAt(IpAddr),
     /// Resets the connections that this node has served at an address.
     ResetAt(IpAddr),
     /// Resets this node's own connections to the address at another holder.
@@ -150,7 +152,10 @@ impl Node {
         if let Some((address, mac)) = frame.assertion.filter(|&(_, mac)| !is_own(mac)) {
             self.probing.handle_answer(address, mac);
             if address == self.cluster() {
-                self.take_assertion(mac);
+                self.take_assertion(mac, now);
+            }
+            if self.network.gateways.iter().any(|gateway| gateway.address == address) {
+                self.probing.handle_witness(now);
             }
         }
         if let Some((address, mac)) = frame.announcement() {
@@ -184,7 +189,11 @@ impl Node {
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
-        for address in self.probing.handle_timeout(now) {
+        let probed = self.probing.handle_timeout(now);
+        for gateway in self.network.gateways.iter().filter(|_| !probed.is_empty()) {
+            self.responder.handle_solicitation(gateway.address, gateway.link, None, now);
+        }
+        for address in probed {
             if !self.probe(address, now) {
                 self.probing.handle_no_link(address);
             }
@@ -256,6 +265,7 @@ impl Node {
         let is_junior = self.seniority(now).is_some_and(|own| beacon.seniority > Some(own));
         if is_junior && !self.roster.has_had_members() {
             (self.election, self.membership) = (election(self.own, now), None);
+            self.tenure.end_all();
             self.set_roles(None, now);
         }
         // A member that does not hear this node would never tell it who holds the address.
@@ -303,12 +313,15 @@ impl Node {
     }
 
     fn beacon(&self, now: Instant) -> Message {
+        let heard = self.roster.beacons(now).map(|beacon| beacon.member);
         Message::Beacon(Beacon {
             member: self.own,
             host_name: self.settings.host_name.clone(),
             free: self.free(),
             seniority: self.seniority(now),
-            hears: self.roster.beacons(now).map(|beacon| beacon.member).collect(),
+            hears: heard
+                .chain(self.membership.as_ref().and_then(Membership::leaseholder))
+                .collect(),
         })
     }
 

@@ -35,10 +35,12 @@ impl Tenure {
         }
     }
 
-    /// A process that was killed may have left the address, and connections that now lead nowhere.
+    /// A process that was killed or had no successor may have left the address, or connections.
     pub(super) fn handle_other_holder(&mut self, address: IpAddr, link: Option<u32>) {
         let is_left = !self.cleared.contains(&address) && !self.leases.contains_key(&address);
         if let Some(lease) = lease(address, link).filter(|_| is_left) {
+            // If the address has gone no reset can leave, and the holder may not know these clients.
+            self.requests.push_back(Request::TickleAt(address));
             self.clear(lease);
         }
     }

@@ -86,9 +86,10 @@ fn the_address_is_a_lease_that_is_restored_and_that_no_dead_process_keeps() {
     assert_eq!(promptly("it is restored", || site.server_among(&site.hosts)), first);
 
     let lease_ends = |old: &str| {
-        site.successor(old);
-        eventually_within(Duration::from_secs(10), "its lease ends", || {
-            site.server_among(&site.hosts)
+        eventually_within(Duration::from_secs(15), "its lease ends", || {
+            let holder = site.server_among(&site.hosts)?;
+            ensure!(holder != old);
+            Ok(holder)
         })
     };
     let frozen = members[site.index(&first)].process();
@@ -159,4 +160,22 @@ fn after_a_partition_the_holder_on_the_gateways_side_is_the_only_one() {
     drop(partition);
     site.await_health();
     site.stays_with(&holder);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_client_is_reset_though_the_next_holder_never_knew_of_it() {
+    let site = Site::new(20);
+    let [first, second, _] = site.hosts.each_ref();
+    let alone = site.start(first);
+    site.holder();
+    let watches = site.watch("far");
+    alone.process().signal(Signal::SIGTERM);
+    promptly("it exits", || alone.exit_code());
+    drop(alone);
+
+    let _second = site.start(second);
+    assert_eq!(&site.holder(), second);
+    let _first = site.start(first);
+    assert_reset(watches);
 }

@@ -25,7 +25,7 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    /// Each test has another `number`, from 1 to 9.
+    /// Each test has another `number`, from 1 to 24, but not 10.
     pub(crate) fn new(number: u8) -> Self {
         let lab = &*LAB;
         let hosts = [1, 2, 3].map(|index| format!("m{number}{index}"));

@@ -127,8 +127,15 @@ impl Bench<'_> {
         self.lab.signal_etcd(Signal::SIGSTOP);
         sleep(Duration::from_secs(60));
         self.lab.signal_etcd(Signal::SIGCONT);
-        self.keepers[0].settle();
+        self.lab.await_healthy_members(&SERVERS);
         let [ours, theirs] = probers.map(|prober| prober.finish());
+        for attempt in ours.attempts.iter().filter(|it| it.outcome.is_err()).take(5) {
+            eprintln!(
+                "bench: after {:?}, {:?}",
+                attempt.started - ours.attempts[0].started,
+                attempt.outcome
+            );
+        }
         let describe = |probe: &Probe| {
             let (moves, lost) = (probe.nodes().len() - 1, probe.lost());
             format!("{moves} moves, {lost} of {} connections lost", probe.attempts.len())

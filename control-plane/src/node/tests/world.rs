@@ -1,6 +1,8 @@
 //! Members on one link with a gateway, on virtual time.
 
 use std::collections::BTreeMap;
+use std::iter::from_fn;
+use std::mem;
 use std::net::Ipv4Addr;
 
 use http::StatusCode;
@@ -11,46 +13,55 @@ use lodestone_process::GetError;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use super::*;
+use super::super::*;
 use crate::health::{PATIENCE, PERIOD};
 use crate::roster;
-use crate::status::Reason;
 
 const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 9));
 const GATEWAY: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 254));
 const STRANGER: Mac = Mac([2, 0, 0, 0, 0, 99]);
-const TICK: Duration = Duration::from_millis(5);
-const SECOND: Duration = Duration::from_secs(1);
+pub(super) const TICK: Duration = Duration::from_millis(5);
+pub(super) const SECOND: Duration = Duration::from_secs(1);
 
-struct World {
-    now: Instant,
-    hosts: BTreeMap<u8, Host>,
+pub(super) struct World {
+    pub now: Instant,
+    pub hosts: BTreeMap<u8, Host>,
     rng: Xoshiro256PlusPlus,
     /// The share of the packets that is lost.
-    loss: f64,
-    has_stranger: bool,
-    is_etcd_frozen: bool,
+    pub loss: f64,
+    pub has_stranger: bool,
+    pub is_etcd_frozen: bool,
     /// How often some host has added the address.
-    additions: usize,
+    pub additions: usize,
+    /// How often one that had it has reset its connections.
+    pub resets: usize,
 }
 
-struct Host {
-    node: Option<Node>,
-    is_plugged: bool,
-    /// Whether datagrams get in.
-    is_port_open: bool,
+pub(super) struct Host {
+    pub node: Option<Node>,
+    pub is_plugged: bool,
+    pub port: Port,
+    has_input: bool,
+    is_leaving: bool,
     /// When the address in its kernel expires.
     lease: Option<Instant>,
-    api: ApiServer,
+    pub api: ApiServer,
     /// When the check began that is under way, when it ends, and how.
     check: Option<(Instant, Instant, Result<(), Failure>)>,
     next_check: Instant,
     next_kubelet_probe: Instant,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Port {
+    Open,
+    ClosedInward,
+    Closed,
+}
+
 /// As kube-apiserver checks etcd: at most once a second, for two, and else by the last result.
-struct ApiServer {
-    is_running: bool,
+pub(super) struct ApiServer {
+    pub is_running: bool,
     next_question: Instant,
     fails_from: Option<Instant>,
 }
@@ -81,7 +92,7 @@ fn mac(host: u8) -> Mac {
 }
 
 impl World {
-    fn new(seed: u64) -> Self {
+    pub(super) fn new(seed: u64) -> Self {
         let (now, rng) = (Instant::now(), Xoshiro256PlusPlus::seed_from_u64(seed));
         let hosts = BTreeMap::new();
         Self {
@@ -92,11 +103,12 @@ impl World {
             has_stranger: false,
             is_etcd_frozen: false,
             additions: 0,
+            resets: 0,
         }
     }
 
     /// Three members that started within a second, and have settled.
-    fn trio(seed: u64) -> Self {
+    pub(super) fn trio(seed: u64) -> Self {
         let mut world = Self::new(seed);
         for host in 1..=3 {
             world.start(host);
@@ -104,11 +116,11 @@ impl World {
             world.run(Duration::from_millis(pause));
         }
         world.run(10 * SECOND);
-        world.additions = 0;
+        (world.additions, world.resets) = (0, 0);
         world
     }
 
-    fn start(&mut self, host: u8) {
+    pub(super) fn start(&mut self, host: u8) {
         let now = self.now;
         let settings =
             Settings { addresses: vec![ADDRESS], peers: Vec::new(), host_name: "a".into() };
@@ -125,33 +137,42 @@ impl World {
         let new = Host {
             node: None,
             is_plugged: true,
-            is_port_open: true,
+            port: Port::Open,
+            has_input: true,
+            is_leaving: false,
             lease: None,
             api: ApiServer { is_running: true, next_question: now, fails_from: None },
             check: None,
             next_check: now,
             next_kubelet_probe: now + SECOND.mul_f64(self.rng.random()),
         };
-        self.hosts.entry(host).or_insert(new).node = Some(node);
+        let host = self.hosts.entry(host).or_insert(new);
+        (host.node, host.is_leaving) = (Some(node), false);
     }
 
-    fn host(&mut self, host: u8) -> &mut Host {
+    pub(super) fn stop(&mut self, host: u8) {
+        let (now, host) = (self.now, self.host(host));
+        host.node.as_mut().unwrap().handle_departure(now);
+        (host.has_input, host.is_leaving) = (true, true);
+    }
+
+    pub(super) fn host(&mut self, host: u8) -> &mut Host {
         self.hosts.get_mut(&host).unwrap()
     }
 
     /// The hosts on the link that have the address.
-    fn holders(&self) -> Vec<u8> {
+    pub(super) fn holders(&self) -> Vec<u8> {
         let has_it = |it: &Host| it.is_plugged && it.lease.is_some_and(|end| self.now < end);
         self.hosts.iter().filter(|(_, it)| has_it(it)).map(|(&host, _)| host).collect()
     }
 
     #[track_caller]
-    fn holder(&self) -> u8 {
+    pub(super) fn holder(&self) -> u8 {
         let [holder] = self.holders()[..] else { panic!("the holders are {:?}", self.holders()) };
         holder
     }
 
-    fn run(&mut self, time: Duration) {
+    pub(super) fn run(&mut self, time: Duration) {
         let end = self.now + time;
         while self.now < end {
             self.now += TICK;
@@ -160,7 +181,7 @@ impl World {
     }
 
     #[track_caller]
-    fn run_with_a_holder(&mut self, time: Duration) {
+    pub(super) fn run_with_a_holder(&mut self, time: Duration) {
         for _ in 0..time.div_duration_f64(TICK) as usize {
             self.run(TICK);
             assert!(!self.holders().is_empty(), "nobody has the address");
@@ -184,10 +205,31 @@ impl World {
         }
         if let Some((began, _, result)) = host.check.take_if(|(_, end, _)| now >= *end) {
             node.handle_check(began, result, now);
+            host.has_input = true;
         }
+        let mut turns = 0;
+        while mem::take(&mut self.host(me).has_input) || node.poll_timeout() <= now {
+            turns += 1;
+            assert!(turns < 10, "it never rests");
+            self.take_turn(me, &mut node);
+        }
+        let host = self.host(me);
+        if host.is_leaving && node.may_exit() {
+            node.handle_exit();
+            from_fn(|| node.poll_action())
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|it| self.act(me, &mut node, it));
+        } else {
+            host.node = Some(node);
+        }
+    }
+
+    fn take_turn(&mut self, me: u8, node: &mut Node) {
+        let now = self.now;
         node.handle_timeout(now);
         while let Some(action) = node.poll_action() {
-            self.act(me, &mut node, action);
+            self.act(me, node, action);
         }
         while let Some((to, packet)) = node.election.poll_transmit() {
             for other in self.reach(me, true, |it| roster::id(it) == to) {
@@ -199,17 +241,22 @@ impl World {
             self.reach(me, false, |_| true)
                 .into_iter()
                 .for_each(|it| it.handle_frame(2, frame, now));
-            let is_asked = frame.question.is_some_and(|question| question.target == ADDRESS);
+            let Some(target) = frame.question.map(|question| question.target) else { continue };
             let kernels = self.holders().into_iter().filter(|&it| it != me).map(mac);
-            for mac in kernels.chain(self.has_stranger.then_some(STRANGER)) {
-                if is_asked && self.passes(me) && self.passes(me) {
+            let answerers = match target {
+                ADDRESS => kernels.chain(self.has_stranger.then_some(STRANGER)).collect(),
+                GATEWAY => vec![mac(254)],
+                _ => Vec::new(),
+            };
+            for mac in answerers {
+                if self.passes(me) && self.passes(me) {
                     let answer =
-                        Frame { question: None, assertion: Some((ADDRESS, mac)), is_reply: true };
+                        Frame { question: None, assertion: Some((target, mac)), is_reply: true };
                     node.handle_frame(2, answer, now);
+                    self.host(me).has_input = true;
                 }
             }
         }
-        self.host(me).node = Some(node);
     }
 
     fn act(&mut self, me: u8, node: &mut Node, action: Action) {
@@ -225,6 +272,7 @@ impl World {
                 let is_up = self.hosts.iter().any(|(&it, host)| ip(it) == to && host.is_plugged);
                 if (is_up || to == GATEWAY) && self.passes(me) {
                     node.election.handle_answer(Answer::Echo(to), now);
+                    self.host(me).has_input = true;
                 }
             }
             Action::Kernel(Request::Renew(_)) => {
@@ -232,6 +280,9 @@ impl World {
                 self.additions += usize::from(old.is_none_or(|end| end <= now));
             }
             Action::Kernel(Request::End(_)) => self.host(me).lease = None,
+            Action::Kernel(Request::ResetAt(_)) => {
+                self.resets += usize::from(self.holders().contains(&me))
+            }
             Action::Kernel(_) | Action::Tickle(_) | Action::ChangeRole(..) => {}
         }
     }
@@ -241,134 +292,27 @@ impl World {
     }
 
     /// The nodes that get what `from` sends, which may be a datagram to the port.
-    fn reach(
-        &mut self,
+    fn reach<'a>(
+        &'a mut self,
         from: u8,
         is_datagram: bool,
         is_for: impl Fn(IpAddr) -> bool,
-    ) -> Vec<&mut Node> {
-        let passes = self.passes(from);
-        let lets_in = |host: &Host| host.is_plugged && (host.is_port_open || !is_datagram);
-        let hosts =
-            self.hosts.iter_mut().filter(|(it, host)| passes && lets_in(host) && is_for(ip(**it)));
-        hosts.filter_map(|(_, host)| host.node.as_mut()).collect()
+    ) -> Vec<&'a mut Node> {
+        let gets_out =
+            self.passes(from) && (self.hosts[&from].port != Port::Closed || !is_datagram);
+        let lets_in = |host: &Host| host.is_plugged && (host.port == Port::Open || !is_datagram);
+        let hosts = self
+            .hosts
+            .iter_mut()
+            .filter(|(it, host)| gets_out && lets_in(host) && is_for(ip(**it)));
+        let wake = |(_, host): (_, &'a mut Host)| {
+            host.has_input = true;
+            host.node.as_mut()
+        };
+        hosts.filter_map(wake).collect()
     }
 }
 
 fn id(host: u8) -> NodeId {
     roster::id(ip(host))
-}
-
-#[test]
-fn an_unplugged_holder_is_replaced_and_takes_nothing_back() {
-    for seed in 0..10 {
-        let mut world = World::trio(seed);
-        let old = world.holder();
-        world.host(old).is_plugged = false;
-        world.run(Duration::from_millis(350));
-        let new = world.holder();
-        // Longer than a member is remembered.
-        world.run(if seed == 0 { 3700 } else { 10 } * SECOND);
-        world.host(old).is_plugged = true;
-        world.run(10 * SECOND);
-        assert_eq!((world.holder(), world.additions), (new, 1), "seed {seed}");
-    }
-}
-
-#[test]
-fn a_killed_holder_resumes_or_is_replaced_when_its_lease_ends() {
-    for seed in 0..10 {
-        let mut world = World::trio(seed);
-        let old = world.holder();
-        world.host(old).node = None;
-        world.run_with_a_holder(Duration::from_millis(seed * 200));
-        world.start(old);
-        world.run_with_a_holder(5 * SECOND);
-        assert_eq!((world.holder(), world.additions), (old, 0), "seed {seed}");
-
-        world.host(old).node = None;
-        world.run(4 * SECOND);
-        assert!(world.holder() != old && world.additions == 1, "seed {seed}");
-    }
-}
-
-#[test]
-fn a_firewall_on_the_port_gives_the_holder_no_rival() {
-    for seed in 0..4 {
-        let mut world = World::trio(seed);
-        let holder = world.holder();
-        for host in (1..=3).filter(|&host| seed % 2 == 0 || host == holder) {
-            world.host(host).is_port_open = false;
-        }
-        world.run(10 * SECOND);
-        world.start(holder % 3 + 1);
-        world.run(10 * SECOND);
-        world.hosts.values_mut().for_each(|host| host.is_port_open = true);
-        world.run(5 * SECOND);
-        assert_eq!((world.holder(), world.additions), (holder, 0), "seed {seed}");
-    }
-}
-
-#[test]
-fn nothing_moves_when_etcd_stops_or_resumes_whoever_notices_first() {
-    for seed in 0..100 {
-        let mut world = World::trio(seed);
-        world.is_etcd_frozen = true;
-        world.run_with_a_holder(Duration::from_millis(500 + seed * 120));
-        world.is_etcd_frozen = false;
-        world.run_with_a_holder(8 * SECOND);
-        assert_eq!(world.additions, 0, "seed {seed}");
-    }
-}
-
-#[test]
-fn the_address_follows_the_last_healthy_server_and_then_stays() {
-    let mut world = World::trio(0);
-    for moves in [1, 2, 2] {
-        let holder = world.holder();
-        world.host(holder).api.is_running = false;
-        world.run(2 * SECOND);
-        assert_eq!((world.holders().len(), world.additions), (1, moves));
-    }
-    let other = world.holder() % 3 + 1;
-    world.host(other).api.is_running = true;
-    world.run(6 * SECOND);
-    assert_eq!(world.holder(), other);
-}
-
-#[test]
-fn a_member_that_starts_behind_a_closed_port_takes_nothing_when_it_opens() {
-    for (seed, late) in (0..12).zip((1..=3).cycle()) {
-        let mut world = World::new(seed);
-        (1..=3).filter(|&host| host != late).for_each(|host| world.start(host));
-        world.run(5 * SECOND);
-        let holder = world.holder();
-        world.start(late);
-        world.host(late).is_plugged = false;
-        world.run(Duration::from_millis(5000 + seed * 100));
-        world.host(late).is_plugged = true;
-        world.run(10 * SECOND);
-        assert_eq!(world.holder(), holder, "seed {seed}");
-    }
-}
-
-#[test]
-fn an_address_in_use_is_left_alone_through_loss_and_taken_when_it_is_free() {
-    let mut world = World::new(0);
-    (world.has_stranger, world.loss) = (true, 0.02);
-    (1..=3).for_each(|host| world.start(host));
-    world.run(600 * SECOND);
-    assert_eq!(world.additions, 0);
-    let now = world.now;
-    let problems = world.host(1).node.as_ref().unwrap().status(now).problems;
-    let [problem] = &problems[..] else { panic!("{problems:?}") };
-    assert!(
-        problem.reason == Reason::AddressInUse && problem.message.contains("02:00:00:00:00:63")
-    );
-
-    world.has_stranger = false;
-    world.run(4 * SECOND);
-    let (holder, additions) = (world.holder(), world.additions);
-    world.run_with_a_holder(600 * SECOND);
-    assert_eq!((world.holder(), world.additions), (holder, additions));
 }
