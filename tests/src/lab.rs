@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
-use std::{env, fs, thread};
+use std::{env, fs, panic, thread};
 
 use crate::api::Connection;
 use crate::host::Output;
@@ -75,6 +75,14 @@ impl Lab {
     pub fn start(options: Options) -> Self {
         let name = env::var("LAB").unwrap_or_else(|_| program_name()) + options.suffix;
         let mut lab = Self { name, connection: OnceLock::new(), options, holder: None };
+        // A benchmark or a campaign drops nothing when it fails.
+        if cfg!(panic = "abort") {
+            let (folder, report) = (lab.folder(), panic::take_hook());
+            panic::set_hook(Box::new(move |cause| {
+                report(cause);
+                print_logs(&folder);
+            }));
+        }
         if !env::var("LAB_KEEP").is_ok_and(|keep| keep == "1") {
             lab.hold();
         } else if lab.is_up() {
@@ -258,10 +266,7 @@ impl Lab {
 
     /// Prints the end of the log of every container.
     pub fn print_logs(&self) {
-        let script = "tail --verbose --lines 40 n*/log/pods/*/*/*.log | cut -c -400";
-        let logs =
-            Output::of(Command::new("sh").args(["-c", script]).current_dir(self.folder()), "");
-        eprintln!("{}", logs.stdout);
+        print_logs(&self.folder());
     }
 }
 
@@ -275,6 +280,11 @@ impl Drop for Lab {
             holder.wait().ok();
         }
     }
+}
+
+fn print_logs(folder: &Path) {
+    let script = r#"tail --verbose --lines 40 "$0"/n*/log/pods/*/*/*.log | cut -c -400"#;
+    eprintln!("{}", Output::of(Command::new("sh").args(["-c", script]).arg(folder), "").stdout);
 }
 
 /// Fetches programs, such as `helm`, with no lab, and returns the folder that they are in.
