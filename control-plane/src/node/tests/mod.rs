@@ -164,3 +164,38 @@ fn an_address_in_use_is_left_alone_through_loss_and_a_stall_and_taken_when_it_is
     world.run_with_a_holder(600 * SECOND);
     assert_eq!((world.holder(), world.additions), (holder, additions));
 }
+
+#[test]
+fn a_switch_that_stalls_moves_nothing() {
+    for seed in 0..30 {
+        let mut world = World::trio(seed);
+        for (is_plugged, time) in
+            [(false, Duration::from_millis(100 + seed * 200)), (true, 6 * SECOND)]
+        {
+            world.hosts.values_mut().for_each(|host| host.is_plugged = is_plugged);
+            world.run(time);
+        }
+        assert_eq!(
+            (world.holders().len(), world.additions, world.resets),
+            (1, 0, 0),
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn the_second_of_two_members_takes_over_and_keeps_the_address() {
+    for seed in 0..5 {
+        let mut world = World::new(seed);
+        (1..=2).for_each(|host| world.start(host));
+        world.run(5 * SECOND + TICK * 4 * seed as u32);
+        let old = world.holder();
+        world.host(old).is_plugged = false;
+        world.run(Duration::from_millis(350));
+        assert_eq!(world.holder(), 3 - old, "seed {seed}");
+        world.run(5 * SECOND);
+        world.host(old).is_plugged = true;
+        world.run(5 * SECOND);
+        assert_eq!(world.holder(), 3 - old, "seed {seed}");
+    }
+}
