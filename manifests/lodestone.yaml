@@ -76,7 +76,9 @@ spec:
                 minimum: 2
                 type: integer
               echoInterval:
-                description: The time between echo packets, sent or received, in milliseconds. By default 50.
+                description: >-
+                  The time between echo packets, sent or received, in milliseconds. With echoMode
+                  it is 50 by default. With neither field, the router is asked to send no echoes.
                 format: int32
                 maximum: 60000
                 minimum: 10
@@ -247,6 +249,14 @@ spec:
                 maximum: 128
                 minimum: 0
                 type: integer
+              asPathPrepend:
+                description: >-
+                  How many more times the nodes' AS goes in the AS path, from 1 to 10. For eBGP
+                  peers only. Routers prefer a shorter path.
+                format: int32
+                maximum: 10
+                minimum: 1
+                type: integer
               communities:
                 description: "Communities of the routes: 65535:65281, large:64512:1:2, or an alias from a Community."
                 items:
@@ -329,6 +339,14 @@ spec:
                   rule: self.all(a, self.exists_one(b, b == a))
               localPref:
                 description: LOCAL_PREF of the routes, sent to iBGP peers only. Unset or 0 sends 100.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              med:
+                description: >-
+                  MULTI_EXIT_DISC of the routes. Routers prefer a lower one. By default none is
+                  sent.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
@@ -459,6 +477,9 @@ spec:
                 x-kubernetes-validations:
                 - message: an entry is listed twice; remove one
                   rule: self.all(a, self.exists_one(b, b == a))
+              weightByEndpoints:
+                description: "Asks routers to give each node a share in proportion to its ready endpoints, by the link bandwidth community. For Services with externalTrafficPolicy: Local."
+                type: boolean
             type: object
             x-kubernetes-validations:
             - message: >-
@@ -582,6 +603,7 @@ spec:
           metadata:
             type: object
           spec:
+            default: {}
             description: The router, and the settings of the session with it.
             properties:
               bfdProfile:
@@ -599,6 +621,12 @@ spec:
                     self == '' || self.matches(r'^\+?(0|(\d*\.?\d+(ns|us|µs|ms|s|m|h))+)$') &&
                     duration(self) >= duration('1s') && duration(self) <= duration('65535s') &&
                     duration(self).getMilliseconds() % 1000 == 0
+              defaultGateway:
+                description: "In place of peerAddress: each node peers with its default gateways of this family."
+                enum:
+                - IPv4
+                - IPv6
+                type: string
               disableMP:
                 default: false
                 description: Deprecated, and without effect. See dualStackAddressFamily.
@@ -625,6 +653,48 @@ spec:
                   If unset, it keeps them through a rollout, unless there is a bfdProfile. With
                   false, it never does.
                 type: boolean
+              fromNode:
+                description: Fields that each node takes from a label or an annotation of its Node.
+                properties:
+                  myASN:
+                    description: The key whose value is the node's AS number.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                  peerASN:
+                    description: The key whose value is the router's AS number.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                  peerAddress:
+                    description: >-
+                      The key whose value is the router's address. Only an annotation can hold an
+                      IPv6 one.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                  sourceAddress:
+                    description: The key whose value is the address to connect from.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                type: object
               gracefulRestartTime:
                 description: >-
                   How long the router keeps those routes, in whole seconds from 1s to 4095s. By
@@ -668,14 +738,11 @@ spec:
                 minimum: 1
                 type: integer
               myASN:
-                description: The AS number of the nodes.
+                description: The AS number of the nodes. Required, unless fromNode gives it.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
                 type: integer
-                x-kubernetes-validations:
-                - message: 0 is no AS number; use the one given to the nodes
-                  rule: self != 0
               nodeSelectors:
                 description: Nodes that connect to this router, by their labels. By default all do.
                 items:
@@ -757,7 +824,7 @@ spec:
                 minimum: 0
                 type: integer
               peerAddress:
-                description: The IPv4 or IPv6 address of the router. Set this or interface.
+                description: The IPv4 or IPv6 address of the router. Set this, interface or defaultGateway.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -800,16 +867,8 @@ spec:
               vrf:
                 description: The VRF device of the node to connect through.
                 type: string
-            required:
-            - myASN
             type: object
             x-kubernetes-validations:
-            - message: set exactly one of peerASN and dynamicASN
-              rule: (has(self.peerASN) && self.peerASN != 0) != has(self.dynamicASN)
-            - message: set exactly one of peerAddress and interface
-              rule: >-
-                (has(self.peerAddress) && size(self.peerAddress) > 0) != (has(self.interface)
-                && size(self.interface) > 0)
             - message: password and passwordSecret are both set; remove one
               rule: "!(has(self.password) && size(self.password) > 0 && has(self.passwordSecret) && has(self.passwordSecret.name) && size(self.passwordSecret.name) > 0)"
             - message: >-
@@ -819,11 +878,25 @@ spec:
             - message: >-
                 ebgpMultiHop is for eBGP, but peerASN equals myASN; remove it, since iBGP
                 crosses hops anyway
-              rule: "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && self.peerASN == self.myASN)"
+              rule: "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && has(self.myASN) && self.peerASN != 0 && self.peerASN == self.myASN)"
             - message: >-
                 routeReplies cannot be combined with vrf; remove it, and route replies into the
                 VRF on the node
               rule: "!(has(self.routeReplies) && self.routeReplies && has(self.vrf) && size(self.vrf) > 0)"
+            - message: >-
+                myASN is missing or 0, which is no AS number; use the one given to the nodes,
+                or set fromNode.myASN
+              rule: "[(has(self.myASN) && self.myASN != 0 ? 1 : 0)].all(count, count == 1 || count == 0 && has(self.fromNode) && has(self.fromNode.myASN) && size(self.fromNode.myASN) > 0)"
+            - message: set exactly one of peerASN and dynamicASN
+              rule: "[(has(self.peerASN) && self.peerASN != 0 ? 1 : 0) + (has(self.dynamicASN) ? 1 : 0)].all(count, count == 1 || count == 0 && has(self.fromNode) && has(self.fromNode.peerASN) && size(self.fromNode.peerASN) > 0)"
+            - message: set exactly one of peerAddress, interface and defaultGateway
+              rule: "[(has(self.peerAddress) && size(self.peerAddress) > 0 ? 1 : 0) + (has(self.interface) && size(self.interface) > 0 ? 1 : 0) + (has(self.defaultGateway) ? 1 : 0)].all(count, count == 1 || count == 0 && has(self.fromNode) && has(self.fromNode.peerAddress) && size(self.fromNode.peerAddress) > 0)"
+            - message: >-
+                defaultGateway follows the node's main default route, as replies do; remove vrf
+                and routeReplies, or use peerAddress
+              rule: "!has(self.defaultGateway) || !(has(self.vrf) && size(self.vrf) > 0 || has(self.routeReplies) && self.routeReplies)"
+            - message: use a sourceAddress of the same IP family as defaultGateway
+              rule: "!(has(self.defaultGateway) && has(self.sourceAddress) && size(self.sourceAddress) > 0) || (self.defaultGateway == 'IPv6') == self.sourceAddress.contains(':')"
             - message: use a sourceAddress of the same IP family as peerAddress
               rule: "!(has(self.peerAddress) && size(self.peerAddress) > 0 && has(self.sourceAddress) && size(self.sourceAddress) > 0) || self.peerAddress.contains(':') == self.sourceAddress.contains(':')"
             - message: keepaliveTime exceeds holdTime; make it about a third of holdTime
@@ -928,6 +1001,7 @@ spec:
           metadata:
             type: object
           spec:
+            default: {}
             description: The router, and the settings of the session with it.
             properties:
               bfdProfile:
@@ -945,6 +1019,12 @@ spec:
                     self == '' || self.matches(r'^\+?(0|(\d*\.?\d+(ns|us|µs|ms|s|m|h))+)$') &&
                     duration(self) >= duration('1s') && duration(self) <= duration('65535s') &&
                     duration(self).getMilliseconds() % 1000 == 0
+              defaultGateway:
+                description: "In place of peerAddress: each node peers with its default gateways of this family."
+                enum:
+                - IPv4
+                - IPv6
+                type: string
               disableMP:
                 default: false
                 description: Deprecated, and without effect. See dualStackAddressFamily.
@@ -971,6 +1051,48 @@ spec:
                   If unset, it keeps them through a rollout, unless there is a bfdProfile. With
                   false, it never does.
                 type: boolean
+              fromNode:
+                description: Fields that each node takes from a label or an annotation of its Node.
+                properties:
+                  myASN:
+                    description: The key whose value is the node's AS number.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                  peerASN:
+                    description: The key whose value is the router's AS number.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                  peerAddress:
+                    description: >-
+                      The key whose value is the router's address. Only an annotation can hold an
+                      IPv6 one.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                  sourceAddress:
+                    description: The key whose value is the address to connect from.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                type: object
               gracefulRestartTime:
                 description: >-
                   How long the router keeps those routes, in whole seconds from 1s to 4095s. By
@@ -1014,14 +1136,11 @@ spec:
                 minimum: 1
                 type: integer
               myASN:
-                description: The AS number of the nodes.
+                description: The AS number of the nodes. Required, unless fromNode gives it.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
                 type: integer
-                x-kubernetes-validations:
-                - message: 0 is no AS number; use the one given to the nodes
-                  rule: self != 0
               nodeSelectors:
                 description: Nodes that connect to this router, by their labels. By default all do.
                 items:
@@ -1103,7 +1222,7 @@ spec:
                 minimum: 0
                 type: integer
               peerAddress:
-                description: The IPv4 or IPv6 address of the router. Set this or interface.
+                description: The IPv4 or IPv6 address of the router. Set this, interface or defaultGateway.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -1146,16 +1265,8 @@ spec:
               vrf:
                 description: The VRF device of the node to connect through.
                 type: string
-            required:
-            - myASN
             type: object
             x-kubernetes-validations:
-            - message: set exactly one of peerASN and dynamicASN
-              rule: (has(self.peerASN) && self.peerASN != 0) != has(self.dynamicASN)
-            - message: set exactly one of peerAddress and interface
-              rule: >-
-                (has(self.peerAddress) && size(self.peerAddress) > 0) != (has(self.interface)
-                && size(self.interface) > 0)
             - message: password and passwordSecret are both set; remove one
               rule: "!(has(self.password) && size(self.password) > 0 && has(self.passwordSecret) && has(self.passwordSecret.name) && size(self.passwordSecret.name) > 0)"
             - message: >-
@@ -1165,11 +1276,25 @@ spec:
             - message: >-
                 ebgpMultiHop is for eBGP, but peerASN equals myASN; remove it, since iBGP
                 crosses hops anyway
-              rule: "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && self.peerASN == self.myASN)"
+              rule: "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && has(self.myASN) && self.peerASN != 0 && self.peerASN == self.myASN)"
             - message: >-
                 routeReplies cannot be combined with vrf; remove it, and route replies into the
                 VRF on the node
               rule: "!(has(self.routeReplies) && self.routeReplies && has(self.vrf) && size(self.vrf) > 0)"
+            - message: >-
+                myASN is missing or 0, which is no AS number; use the one given to the nodes,
+                or set fromNode.myASN
+              rule: "[(has(self.myASN) && self.myASN != 0 ? 1 : 0)].all(count, count == 1 || count == 0 && has(self.fromNode) && has(self.fromNode.myASN) && size(self.fromNode.myASN) > 0)"
+            - message: set exactly one of peerASN and dynamicASN
+              rule: "[(has(self.peerASN) && self.peerASN != 0 ? 1 : 0) + (has(self.dynamicASN) ? 1 : 0)].all(count, count == 1 || count == 0 && has(self.fromNode) && has(self.fromNode.peerASN) && size(self.fromNode.peerASN) > 0)"
+            - message: set exactly one of peerAddress, interface and defaultGateway
+              rule: "[(has(self.peerAddress) && size(self.peerAddress) > 0 ? 1 : 0) + (has(self.interface) && size(self.interface) > 0 ? 1 : 0) + (has(self.defaultGateway) ? 1 : 0)].all(count, count == 1 || count == 0 && has(self.fromNode) && has(self.fromNode.peerAddress) && size(self.fromNode.peerAddress) > 0)"
+            - message: >-
+                defaultGateway follows the node's main default route, as replies do; remove vrf
+                and routeReplies, or use peerAddress
+              rule: "!has(self.defaultGateway) || !(has(self.vrf) && size(self.vrf) > 0 || has(self.routeReplies) && self.routeReplies)"
+            - message: use a sourceAddress of the same IP family as defaultGateway
+              rule: "!(has(self.defaultGateway) && has(self.sourceAddress) && size(self.sourceAddress) > 0) || (self.defaultGateway == 'IPv6') == self.sourceAddress.contains(':')"
             - message: use a sourceAddress of the same IP family as peerAddress
               rule: "!(has(self.peerAddress) && size(self.peerAddress) > 0 && has(self.sourceAddress) && size(self.sourceAddress) > 0) || self.peerAddress.contains(':') == self.sourceAddress.contains(':')"
             - message: keepaliveTime exceeds holdTime; make it about a third of holdTime
@@ -1435,7 +1560,9 @@ spec:
                 description: The speaker's BGP and BFD sessions.
                 properties:
                   sessions:
-                    description: One session for each BGPPeer that selects the node.
+                    description: >-
+                      One session for each BGPPeer that selects the node, or for each of its default
+                      gateways.
                     items:
                       description: The state of one session.
                       properties:
@@ -1443,7 +1570,10 @@ spec:
                           description: "The state of its BFD session: Up, Init or Down."
                           type: string
                         fault:
-                          description: "Why the BGPPeer's current spec is not in force: a fault in its Secret."
+                          description: "Why the BGPPeer's current spec is not in force: a fault in its Secret, or in the Node."
+                          type: string
+                        gateway:
+                          description: Which default gateway it is with, for a BGPPeer that has defaultGateway.
                           type: string
                         lastError:
                           description: Why the session last failed.
@@ -1480,6 +1610,40 @@ spec:
                     description: How many sessions are established, and what is wrong with the first that is not.
                     type: string
                 type: object
+              bgpRivals:
+                description: >-
+                  The sessions that the speaker leaves to other daemons, until their BGPPeers are
+                  edited.
+                items:
+                  description: Another daemon on the node, which was seen peering with a BGPPeer's router.
+                  properties:
+                    edition:
+                      description: The BGPPeer as it was then.
+                      properties:
+                        generation:
+                          description: The object's generation.
+                          format: int64
+                          type: integer
+                        uid:
+                          description: The object's UID.
+                          type: string
+                      type: object
+                    local:
+                      description: The node's address in that daemon's session.
+                      type: string
+                    peer:
+                      description: The name of the BGPPeer.
+                      type: string
+                    router:
+                      description: The router's address.
+                      type: string
+                  required:
+                  - peer
+                  - edition
+                  - local
+                  - router
+                  type: object
+                type: array
               conditions:
                 description: The same result, as a condition.
                 items:
@@ -2577,6 +2741,9 @@ spec:
           status:
             description: The peers to which one node sends the Service's routes.
             properties:
+              draining:
+                description: The node is cordoned, and asks routers to prefer other nodes' routes.
+                type: boolean
               node:
                 description: The node that sends the routes.
                 type: string

@@ -86,6 +86,8 @@ pub mod condition {
     pub const ACCEPTED: &str = "Accepted";
     /// On an L2Advertisement or a BGPPeer, while a gateway for its replies is on no node's subnet.
     pub const GATEWAY_OFF_LINK: &str = "GatewayOffLink";
+    /// On a BGPAdvertisement, while another gives its routes a higher `asPathPrepend` or `med`.
+    pub const OVERRIDDEN: &str = "Overridden";
     /// On the allocator's ConfigurationState.
     pub const POOLS_VALID: &str = "poolReconcilerValid";
     /// On a speaker's ConfigurationState.

@@ -143,7 +143,10 @@ impl Test {
 }
 
 /// Refuses a key or value that no label can have, and so could never match.
-fn check_label<'a>(key: &str, values: impl IntoIterator<Item = &'a String>) -> Result<(), Problem> {
+pub(crate) fn check_label<'a>(
+    key: &str,
+    values: impl IntoIterator<Item = &'a String>,
+) -> Result<(), Problem> {
     let word = |text: &str, limit: usize| {
         let alphanumeric = |c: char| c.is_ascii_alphanumeric();
         text.len() <= limit

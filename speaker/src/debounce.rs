@@ -5,19 +5,30 @@ use std::time::{Duration, Instant};
 
 use lodestone_crds::Key;
 
-/// How long after its first change a Service is looked at.
+/// How long after its first change a Service is usually looked at.
 pub(crate) const DELAY: Duration = Duration::from_secs(2);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Debounce {
+    delay: Duration,
     queue: VecDeque<(Instant, Key)>,
     queued: HashSet<Key>,
 }
 
+impl Default for Debounce {
+    fn default() -> Self {
+        Self::with_delay(DELAY)
+    }
+}
+
 impl Debounce {
+    pub(crate) fn with_delay(delay: Duration) -> Self {
+        Self { delay, queue: VecDeque::new(), queued: HashSet::new() }
+    }
+
     pub(crate) fn push(&mut self, service: &Key, now: Instant) {
         if self.queued.insert(service.clone()) {
-            self.queue.push_back((now + DELAY, service.clone()));
+            self.queue.push_back((now + self.delay, service.clone()));
         }
     }
 
@@ -31,7 +42,7 @@ impl Debounce {
         self.queued.remove(&service);
         if self.queue.is_empty() {
             // A start queues every Service, and that memory is not needed again.
-            *self = Self::default();
+            *self = Self::with_delay(self.delay);
         }
         Some(service)
     }

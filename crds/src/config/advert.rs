@@ -82,6 +82,12 @@ pub struct BgpAdvert {
     pub aggregation_length_v6: u8,
     /// LOCAL_PREF, if set and not 0.
     pub local_pref: Option<u32>,
+    /// How many more times the AS goes in the path, if set.
+    pub as_path_prepend: Option<u8>,
+    /// MULTI_EXIT_DISC, if set.
+    pub med: Option<u32>,
+    /// Whether the routes say how many endpoints their node has.
+    pub weight_by_endpoints: bool,
     /// The communities, with aliases resolved.
     pub communities: BTreeSet<CommunityValue>,
     /// The names of the peers that get the routes. Empty means all.
@@ -121,6 +127,11 @@ impl BgpAdvert {
             aggregation_length_v4: v4,
             aggregation_length_v6: v6,
             local_pref: (local_pref != 0).then_some(local_pref),
+            as_path_prepend: (spec.as_path_prepend)
+                .map(|count| within("spec.asPathPrepend", count, 1, 10))
+                .transpose()?,
+            med: spec.med.map(|med| within("spec.med", med, 0, u32::MAX)).transpose()?,
+            weight_by_endpoints: spec.weight_by_endpoints == Some(true),
             communities: communities.collect::<Result<_, _>>()?,
             peers: spec.peers.iter().cloned().collect(),
         })
@@ -152,11 +163,25 @@ impl BgpAdvert {
     /// Whether, for a Service of the pool and a node to which both apply, the two would send one
     /// peer the same route with different preferences.
     pub fn contradicts(&self, other: &Self, pool: &Pool) -> bool {
+        self.local_pref != other.local_pref && self.has_routes_of(other, pool)
+    }
+
+    /// The field that, for such a Service and node, loses to a higher value of the other's.
+    pub fn overridden_by(&self, other: &Self, pool: &Pool) -> Option<Fault> {
+        let values = |advert: &Self| [advert.as_path_prepend.map(u32::from), advert.med];
+        let fields = ["spec.asPathPrepend", "spec.med"].into_iter();
+        let (field, value) = (fields.zip(values(self)).zip(values(other)))
+            .find_map(|((field, own), theirs)| (own? < theirs?).then_some((field, theirs?)))
+            .filter(|_| self.has_routes_of(other, pool))?;
+        let (winner, pool) = (other.name.clone(), pool.name.clone());
+        Some(Fault::new(field, Problem::Overridden { winner, value, pool }))
+    }
+
+    fn has_routes_of(&self, other: &Self, pool: &Pool) -> bool {
         let same_routes = |family| {
             pool.has(family) && self.aggregation_length(family) == other.aggregation_length(family)
         };
-        self.local_pref != other.local_pref
-            && Family::ALL.into_iter().any(same_routes)
+        Family::ALL.into_iter().any(same_routes)
             && (self.peers.is_empty() || self.peers.iter().any(|peer| other.targets(peer)))
     }
 }

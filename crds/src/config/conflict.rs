@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::community::Aliases;
 use super::fault::{Fault, Problem};
-use super::{Bfd, BgpAdvert, L2Advert, Peer, Pool};
+use super::{Bfd, BgpAdvert, Config, L2Advert, Peer, Pool};
 use crate::{AddressRange, Family, Labels};
 
 /// A spec that is valid by itself.
@@ -134,14 +134,36 @@ impl<'a> Admitted<'a> {
     /// Whether both are known to apply to one Service on one node. What depends on a Service's
     /// labels is left to the speakers.
     fn meet(&self, one: &BgpAdvert, other: &BgpAdvert) -> bool {
-        let (ones, others) = (&one.node_selectors, &other.node_selectors);
         one.service_selectors.is_empty()
             && other.service_selectors.is_empty()
-            && self.nodes.map_or_else(
-                || ones.surely_overlap(others),
-                |nodes| nodes.iter().any(|node| ones.matches(node) && others.matches(node)),
-            )
+            && share_a_node(one, other, self.nodes)
     }
+}
+
+/// How an advertisement is known to lose to another one that is in effect.
+pub(super) fn overridden(
+    advert: &BgpAdvert,
+    config: &Config,
+    nodes: Option<&[&Labels]>,
+) -> Option<Fault> {
+    if advert.as_path_prepend.is_none() && advert.med.is_none() {
+        return None;
+    }
+    config.bgp_advertisements.iter().find_map(|other| {
+        let mut pools = config.pools.iter().filter(|it| advert.covers(it) && other.covers(it));
+        pools.find_map(|pool| advert.overridden_by(other, pool)).filter(|_| {
+            advert.service_selectors.surely_overlap(&other.service_selectors)
+                && share_a_node(advert, other, nodes)
+        })
+    })
+}
+
+fn share_a_node(one: &BgpAdvert, other: &BgpAdvert, nodes: Option<&[&Labels]>) -> bool {
+    let (ones, others) = (&one.node_selectors, &other.node_selectors);
+    nodes.map_or_else(
+        || ones.surely_overlap(others),
+        |nodes| nodes.iter().any(|node| ones.matches(node) && others.matches(node)),
+    )
 }
 
 fn has_echo(peer: &Peer) -> bool {

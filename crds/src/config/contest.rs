@@ -81,6 +81,7 @@ impl<'a> Contender<'a> {
             generation: self.metadata.generation,
             in_effect: self.in_effect,
             fault: self.fault,
+            overridden: None,
             accepted_spec,
         };
         (spec, verdict)

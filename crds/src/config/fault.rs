@@ -20,7 +20,7 @@ impl Fault {
         Self { field: field.into(), problem: Box::new(problem) }
     }
 
-    /// The reason for the `Accepted` condition.
+    /// The reason of the condition that reports it.
     pub fn reason(&self) -> &'static str {
         match *self.problem {
             Problem::UnknownProfile(_) | Problem::UnknownAlias(_) => "MissingReference",
@@ -29,6 +29,7 @@ impl Fault {
             | Problem::Aggregation { .. }
             | Problem::LocalPref { .. }
             | Problem::EchoWithIpv6 { .. } => "Conflict",
+            Problem::Overridden { .. } => "Overridden",
             _ => "Invalid",
         }
     }
@@ -73,6 +74,30 @@ pub enum Problem {
     /// A value is not of the form that its field takes.
     #[error("{0:?} is not valid; use {1}")]
     Expected(String, &'static str),
+    /// A peer gives the nodes no AS.
+    #[error("is missing or 0; use the AS number given to the nodes, or set fromNode.myASN")]
+    NoOwnAs,
+    /// A Node lacks this key, and the spec the field of this name.
+    #[error("the Node has no label or annotation {0}; give it one, or set spec.{1} as a default")]
+    NotOnNode(String, &'static str),
+    /// A Node's value is not of the form that its field takes.
+    #[error("the Node's {place} {key} is {text:?}; make it {form}")]
+    BadOnNode {
+        /// "label" or "annotation".
+        place: &'static str,
+        /// Its key.
+        key: String,
+        /// Its value.
+        text: String,
+        /// What it should be.
+        form: &'static str,
+    },
+    /// The default gateway is asked for with a field that is about other routes.
+    #[error(
+        "cannot be combined with vrf or routeReplies, since it follows the node's main default \
+         route, as replies do; remove those, or use peerAddress"
+    )]
+    GatewayOfMainTable,
     /// A password is given both ways.
     #[error("password and passwordSecret are both set; remove one")]
     TwoPasswords,
@@ -157,6 +182,19 @@ pub enum Problem {
         first: String,
         /// The other.
         second: String,
+        /// A pool that both cover.
+        pool: String,
+    },
+    /// Another advertisement gives a route a higher value, which wins.
+    #[error(
+        "BGPAdvertisement {winner} sets {value} for the same routes of IPAddressPool {pool}, and \
+         the higher value is sent; make them equal, or give them different peers or nodes"
+    )]
+    Overridden {
+        /// The other advertisement.
+        winner: String,
+        /// Its value.
+        value: u32,
         /// A pool that both cover.
         pool: String,
     },

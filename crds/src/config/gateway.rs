@@ -67,7 +67,7 @@ impl Config {
             }
         }
         for peer in self.peers.iter().filter(|peer| peer.routes_replies) {
-            if let PeerEndpoint::Address(router) = peer.endpoint
+            if let Some(&PeerEndpoint::Address(router)) = peer.usual_endpoint()
                 && subnets.lack(router)
             {
                 let fault = Fault::new("spec.routeReplies", Problem::PeerOffLink(router));

@@ -4,6 +4,7 @@ mod advert;
 mod community;
 mod conflict;
 mod contest;
+mod ends;
 mod excerpt;
 mod fault;
 mod gateway;
@@ -21,11 +22,12 @@ use kube::core::ObjectMeta;
 pub use advert::{BgpAdvert, L2Advert, PoolChoice};
 pub use community::CommunityValue;
 use conflict::Compiled;
+pub use ends::{Ends, PeerAsn, PeerEndpoint};
 pub use excerpt::Excerpt;
 pub(crate) use fault::no_repeats;
 pub use fault::{Fault, Problem};
 pub use gateway::{OffLink, Subnets};
-pub use peer::{Bfd, Credential, Peer, PeerAsn, PeerEndpoint, Timers};
+pub use peer::{Bfd, Credential, Edition, Peer, Timers};
 pub use pool::{Pool, Restriction};
 pub use verdict::{InEffect, StatusUpdate, Verdict};
 
@@ -139,6 +141,13 @@ impl Config {
                 Some(Compiled::Profile(_) | Compiled::Aliases(_)) | None => {}
             }
             config.verdicts.push(verdict);
+        }
+        let overridden = config.bgp_advertisements.iter().filter_map(|advert| {
+            Some((advert.name.clone(), conflict::overridden(advert, &config, nodes)?))
+        });
+        let mut overridden = BTreeMap::from_iter(overridden);
+        for verdict in config.verdicts.iter_mut().filter(|it| it.kind == Kind::BGPAdvertisement) {
+            verdict.overridden = overridden.remove(&verdict.name);
         }
         config
     }

@@ -1,29 +1,29 @@
 //! Valid peers and BFD profiles.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use kube::core::ObjectMeta;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::ends::{Ends, PeerEndpoint, Template};
 use super::fault::{Fault, Problem, within};
+use crate::Selectors;
 use crate::kinds::{BFDProfileSpec, BGPPeerSpec, Password};
-use crate::{Family, Selectors, address};
+use crate::objects::NodeFacts;
 
 /// A valid BGPPeer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Peer {
     /// The object's name.
     pub name: String,
-    /// The nodes' AS.
-    pub my_asn: u32,
-    /// The AS to show this router in place of `my_asn`.
-    pub local_asn: Option<u32>,
-    /// The AS that the router must have.
-    pub peer_asn: PeerAsn,
-    /// Where the router is.
-    pub endpoint: PeerEndpoint,
+    /// Which object this is, and which of its specs.
+    pub edition: Edition,
+    /// The AS numbers and addresses, which may differ from node to node. See [`Self::on`].
+    pub(super) ends: Template,
     /// The router's TCP port.
     pub port: u16,
-    /// The address to connect from.
-    pub source_address: Option<IpAddr>,
     /// The hold and keepalive times, if either is set.
     pub timers: Option<Timers>,
     /// The pause between attempts to connect, if set.
@@ -41,14 +41,20 @@ pub struct Peer {
     /// The restart time for planned restarts alone, if graceful restart is neither on nor off. A
     /// peer with BFD has none, since a crash would be noticed a second later than BFD promises.
     pub planned_restart: Option<Duration>,
-    /// Whether an eBGP router may be several hops away.
-    pub ebgp_multihop: bool,
     /// The VRF device to connect through.
     pub vrf: Option<String>,
     /// Whether replies go back through this router.
     pub routes_replies: bool,
-    /// Whether `dualStackAddressFamily` is set. See [`Self::carries`].
-    pub dual_stack: bool,
+}
+
+/// It changes when an object's spec is edited, or the object is created again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Edition {
+    /// The object's UID.
+    pub uid: String,
+    /// The object's generation.
+    pub generation: i64,
 }
 
 /// The timers that a BGPPeer sets.
@@ -56,28 +62,10 @@ pub struct Peer {
 pub struct Timers {
     /// The hold time to propose: whole seconds, either 0 or from 3 to 65535.
     pub hold: Duration,
+    /// Whether that only follows from the keepalive time.
+    pub is_hold_implied: bool,
     /// The time between keepalives: at most the hold time, and 0 only if that is.
     pub keepalive: Duration,
-}
-
-/// The AS that a router must have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PeerAsn {
-    /// This one.
-    Exact(u32),
-    /// The node's own.
-    Internal,
-    /// Any but the node's own.
-    External,
-}
-
-/// Where a router is.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum PeerEndpoint {
-    /// At an address.
-    Address(IpAddr),
-    /// On the other end of this interface, at a link-local address.
-    Interface(String),
 }
 
 /// Where a TCP MD5 key comes from.
@@ -92,25 +80,15 @@ pub enum Credential {
 impl Peer {
     /// `profile` looks up a BFD profile by name.
     pub(super) fn compile(
-        name: &str,
+        metadata: &ObjectMeta,
         spec: &BGPPeerSpec,
         profile: impl Fn(&str) -> Option<Bfd>,
     ) -> Result<Self, Fault> {
-        let my_asn = asn("spec.myASN", spec.my_asn.unwrap_or(0))?;
-        let peer_asn = peer_asn(spec)?;
-        let ebgp_multihop = spec.ebgp_multi_hop == Some(true);
-        if ebgp_multihop && peer_asn == PeerAsn::Exact(my_asn) {
-            return Err(Fault::new("spec.ebgpMultiHop", Problem::MultihopInternal));
-        }
+        let ends = Template::compile(spec)?;
         let routes_replies = spec.route_replies == Some(true);
         if routes_replies && given(&spec.vrf).is_some() {
             return Err(Fault::new("spec.routeReplies", Problem::RepliesInVrf));
         }
-        let endpoint = match (given(&spec.peer_address), given(&spec.interface)) {
-            (Some(text), None) => PeerEndpoint::Address(ip("spec.peerAddress", text)?),
-            (None, Some(interface)) => PeerEndpoint::Interface(interface.into()),
-            _ => return Err(Fault::new("spec", Problem::ExactlyOne("peerAddress", "interface"))),
-        };
         let timers = timers(spec)?;
         let restart_time = given(&spec.graceful_restart_time)
             .map(|text| seconds("spec.gracefulRestartTime", text, 4095, RESTART_TIMES))
@@ -118,14 +96,12 @@ impl Peer {
         let unknown =
             |name: &str| Fault::new("spec.bfdProfile", Problem::UnknownProfile(name.into()));
         Ok(Self {
-            name: name.into(),
-            my_asn,
-            local_asn: spec.local_asn.map(|number| asn("spec.localASN", number)).transpose()?,
-            peer_asn,
-            source_address: given(&spec.source_address)
-                .map(|text| source_address(text, &endpoint))
-                .transpose()?,
-            endpoint,
+            name: metadata.name.clone().unwrap_or_default(),
+            edition: Edition {
+                uid: metadata.uid.clone().unwrap_or_default(),
+                generation: metadata.generation.unwrap_or_default(),
+            },
+            ends,
             port: match spec.peer_port {
                 None | Some(0) => 179,
                 Some(port) => within("spec.peerPort", port, 1, u16::MAX)?,
@@ -145,19 +121,29 @@ impl Peer {
             planned_restart: (spec.enable_graceful_restart.is_none()
                 && given(&spec.bfd_profile).is_none())
             .then(|| restart_time.unwrap_or(Duration::from_secs(30))),
-            ebgp_multihop,
             vrf: given(&spec.vrf).map(String::from),
             routes_replies,
-            dual_stack: spec.dual_stack_address_family,
         })
     }
 
-    /// Whether the session carries routes of a family.
-    pub fn carries(&self, family: Family) -> bool {
-        match self.endpoint {
-            PeerEndpoint::Address(address) => self.dual_stack || Family::of(address) == family,
-            PeerEndpoint::Interface(_) => true,
-        }
+    /// The ends of a node's session, or why it can have none. `None` if the node is not selected.
+    pub fn on(&self, node: &NodeFacts) -> Option<Result<Ends, Fault>> {
+        self.node_selectors.matches(&node.labels).then(|| self.ends.fill(node))
+    }
+
+    /// The same whether or not the node is selected, and with no reason.
+    pub fn ends_for(&self, node: &NodeFacts) -> Option<Ends> {
+        self.ends.fill(node).ok()
+    }
+
+    /// The keys of the labels and annotations that it reads.
+    pub fn node_keys(&self) -> impl Iterator<Item = &str> {
+        self.ends.keys()
+    }
+
+    /// Where the router is, for a node that says nothing of that.
+    pub fn usual_endpoint(&self) -> Option<&PeerEndpoint> {
+        self.ends.endpoint.as_ref()
     }
 }
 
@@ -170,8 +156,8 @@ pub struct Bfd {
     pub transmit_interval: Duration,
     /// Packets missed before the path is down.
     pub detect_multiplier: u8,
-    /// The time between echo packets, sent or received.
-    pub echo_interval: Duration,
+    /// The shortest time between echo packets, sent or received. With none, there are none.
+    pub echo_interval: Option<Duration>,
     /// Whether to send echo packets.
     pub echo_mode: bool,
     /// Whether to wait for the router's first packet.
@@ -187,12 +173,15 @@ impl Bfd {
                 .map(|millis| Duration::from_millis(millis.into()))
         };
         let multiplier = spec.detect_multiplier.unwrap_or(3);
+        let echo_mode = spec.echo_mode == Some(true);
         Ok(Self {
             receive_interval: interval("spec.receiveInterval", spec.receive_interval, 300)?,
             transmit_interval: interval("spec.transmitInterval", spec.transmit_interval, 300)?,
             detect_multiplier: within("spec.detectMultiplier", multiplier, 2, 255)?,
-            echo_interval: interval("spec.echoInterval", spec.echo_interval, 50)?,
-            echo_mode: spec.echo_mode == Some(true),
+            echo_interval: (echo_mode || spec.echo_interval.is_some())
+                .then(|| interval("spec.echoInterval", spec.echo_interval, 50))
+                .transpose()?,
+            echo_mode,
             passive_mode: spec.passive_mode == Some(true),
             minimum_ttl: within("spec.minimumTtl", spec.minimum_ttl.unwrap_or(254), 1, 254)?,
         })
@@ -208,36 +197,8 @@ pub(super) fn secret_name(spec: &BGPPeerSpec) -> Option<&str> {
     given(&spec.password_secret.as_ref()?.name)
 }
 
-fn expected(field: &str, text: &str, form: &'static str) -> Fault {
+pub(super) fn expected(field: &str, text: &str, form: &'static str) -> Fault {
     Fault::new(field, Problem::Expected(text.into(), form))
-}
-
-fn asn(field: &str, number: i64) -> Result<u32, Fault> {
-    within(field, number, 1, u32::MAX)
-}
-
-fn peer_asn(spec: &BGPPeerSpec) -> Result<PeerAsn, Fault> {
-    match (spec.peer_asn.filter(|number| *number != 0), given(&spec.dynamic_asn)) {
-        (Some(number), None) => asn("spec.peerASN", number).map(PeerAsn::Exact),
-        (None, Some("internal")) => Ok(PeerAsn::Internal),
-        (None, Some("external")) => Ok(PeerAsn::External),
-        (None, Some(other)) => Err(expected("spec.dynamicASN", other, "internal or external")),
-        _ => Err(Fault::new("spec", Problem::ExactlyOne("peerASN", "dynamicASN"))),
-    }
-}
-
-fn ip(field: &str, text: &str) -> Result<IpAddr, Fault> {
-    address::parse(text).map_err(|error| Fault::new(field, Problem::Spelling(text.into(), error)))
-}
-
-fn source_address(text: &str, endpoint: &PeerEndpoint) -> Result<IpAddr, Fault> {
-    let source = ip("spec.sourceAddress", text)?;
-    match endpoint {
-        PeerEndpoint::Address(peer) if Family::of(*peer) != Family::of(source) => {
-            Err(expected("spec.sourceAddress", text, "an address of the family of peerAddress"))
-        }
-        _ => Ok(source),
-    }
 }
 
 /// RFC 6286 2.1: four octets, not all zero.
@@ -289,7 +250,11 @@ fn timers(spec: &BGPPeerSpec) -> Result<Option<Timers>, Fault> {
     if keepalive > hold {
         return Err(bad_keepalive("at most holdTime, usually a third of it"));
     }
-    Ok(Some(Timers { hold, keepalive: if keepalive.is_zero() { hold / 3 } else { keepalive } }))
+    Ok(Some(Timers {
+        hold,
+        is_hold_implied: given(&spec.hold_time).is_none(),
+        keepalive: if keepalive.is_zero() { hold / 3 } else { keepalive },
+    }))
 }
 
 /// Linux's `TCP_MD5SIG_MAXKEYLEN`.

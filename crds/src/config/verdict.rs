@@ -24,6 +24,8 @@ pub struct Verdict {
     /// What is wrong with its current spec. A spec that was accepted, and has since come into
     /// conflict through a change of labels, has a fault and stays in effect.
     pub fault: Option<Fault>,
+    /// A field of the spec in effect that loses to another object's.
+    pub overridden: Option<Fault>,
     pub(super) accepted_spec: Option<Value>,
 }
 
@@ -70,6 +72,9 @@ impl Verdict {
             let type_ = names::condition::GATEWAY_OFF_LINK;
             conditions.push(condition(type_, true, OffLink::REASON, off_link.join(" ")));
         }
+        conditions.extend(self.overridden.as_ref().map(|fault| {
+            condition(names::condition::OVERRIDDEN, true, fault.reason(), format!("{fault}."))
+        }));
         Status { conditions, accepted_spec: self.accepted_spec.clone(), usage }
     }
 }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use kube::core::ObjectMeta;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -97,17 +98,17 @@ type Profile<'a> = (Bfd, &'a serde_json::Value);
 
 fn peer<'a>(object: &'a BGPPeer, profiles: &BTreeMap<&str, Profile>) -> Contender<'a> {
     let profile = given(&object.spec.bfd_profile).and_then(|name| profiles.get(name).copied());
-    let current = peer_version(object.name(), &object.spec, profile);
+    let current = peer_version(&object.metadata, &object.spec, profile);
     Contender::new(BGPPeerSpec::KIND, &object.metadata, current, accepted_peer(object))
 }
 
 fn peer_version(
-    name: &str,
+    metadata: &ObjectMeta,
     spec: &BGPPeerSpec,
     profile: Option<Profile>,
 ) -> Result<Version, Fault> {
     let (bfd, profile_record) = profile.unzip();
-    let peer = Peer::compile(name, spec, |_| bfd)?;
+    let peer = Peer::compile(metadata, spec, |_| bfd)?;
     let mut record = json!(BGPPeerSpec { password: None, ..spec.clone() });
     if let Some(profile_record) = profile_record {
         record[BFD_SETTINGS] = profile_record.clone();
@@ -127,7 +128,7 @@ fn accepted_peer(object: &BGPPeer) -> Option<Version> {
     let profile = object.status.accepted_spec.as_ref()?.get(BFD_SETTINGS).and_then(|record| {
         Some((Bfd::compile(&BFDProfileSpec::deserialize(record).ok()?).ok()?, record))
     });
-    peer_version(object.name(), &spec, profile).ok()
+    peer_version(&object.metadata, &spec, profile).ok()
 }
 
 /// The key under which a peer's accepted spec holds the spec of its BFDProfile.

@@ -74,6 +74,19 @@ pub struct BGPAdvertisementSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = u32::MAX))]
     pub local_pref: Option<i64>,
+    /// How many more times the nodes' AS goes in the AS path, from 1 to 10. For eBGP peers only.
+    /// Routers prefer a shorter path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 10), extend("format" = "int32"))]
+    pub as_path_prepend: Option<i64>,
+    /// MULTI_EXIT_DISC of the routes. Routers prefer a lower one. By default none is sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = u32::MAX))]
+    pub med: Option<i64>,
+    /// Asks routers to give each node a share in proportion to its ready endpoints, by the link
+    /// bandwidth community. For Services with externalTrafficPolicy: Local.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight_by_endpoints: Option<bool>,
     /// Communities of the routes: 65535:65281, large:64512:1:2, or an alias from a Community.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256), inner(length(max = 253)))]
@@ -94,6 +107,9 @@ impl Default for BGPAdvertisementSpec {
             aggregation_length: 32,
             aggregation_length_v6: 128,
             local_pref: None,
+            as_path_prepend: None,
+            med: None,
+            weight_by_endpoints: None,
             communities: Vec::new(),
             peers: Vec::new(),
         }

@@ -21,7 +21,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub use advertisement::{
     Alias, BGPAdvertisementSpec, CommunitySpec, L2AdvertisementSpec, PreferredNodes,
 };
-pub use peer::{BFDProfileSpec, BGPPeerSpec, Password, SecretReference};
+pub use peer::{BFDProfileSpec, BGPPeerSpec, FromNode, Password, SecretReference};
 pub use pool::{IPAddressPoolSpec, ServiceAllocation};
 pub use status::{Status, Usage, Withheld};
 

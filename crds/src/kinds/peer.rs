@@ -9,9 +9,8 @@ use crate::LabelSelector;
 /// The router, and the settings of the session with it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-#[schemars(extend("required" = ["myASN"]))]
 pub struct BGPPeerSpec {
-    /// The AS number of the nodes.
+    /// The AS number of the nodes. Required, unless fromNode gives it.
     #[serde(rename = "myASN", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = u32::MAX))]
     pub my_asn: Option<i64>,
@@ -27,13 +26,20 @@ pub struct BGPPeerSpec {
     #[serde(rename = "localASN", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = u32::MAX))]
     pub local_asn: Option<i64>,
-    /// The IPv4 or IPv6 address of the router. Set this or interface.
+    /// The IPv4 or IPv6 address of the router. Set this, interface or defaultGateway.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub peer_address: Option<String>,
     /// In place of peerAddress: the link on which to find the router, for unnumbered peering.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interface: Option<String>,
+    /// In place of peerAddress: each node peers with its default gateways of this family.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["IPv4", "IPv6"]))]
+    pub default_gateway: Option<String>,
+    /// Fields that each node takes from a label or an annotation of its Node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from_node: Option<FromNode>,
     /// The address to connect from. By default the kernel chooses.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
@@ -98,6 +104,29 @@ pub struct BGPPeerSpec {
     pub disable_mp: bool,
 }
 
+/// For each field, the key of a Node's label, or else of its annotation. A node that has neither
+/// uses the BGPPeer's own field.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct FromNode {
+    /// The key whose value is the router's address. Only an annotation can hold an IPv6 one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 317))]
+    pub peer_address: Option<String>,
+    /// The key whose value is the router's AS number.
+    #[serde(rename = "peerASN", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 317))]
+    pub peer_asn: Option<String>,
+    /// The key whose value is the node's AS number.
+    #[serde(rename = "myASN", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 317))]
+    pub my_asn: Option<String>,
+    /// The key whose value is the address to connect from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 317))]
+    pub source_address: Option<String>,
+}
+
 /// Names a Secret.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -150,7 +179,8 @@ pub struct BFDProfileSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 2, max = 255), extend("format" = "int32"))]
     pub detect_multiplier: Option<i64>,
-    /// The time between echo packets, sent or received, in milliseconds. By default 50.
+    /// The time between echo packets, sent or received, in milliseconds. With echoMode it is 50 by
+    /// default. With neither field, the router is asked to send no echoes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 10, max = 60000), extend("format" = "int32"))]
     pub echo_interval: Option<i64>,

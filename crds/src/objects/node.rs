@@ -14,6 +14,8 @@ use crate::names::label;
 pub struct NodeFacts {
     pub name: String,
     pub labels: Labels,
+    /// Each value is cut short, since only addresses and numbers are read from them.
+    pub annotations: Labels,
     /// Its internal addresses, then its external ones.
     pub addresses: Vec<IpAddr>,
     /// Where its kubelet listens, once it has said so.
@@ -55,6 +57,7 @@ impl From<Slim<Spec, Status>> for NodeFacts {
             deleted: metadata.is_deleted(),
             name: metadata.name,
             labels: metadata.labels,
+            annotations: metadata.annotations.into_iter().map(cut_short).collect(),
             addresses: addresses.filter_map(|entry| entry.address.parse().ok()).collect(),
             kubelet_port: u16::try_from(kubelet.port).ok().filter(|&port| port != 0),
             ready: conditions.holds("Ready"),
@@ -63,6 +66,10 @@ impl From<Slim<Spec, Status>> for NodeFacts {
             taints: spec.taints,
         }
     }
+}
+
+fn cut_short((key, value): (String, String)) -> (String, String) {
+    (key, value.trim().chars().take(64).collect())
 }
 
 #[derive(Default, Deserialize)]

@@ -1,11 +1,13 @@
 //! What speakers publish about BGP.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Family;
+use crate::config::Edition;
 use crate::kinds::{Body, Kind};
 
 /// The peers to which one node sends the Service's routes.
@@ -21,6 +23,9 @@ pub struct Announcement {
     /// The names of the BGPPeers that have the routes, sorted. One whose session is down is left out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<String>,
+    /// The node is cordoned, and asks routers to prefer other nodes' routes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub draining: bool,
 }
 
 /// What only one speaker knows about BGP.
@@ -29,7 +34,7 @@ pub struct Announcement {
 pub struct NodeReport {
     /// How many sessions are established, and what is wrong with the first that is not.
     pub summary: String,
-    /// One session for each BGPPeer that selects the node.
+    /// One session for each BGPPeer that selects the node, or for each of its default gateways.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sessions: Vec<Session>,
 }
@@ -40,13 +45,16 @@ pub struct NodeReport {
 pub struct Session {
     /// The name of the BGPPeer.
     pub peer: String,
+    /// Which default gateway it is with, for a BGPPeer that has defaultGateway.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<String>,
     /// Established, or Connect while the speaker is trying.
     #[schemars(with = "String")]
     pub state: SessionState,
     /// Why the session last failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
-    /// Why the BGPPeer's current spec is not in force: a fault in its Secret.
+    /// Why the BGPPeer's current spec is not in force: a fault in its Secret, or in the Node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
     /// The state of its BFD session: Up, Init or Down.
@@ -63,6 +71,21 @@ pub struct Session {
     /// What the BGPPeer asks for but the session does not have.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+}
+
+/// Another daemon on the node, which was seen peering with a BGPPeer's router.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Rival {
+    /// The name of the BGPPeer.
+    pub peer: String,
+    /// The BGPPeer as it was then.
+    pub edition: Edition,
+    /// The node's address in that daemon's session.
+    #[schemars(with = "String")]
+    pub local: IpAddr,
+    /// The router's address.
+    #[schemars(with = "String")]
+    pub router: IpAddr,
 }
 
 /// The state of a BGP session.
@@ -112,7 +135,7 @@ impl NodeReport {
         let up = sessions.iter().filter(|session| session.is_established()).count();
         let mut summary = format!("{up}/{} up", sessions.len());
         let mut down = sessions.iter().filter(|session| !session.is_established());
-        if let Some((peer, error)) = down.find_map(|s| Some((&s.peer, s.last_error.as_ref()?))) {
+        if let Some((peer, error)) = down.find_map(|s| Some((s.name(), s.last_error.as_ref()?))) {
             summary += &format!("; {peer}: {error}");
         }
         (!sessions.is_empty()).then_some(Self { summary, sessions })
@@ -126,6 +149,14 @@ impl NodeReport {
 }
 
 impl Session {
+    /// What tells it from the node's other sessions.
+    pub fn name(&self) -> String {
+        match &self.gateway {
+            Some(gateway) => format!("{} ({gateway})", self.peer),
+            None => self.peer.clone(),
+        }
+    }
+
     /// Whether routes flow.
     pub fn is_established(&self) -> bool {
         self.state == SessionState::Established

@@ -143,6 +143,9 @@ pub struct ComponentState {
     /// The speaker's BGP and BFD sessions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bgp: Option<bgp::NodeReport>,
+    /// The sessions that the speaker leaves to other daemons, until their BGPPeers are edited.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bgp_rivals: Vec<bgp::Rival>,
     /// What the speaker's host rules cannot do.
     #[serde(skip_serializing_if = "host_rules::NodeReport::is_empty")]
     pub host_rules: host_rules::NodeReport,

@@ -18,6 +18,7 @@ pub(super) fn add(kind: Kind, spec: &mut Value) {
         Kind::BGPAdvertisement => bgp_advertisement(spec),
         Kind::BGPPeer => {
             peer(spec);
+            peer_ends(spec);
             peer_addresses(spec);
             peer_timers(spec);
         }
@@ -93,18 +94,56 @@ fn community(spec: &mut Value) {
     );
 }
 
+fn peer_ends(spec: &mut Value) {
+    let from_node = |name| format!("has(self.fromNode) && {}", given(&format!("fromNode.{name}")));
+    // One of them, or none if the nodes give it.
+    let one_of = |choices: &[String], name| {
+        let count = Vec::from_iter(choices.iter().map(|it| format!("({it} ? 1 : 0)"))).join(" + ");
+        format!("[{count}].all(count, count == 1 || count == 0 && {})", from_node(name))
+    };
+    rule(
+        spec,
+        &one_of(&["has(self.myASN) && self.myASN != 0".into()], "myASN"),
+        "myASN is missing or 0, which is no AS number; use the one given to the nodes, or set \
+         fromNode.myASN",
+    );
+    let numbers = ["has(self.peerASN) && self.peerASN != 0".into(), "has(self.dynamicASN)".into()];
+    rule(spec, &one_of(&numbers, "peerASN"), "set exactly one of peerASN and dynamicASN");
+    let routers = [given("peerAddress"), given("interface"), "has(self.defaultGateway)".into()];
+    rule(
+        spec,
+        &one_of(&routers, "peerAddress"),
+        "set exactly one of peerAddress, interface and defaultGateway",
+    );
+    rule(
+        spec,
+        &format!(
+            "!has(self.defaultGateway) || !({} || has(self.routeReplies) && self.routeReplies)",
+            given("vrf")
+        ),
+        "defaultGateway follows the node's main default route, as replies do; remove vrf and \
+         routeReplies, or use peerAddress",
+    );
+    rule(
+        spec,
+        &format!(
+            "!(has(self.defaultGateway) && {}) || \
+             (self.defaultGateway == 'IPv6') == self.sourceAddress.contains(':')",
+            given("sourceAddress")
+        ),
+        "use a sourceAddress of the same IP family as defaultGateway",
+    );
+    let word = |longest: u8| format!(r"[a-z\d]([-\w.]{{0,{}}}[a-z\d])?", longest - 2);
+    for name in ["peerAddress", "peerASN", "myASN", "sourceAddress"] {
+        rule(
+            field(field(spec, "fromNode"), name),
+            &format!("self == '' || self.matches(r'(?i)^({}/)?{}$')", word(253), word(63)),
+            "write the key of a Node's label or annotation, such as example.com/router",
+        );
+    }
+}
+
 fn peer(spec: &mut Value) {
-    rule(field(spec, "myASN"), "self != 0", "0 is no AS number; use the one given to the nodes");
-    rule(
-        spec,
-        "(has(self.peerASN) && self.peerASN != 0) != has(self.dynamicASN)",
-        "set exactly one of peerASN and dynamicASN",
-    );
-    rule(
-        spec,
-        &format!("({}) != ({})", given("peerAddress"), given("interface")),
-        "set exactly one of peerAddress and interface",
-    );
     rule(
         spec,
         &format!(
@@ -123,7 +162,7 @@ fn peer(spec: &mut Value) {
     rule(
         spec,
         "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && \
-         self.peerASN == self.myASN)",
+         has(self.myASN) && self.peerASN != 0 && self.peerASN == self.myASN)",
         "ebgpMultiHop is for eBGP, but peerASN equals myASN; remove it, since iBGP crosses hops anyway",
     );
     rule(

@@ -4,6 +4,7 @@ mod conflicts;
 mod gateways;
 mod peers;
 mod pools;
+mod racks;
 
 use jiff::Timestamp;
 use lodestone_crds::config::Subnets;

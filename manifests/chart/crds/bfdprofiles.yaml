@@ -62,7 +62,9 @@ spec:
                 minimum: 2
                 type: integer
               echoInterval:
-                description: The time between echo packets, sent or received, in milliseconds. By default 50.
+                description: >-
+                  The time between echo packets, sent or received, in milliseconds. With echoMode
+                  it is 50 by default. With neither field, the router is asked to send no echoes.
                 format: int32
                 maximum: 60000
                 minimum: 10

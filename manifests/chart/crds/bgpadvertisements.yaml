@@ -74,6 +74,14 @@ spec:
                 maximum: 128
                 minimum: 0
                 type: integer
+              asPathPrepend:
+                description: >-
+                  How many more times the nodes' AS goes in the AS path, from 1 to 10. For eBGP
+                  peers only. Routers prefer a shorter path.
+                format: int32
+                maximum: 10
+                minimum: 1
+                type: integer
               communities:
                 description: "Communities of the routes: 65535:65281, large:64512:1:2, or an alias from a Community."
                 items:
@@ -156,6 +164,14 @@ spec:
                   rule: self.all(a, self.exists_one(b, b == a))
               localPref:
                 description: LOCAL_PREF of the routes, sent to iBGP peers only. Unset or 0 sends 100.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              med:
+                description: >-
+                  MULTI_EXIT_DISC of the routes. Routers prefer a lower one. By default none is
+                  sent.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
@@ -286,6 +302,9 @@ spec:
                 x-kubernetes-validations:
                 - message: an entry is listed twice; remove one
                   rule: self.all(a, self.exists_one(b, b == a))
+              weightByEndpoints:
+                description: "Asks routers to give each node a share in proportion to its ready endpoints, by the link bandwidth community. For Services with externalTrafficPolicy: Local."
+                type: boolean
             type: object
             x-kubernetes-validations:
             - message: >-

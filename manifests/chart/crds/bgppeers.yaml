@@ -54,6 +54,7 @@ spec:
           metadata:
             type: object
           spec:
+            default: {}
             description: The router, and the settings of the session with it.
             properties:
               bfdProfile:
@@ -71,6 +72,12 @@ spec:
                     self == '' || self.matches(r'^\+?(0|(\d*\.?\d+(ns|us|µs|ms|s|m|h))+)$') &&
                     duration(self) >= duration('1s') && duration(self) <= duration('65535s') &&
                     duration(self).getMilliseconds() % 1000 == 0
+              defaultGateway:
+                description: "In place of peerAddress: each node peers with its default gateways of this family."
+                enum:
+                - IPv4
+                - IPv6
+                type: string
               disableMP:
                 default: false
                 description: Deprecated, and without effect. See dualStackAddressFamily.
@@ -97,6 +104,48 @@ spec:
                   If unset, it keeps them through a rollout, unless there is a bfdProfile. With
                   false, it never does.
                 type: boolean
+              fromNode:
+                description: Fields that each node takes from a label or an annotation of its Node.
+                properties:
+                  myASN:
+                    description: The key whose value is the node's AS number.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                  peerASN:
+                    description: The key whose value is the router's AS number.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                  peerAddress:
+                    description: >-
+                      The key whose value is the router's address. Only an annotation can hold an
+                      IPv6 one.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                  sourceAddress:
+                    description: The key whose value is the address to connect from.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                type: object
               gracefulRestartTime:
                 description: >-
                   How long the router keeps those routes, in whole seconds from 1s to 4095s. By
@@ -140,14 +189,11 @@ spec:
                 minimum: 1
                 type: integer
               myASN:
-                description: The AS number of the nodes.
+                description: The AS number of the nodes. Required, unless fromNode gives it.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
                 type: integer
-                x-kubernetes-validations:
-                - message: 0 is no AS number; use the one given to the nodes
-                  rule: self != 0
               nodeSelectors:
                 description: Nodes that connect to this router, by their labels. By default all do.
                 items:
@@ -229,7 +275,7 @@ spec:
                 minimum: 0
                 type: integer
               peerAddress:
-                description: The IPv4 or IPv6 address of the router. Set this or interface.
+                description: The IPv4 or IPv6 address of the router. Set this, interface or defaultGateway.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -272,16 +318,8 @@ spec:
               vrf:
                 description: The VRF device of the node to connect through.
                 type: string
-            required:
-            - myASN
             type: object
             x-kubernetes-validations:
-            - message: set exactly one of peerASN and dynamicASN
-              rule: (has(self.peerASN) && self.peerASN != 0) != has(self.dynamicASN)
-            - message: set exactly one of peerAddress and interface
-              rule: >-
-                (has(self.peerAddress) && size(self.peerAddress) > 0) != (has(self.interface)
-                && size(self.interface) > 0)
             - message: password and passwordSecret are both set; remove one
               rule: "!(has(self.password) && size(self.password) > 0 && has(self.passwordSecret) && has(self.passwordSecret.name) && size(self.passwordSecret.name) > 0)"
             - message: >-
@@ -291,11 +329,25 @@ spec:
             - message: >-
                 ebgpMultiHop is for eBGP, but peerASN equals myASN; remove it, since iBGP
                 crosses hops anyway
-              rule: "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && self.peerASN == self.myASN)"
+              rule: "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && has(self.myASN) && self.peerASN != 0 && self.peerASN == self.myASN)"
             - message: >-
                 routeReplies cannot be combined with vrf; remove it, and route replies into the
                 VRF on the node
               rule: "!(has(self.routeReplies) && self.routeReplies && has(self.vrf) && size(self.vrf) > 0)"
+            - message: >-
+                myASN is missing or 0, which is no AS number; use the one given to the nodes,
+                or set fromNode.myASN
+              rule: "[(has(self.myASN) && self.myASN != 0 ? 1 : 0)].all(count, count == 1 || count == 0 && has(self.fromNode) && has(self.fromNode.myASN) && size(self.fromNode.myASN) > 0)"
+            - message: set exactly one of peerASN and dynamicASN
+              rule: "[(has(self.peerASN) && self.peerASN != 0 ? 1 : 0) + (has(self.dynamicASN) ? 1 : 0)].all(count, count == 1 || count == 0 && has(self.fromNode) && has(self.fromNode.peerASN) && size(self.fromNode.peerASN) > 0)"
+            - message: set exactly one of peerAddress, interface and defaultGateway
+              rule: "[(has(self.peerAddress) && size(self.peerAddress) > 0 ? 1 : 0) + (has(self.interface) && size(self.interface) > 0 ? 1 : 0) + (has(self.defaultGateway) ? 1 : 0)].all(count, count == 1 || count == 0 && has(self.fromNode) && has(self.fromNode.peerAddress) && size(self.fromNode.peerAddress) > 0)"
+            - message: >-
+                defaultGateway follows the node's main default route, as replies do; remove vrf
+                and routeReplies, or use peerAddress
+              rule: "!has(self.defaultGateway) || !(has(self.vrf) && size(self.vrf) > 0 || has(self.routeReplies) && self.routeReplies)"
+            - message: use a sourceAddress of the same IP family as defaultGateway
+              rule: "!(has(self.defaultGateway) && has(self.sourceAddress) && size(self.sourceAddress) > 0) || (self.defaultGateway == 'IPv6') == self.sourceAddress.contains(':')"
             - message: use a sourceAddress of the same IP family as peerAddress
               rule: "!(has(self.peerAddress) && size(self.peerAddress) > 0 && has(self.sourceAddress) && size(self.sourceAddress) > 0) || self.peerAddress.contains(':') == self.sourceAddress.contains(':')"
             - message: keepaliveTime exceeds holdTime; make it about a third of holdTime
@@ -400,6 +452,7 @@ spec:
           metadata:
             type: object
           spec:
+            default: {}
             description: The router, and the settings of the session with it.
             properties:
               bfdProfile:
@@ -417,6 +470,12 @@ spec:
                     self == '' || self.matches(r'^\+?(0|(\d*\.?\d+(ns|us|µs|ms|s|m|h))+)$') &&
                     duration(self) >= duration('1s') && duration(self) <= duration('65535s') &&
                     duration(self).getMilliseconds() % 1000 == 0
+              defaultGateway:
+                description: "In place of peerAddress: each node peers with its default gateways of this family."
+                enum:
+                - IPv4
+                - IPv6
+                type: string
               disableMP:
                 default: false
                 description: Deprecated, and without effect. See dualStackAddressFamily.
@@ -443,6 +502,48 @@ spec:
                   If unset, it keeps them through a rollout, unless there is a bfdProfile. With
                   false, it never does.
                 type: boolean
+              fromNode:
+                description: Fields that each node takes from a label or an annotation of its Node.
+                properties:
+                  myASN:
+                    description: The key whose value is the node's AS number.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                  peerASN:
+                    description: The key whose value is the router's AS number.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                  peerAddress:
+                    description: >-
+                      The key whose value is the router's address. Only an annotation can hold an
+                      IPv6 one.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                  sourceAddress:
+                    description: The key whose value is the address to connect from.
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the key of a Node's label or annotation, such as example.com/router
+                      rule: >-
+                        self == '' ||
+                        self.matches(r'(?i)^([a-z\d]([-\w.]{0,251}[a-z\d])?/)?[a-z\d]([-\w.]{0,61}[a-z\d])?$')
+                type: object
               gracefulRestartTime:
                 description: >-
                   How long the router keeps those routes, in whole seconds from 1s to 4095s. By
@@ -486,14 +587,11 @@ spec:
                 minimum: 1
                 type: integer
               myASN:
-                description: The AS number of the nodes.
+                description: The AS number of the nodes. Required, unless fromNode gives it.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
                 type: integer
-                x-kubernetes-validations:
-                - message: 0 is no AS number; use the one given to the nodes
-                  rule: self != 0
               nodeSelectors:
                 description: Nodes that connect to this router, by their labels. By default all do.
                 items:
@@ -575,7 +673,7 @@ spec:
                 minimum: 0
                 type: integer
               peerAddress:
-                description: The IPv4 or IPv6 address of the router. Set this or interface.
+                description: The IPv4 or IPv6 address of the router. Set this, interface or defaultGateway.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -618,16 +716,8 @@ spec:
               vrf:
                 description: The VRF device of the node to connect through.
                 type: string
-            required:
-            - myASN
             type: object
             x-kubernetes-validations:
-            - message: set exactly one of peerASN and dynamicASN
-              rule: (has(self.peerASN) && self.peerASN != 0) != has(self.dynamicASN)
-            - message: set exactly one of peerAddress and interface
-              rule: >-
-                (has(self.peerAddress) && size(self.peerAddress) > 0) != (has(self.interface)
-                && size(self.interface) > 0)
             - message: password and passwordSecret are both set; remove one
               rule: "!(has(self.password) && size(self.password) > 0 && has(self.passwordSecret) && has(self.passwordSecret.name) && size(self.passwordSecret.name) > 0)"
             - message: >-
@@ -637,11 +727,25 @@ spec:
             - message: >-
                 ebgpMultiHop is for eBGP, but peerASN equals myASN; remove it, since iBGP
                 crosses hops anyway
-              rule: "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && self.peerASN == self.myASN)"
+              rule: "!(has(self.ebgpMultiHop) && self.ebgpMultiHop && has(self.peerASN) && has(self.myASN) && self.peerASN != 0 && self.peerASN == self.myASN)"
             - message: >-
                 routeReplies cannot be combined with vrf; remove it, and route replies into the
                 VRF on the node
               rule: "!(has(self.routeReplies) && self.routeReplies && has(self.vrf) && size(self.vrf) > 0)"
+            - message: >-
+                myASN is missing or 0, which is no AS number; use the one given to the nodes,
+                or set fromNode.myASN
+              rule: "[(has(self.myASN) && self.myASN != 0 ? 1 : 0)].all(count, count == 1 || count == 0 && has(self.fromNode) && has(self.fromNode.myASN) && size(self.fromNode.myASN) > 0)"
+            - message: set exactly one of peerASN and dynamicASN
+              rule: "[(has(self.peerASN) && self.peerASN != 0 ? 1 : 0) + (has(self.dynamicASN) ? 1 : 0)].all(count, count == 1 || count == 0 && has(self.fromNode) && has(self.fromNode.peerASN) && size(self.fromNode.peerASN) > 0)"
+            - message: set exactly one of peerAddress, interface and defaultGateway
+              rule: "[(has(self.peerAddress) && size(self.peerAddress) > 0 ? 1 : 0) + (has(self.interface) && size(self.interface) > 0 ? 1 : 0) + (has(self.defaultGateway) ? 1 : 0)].all(count, count == 1 || count == 0 && has(self.fromNode) && has(self.fromNode.peerAddress) && size(self.fromNode.peerAddress) > 0)"
+            - message: >-
+                defaultGateway follows the node's main default route, as replies do; remove vrf
+                and routeReplies, or use peerAddress
+              rule: "!has(self.defaultGateway) || !(has(self.vrf) && size(self.vrf) > 0 || has(self.routeReplies) && self.routeReplies)"
+            - message: use a sourceAddress of the same IP family as defaultGateway
+              rule: "!(has(self.defaultGateway) && has(self.sourceAddress) && size(self.sourceAddress) > 0) || (self.defaultGateway == 'IPv6') == self.sourceAddress.contains(':')"
             - message: use a sourceAddress of the same IP family as peerAddress
               rule: "!(has(self.peerAddress) && size(self.peerAddress) > 0 && has(self.sourceAddress) && size(self.sourceAddress) > 0) || self.peerAddress.contains(':') == self.sourceAddress.contains(':')"
             - message: keepaliveTime exceeds holdTime; make it about a third of holdTime

@@ -54,7 +54,9 @@ spec:
                 description: The speaker's BGP and BFD sessions.
                 properties:
                   sessions:
-                    description: One session for each BGPPeer that selects the node.
+                    description: >-
+                      One session for each BGPPeer that selects the node, or for each of its default
+                      gateways.
                     items:
                       description: The state of one session.
                       properties:
@@ -62,7 +64,10 @@ spec:
                           description: "The state of its BFD session: Up, Init or Down."
                           type: string
                         fault:
-                          description: "Why the BGPPeer's current spec is not in force: a fault in its Secret."
+                          description: "Why the BGPPeer's current spec is not in force: a fault in its Secret, or in the Node."
+                          type: string
+                        gateway:
+                          description: Which default gateway it is with, for a BGPPeer that has defaultGateway.
                           type: string
                         lastError:
                           description: Why the session last failed.
@@ -99,6 +104,40 @@ spec:
                     description: How many sessions are established, and what is wrong with the first that is not.
                     type: string
                 type: object
+              bgpRivals:
+                description: >-
+                  The sessions that the speaker leaves to other daemons, until their BGPPeers are
+                  edited.
+                items:
+                  description: Another daemon on the node, which was seen peering with a BGPPeer's router.
+                  properties:
+                    edition:
+                      description: The BGPPeer as it was then.
+                      properties:
+                        generation:
+                          description: The object's generation.
+                          format: int64
+                          type: integer
+                        uid:
+                          description: The object's UID.
+                          type: string
+                      type: object
+                    local:
+                      description: The node's address in that daemon's session.
+                      type: string
+                    peer:
+                      description: The name of the BGPPeer.
+                      type: string
+                    router:
+                      description: The router's address.
+                      type: string
+                  required:
+                  - peer
+                  - edition
+                  - local
+                  - router
+                  type: object
+                type: array
               conditions:
                 description: The same result, as a condition.
                 items:

@@ -46,6 +46,9 @@ spec:
           status:
             description: The peers to which one node sends the Service's routes.
             properties:
+              draining:
+                description: The node is cordoned, and asks routers to prefer other nodes' routes.
+                type: boolean
               node:
                 description: The node that sends the routes.
                 type: string

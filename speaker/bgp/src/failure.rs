@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use crate::Addresses;
 use crate::packet::Notification;
 
 /// Why a session ended or could not start.
@@ -27,12 +28,19 @@ pub enum Failure {
     /// An unnumbered link stayed silent.
     #[error("no router advertisement heard on {0:?}: enable them on the router's end of the link")]
     NoRouterOnLink(String),
-    /// Some other socket of this host is connected to the router's BGP port.
+    /// Another process of this host has, or had, a session between these addresses.
     #[error(
-        "another daemon on this node already holds a session with the router, which allows one \
-         for each address: stop it, or connect from another source address"
+        "another daemon on this node was seen peering with the router, which allows one session \
+         for each address: set another sourceAddress, or remove that daemon and then edit this \
+         BGPPeer's spec"
     )]
-    Occupied,
+    Rival(Addresses),
+    /// Another session of this process has the same ends.
+    #[error(
+        "another BGPPeer holds this node's session with the router, which allows one for each \
+         address: delete one of them, or give them different nodeSelectors"
+    )]
+    Duplicate,
     /// Any other error of the operating system.
     #[error("cannot connect: {0}")]
     Unreachable(String),

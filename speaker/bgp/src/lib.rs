@@ -17,9 +17,11 @@ mod settings;
 #[cfg(target_os = "linux")]
 pub use driver::Peer;
 pub use failure::Failure;
-pub use route::{Attributes, Community, Family, MAX_COMMUNITIES, RouteChange};
+pub use route::{
+    Attributes, Community, DEFAULT_LOCAL_PREF, Family, MAX_COMMUNITIES, MAX_WEIGHT, RouteChange,
+};
 pub use session::{CRASH_RESTART_TIME, Counters, Farewell, Session, State, Status};
-pub use settings::{HoldTime, Password, Path, PeerAs, Restart, Router, Settings};
+pub use settings::{Addresses, HoldTime, Password, Path, PeerAs, Restart, Router, Settings};
 
 /// How long a router is given to act on the routes that it was sent. BGP has no acknowledgement.
 pub const READING_TIME: std::time::Duration = std::time::Duration::from_millis(500);

@@ -43,7 +43,9 @@ impl Settings {
     /// Whether the session is meant to carry a family.
     pub fn wants(&self, family: Family) -> bool {
         match self.router {
-            Router::Address(address) => self.dual_stack || Family::of(address) == family,
+            Router::Address(address) | Router::Gateway(address, _) => {
+                self.dual_stack || Family::of(address) == family
+            }
             Router::OnLink(_) => true,
         }
     }
@@ -60,15 +62,23 @@ impl Settings {
 pub enum HoldTime {
     /// This one, whatever the router says.
     Exactly(u16),
+    /// The same, but a change to or from it waits for the next connection.
+    Implied(u16),
     /// This one, or a longer one if the router refuses it. The router gets more KEEPALIVEs than it
     /// needs, and may be late with its own for as long as its kernel acknowledges ours.
     AtLeast(u16),
 }
 
+impl HoldTime {
+    pub(crate) fn is_stated(self) -> bool {
+        matches!(self, Self::Exactly(_))
+    }
+}
+
 /// The use of graceful restart (RFC 4724). Times are in seconds, up to 4095.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restart {
-    /// It is not offered.
+    /// The router drops the routes when the connection ends.
     Off,
     /// The routes are kept this long after a [`Farewell::Restart`](crate::Farewell::Restart), and
     /// for a second if the connection ends in any other way.
@@ -91,6 +101,8 @@ impl Restart {
 pub enum Router {
     /// At this address.
     Address(IpAddr),
+    /// At this address, which may be link-local, on this interface.
+    Gateway(IpAddr, String),
     /// At the other end of this interface, to be found by its router advertisements.
     OnLink(String),
 }
@@ -129,4 +141,20 @@ pub struct Path {
     pub ipv4: Option<Ipv4Addr>,
     /// `local`, or else a global IPv6 address of its interface.
     pub ipv6: Option<Ipv6Addr>,
+}
+
+impl Path {
+    /// The addresses of its ends.
+    pub fn addresses(&self) -> Addresses {
+        Addresses { local: self.local, remote: self.remote }
+    }
+}
+
+/// What a router tells its sessions apart by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Addresses {
+    /// This host's.
+    pub local: IpAddr,
+    /// The router's.
+    pub remote: IpAddr,
 }

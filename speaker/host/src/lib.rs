@@ -23,7 +23,7 @@ pub mod sysctl;
 
 pub use exclusions::{Exclusions, InvalidExclusions};
 pub use link::{Link, Mac, links_for};
-pub use network::{Gateway, Network};
+pub use network::{Gateway, Network, NextHop};
 #[cfg(target_os = "linux")]
 pub use {
     echo::Echo,

@@ -83,6 +83,7 @@ impl State {
         let status = &mut self.lock().status;
         status.conditions = stored.conditions;
         status.bgp = stored.bgp;
+        status.bgp_rivals = stored.bgp_rivals;
         status.layer2 = status.layer2.take().or(stored.layer2);
         // A fault is not taken over, since this speaker may have no Service by which to find it ended.
         let is_well = |it: &proxy::NodeReport| it.uses_nat && it.untranslated.is_empty();
@@ -121,6 +122,22 @@ impl State {
 
     pub(crate) fn set_bgp(&self, report: Option<bgp::NodeReport>) {
         self.edit(|parts| parts.status.bgp = report);
+    }
+
+    /// They outlast every speaker, even one that leaves.
+    pub(crate) fn bgp_rivals(&self) -> Vec<bgp::Rival> {
+        self.lock().status.bgp_rivals.clone()
+    }
+
+    pub(crate) fn set_bgp_rivals(&self, rivals: &[bgp::Rival]) {
+        if self.lock().status.bgp_rivals != rivals {
+            self.edit(|parts| parts.status.bgp_rivals = rivals.to_vec());
+        }
+    }
+
+    /// Whether the proxy was found to translate in netfilter, at first by the previous speaker.
+    pub(crate) fn proxy_uses_nat(&self) -> bool {
+        self.lock().status.proxy.as_ref().is_some_and(|proxy| proxy.uses_nat)
     }
 
     pub(crate) fn set_pending_conditions(&self, requests: Vec<announced::Request>) {

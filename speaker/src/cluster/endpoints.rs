@@ -52,10 +52,10 @@ impl<'a> Endpoints<'a> {
         self.hosts().flat_map(|hosts| &hosts.ready)
     }
 
-    /// Whether `node` hosts a ready endpoint in the family of an address.
-    pub fn is_ready_for(self, address: IpAddr, node: &str) -> bool {
+    /// How many ready endpoints `node` hosts in the family of an address.
+    pub fn ready_for(self, address: IpAddr, node: &str) -> usize {
         let in_family = self.hosts().filter(|hosts| hosts.is_ipv6 == address.is_ipv6());
-        in_family.flat_map(|hosts| &hosts.ready).any(|it| **it == *node)
+        in_family.flat_map(|hosts| &hosts.ready).filter(|it| ***it == *node).count()
     }
 
     /// The nodes that host an endpoint that is terminating and still serves.
@@ -99,6 +99,7 @@ struct Hosts {
     is_ipv6: bool,
     /// That may be an endpoint on no node.
     has_ready: bool,
+    /// Once for each endpoint.
     ready: Box<[NodeName]>,
     /// Those that have no ready one in this slice: each alone, and with each of its endpoints' TCP ports.
     terminating: Box<[(NodeName, Option<SocketAddr>)]>,
@@ -122,15 +123,16 @@ impl SliceReader {
             return None;
         }
         let names = ready.iter().filter_map(|endpoint| endpoint.node_name.as_deref());
-        let ready = BTreeSet::from_iter(names.map(|name| self.share(name)));
+        let mut ready = Box::from_iter(names.map(|name| self.share(name)));
+        ready.sort_unstable();
         let ports = object.ports.iter().flatten().filter(|port| port.protocol == "TCP");
         let ports =
             Vec::from_iter(ports.filter_map(|it| u16::try_from(it.port?).ok()).take(MOST_PORTS));
         let mut leaving = BTreeSet::new();
         for Endpoint { node_name, addresses, .. } in &terminating {
-            let Some(node) = node_name.as_deref().filter(|it| !ready.contains(*it)) else {
-                continue;
-            };
+            let has_none_ready =
+                |node: &&str| ready.binary_search_by(|it| (**it).cmp(node)).is_err();
+            let Some(node) = node_name.as_deref().filter(has_none_ready) else { continue };
             let (node, address) =
                 (self.share(node), addresses.first().and_then(|it| it.parse().ok()));
             let servers = ports.iter().map(|&port| Some(SocketAddr::new(address?, port)));
@@ -138,7 +140,7 @@ impl SliceReader {
         }
         let terminating = leaving.into_iter().collect();
         let is_ipv6 = object.address_type == "IPv6";
-        let hosts = Hosts { is_ipv6, has_ready, ready: ready.into_iter().collect(), terminating };
+        let hosts = Hosts { is_ipv6, has_ready, ready, terminating };
         Some(Slice { service, hosts })
     }
 
@@ -305,13 +307,12 @@ mod tests {
     }
 
     #[test]
-    fn only_a_change_of_nodes_or_of_owner_is_a_change() {
+    fn only_a_change_of_nodes_of_their_counts_or_of_owner_is_a_change() {
         let mut index = SliceIndex::default();
-        assert_eq!(set(&mut index, "one", "web", json!([{"nodeName": "a"}])), ["web"]);
-        assert_eq!(
-            set(&mut index, "one", "web", json!([{"nodeName": "a"}, {"nodeName": "a"}])),
-            [""; 0]
-        );
+        let on = |nodes: &[&str]| Value::from_iter(nodes.iter().map(|it| json!({"nodeName": it})));
+        assert_eq!(set(&mut index, "one", "web", on(&["a", "b"])), ["web"]);
+        assert_eq!(set(&mut index, "one", "web", on(&["b", "a"])), [""; 0]);
+        assert_eq!(set(&mut index, "one", "web", on(&["a", "b", "a"])), ["web", "web"]);
         assert_eq!(set(&mut index, "one", "api", json!([{"nodeName": "a"}])), ["web", "api"]);
     }
 }

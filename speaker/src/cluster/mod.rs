@@ -14,7 +14,7 @@ use std::sync::Arc;
 use lodestone_crds::Key;
 use lodestone_crds::config::Excerpt;
 use lodestone_crds::objects::NodeFacts;
-use lodestone_crds::{Config, Objects, Pool, names};
+use lodestone_crds::{Config, Objects, Peer, Pool, names};
 
 use self::endpoints::SliceIndex;
 pub use self::endpoints::{Endpoints, Exception, Slice, SliceObject, SliceReader};
@@ -156,6 +156,13 @@ impl Cluster {
 
     /// Replaces or removes a Node.
     pub fn set_node(&mut self, name: &str, node: Option<NodeFacts>) {
+        // Some annotations change all the time, and only those that a peer names matter.
+        if let (Some(old), Some(new)) = (self.nodes.get_mut(name), &node) {
+            let mut keys = self.config.peers.iter().flat_map(Peer::node_keys);
+            if keys.all(|key| old.annotations.get(key) == new.annotations.get(key)) {
+                old.annotations.clone_from(&new.annotations);
+            }
+        }
         let old = self.nodes.get(name);
         if old == node.as_ref() {
             return;

@@ -69,9 +69,11 @@ pub(super) struct Report {
 
 /// `None` for a speaker whose sessions all work.
 pub(super) fn outages(report: Slim<IgnoredAny, Report>) -> Option<Outages> {
-    let outages = report.status.bgp.sessions.iter().flat_map(|session| {
-        let lacking = Family::ALL.into_iter().filter(|&family| !session.carries(family));
-        lacking.map(|family| (session.peer.clone(), family))
+    let sessions = &report.status.bgp.sessions;
+    // A peer has a session for each default gateway, and one is enough.
+    let outages = sessions.iter().flat_map(|bgp::Session { peer, .. }| {
+        let is_carried = |family| sessions.iter().any(|it| it.peer == *peer && it.carries(family));
+        Family::ALL.into_iter().filter(move |&it| !is_carried(it)).map(|it| (peer.clone(), it))
     });
     Some(Outages::from_iter(outages)).filter(|outages| !outages.is_empty())
 }

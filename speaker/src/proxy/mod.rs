@@ -20,7 +20,7 @@ use self::turnover::{Check, Subject, Turnover};
 use crate::announcer::sleep_until;
 use crate::cluster::{Changes, Cluster, NodeName};
 use crate::layer2::Layer2;
-use crate::routing::Bgp;
+use crate::routing::{Bgp, Others};
 use crate::rules::HostRules;
 
 pub(crate) struct Proxy {
@@ -87,7 +87,11 @@ impl Proxy {
         self.judge.handle_rules(rules.has_proxy_lost_its_rules(), now);
         self.next_judgement = self.judge.poll_timeout(now);
         let (fitness, fit) = (self.judge.fitness(now), layer2.fit_peers());
-        bgp.give_way_to(cluster, Some(fit).filter(|_| fitness == Fitness::Unable));
+        let mut others = Others::of(cluster, &self.node, rules.partners(), layer2.absent_peers());
+        if fitness == Fitness::Unable {
+            others.reliefs.clone_from(fit);
+        }
+        bgp.set_others(cluster, others);
         self.turnover.handle_peers(cluster, fit, rules.partners(), now);
         layer2.set_fitness(cluster, fitness, self.judge.fault(now));
         if let Some((check, health)) = self.answer.take() {

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::num::NonZeroU16;
 
 use ipnet::IpNet;
-use lodestone_bgp::{Attributes, Community, MAX_COMMUNITIES};
+use lodestone_bgp::{Attributes, Community, MAX_COMMUNITIES, MAX_WEIGHT};
+use lodestone_crds::config::Ends;
 use lodestone_crds::objects::NodeFacts;
-use lodestone_crds::{BgpAdvert, CommunityValue, Family, Peer, Pool};
+use lodestone_crds::{BgpAdvert, CommunityValue, Family, Fault, Peer, Pool};
 
 use crate::cluster::{Cluster, NodeName, Service, Sharers};
 use crate::eligibility::{Coverage, NodeGap, ServiceGap, closest};
@@ -20,6 +22,8 @@ pub struct Assessment<'a>(Coverage<'a, BgpAdvert>);
 pub struct Route<'a> {
     /// The name of the BGPPeer.
     pub peer: &'a str,
+    /// Whether it is in the node's own AS.
+    pub is_internal: bool,
     /// An address of the Service, or an aggregate that holds it.
     pub prefix: IpNet,
     /// The merged attributes of the advertisements that yield it.
@@ -43,6 +47,9 @@ pub enum Withheld {
     /// The node has no session at all.
     #[error("no BGPPeer selects the node; create one, or check its nodeSelectors")]
     NoPeer,
+    /// The only peers that could get the route lack a value for this node.
+    #[error("BGPPeer {0}: {1}")]
+    Unpeered(String, String),
     /// The advertisements name other peers.
     #[error("the Service's BGPAdvertisements list none of the node's BGPPeers under peers")]
     PeerNotListed,
@@ -119,7 +126,28 @@ impl<'a> Assessment<'a> {
                 false
             }
         });
+        routes.iter_mut().for_each(|route| self.weigh(route, name));
         first_refusal.filter(|_| routes.is_empty()).map_or(Ok(routes), Err)
+    }
+
+    /// Each advertisement by which a node announces, with its field that loses to another's.
+    pub fn overridden(&self, name: &str, node: &NodeFacts) -> Vec<(&'a str, Fault)> {
+        let adverts = self.0.on(name, node).unwrap_or_default();
+        let loser = |one: &&'a BgpAdvert| {
+            let fault = adverts.iter().find_map(|other| one.overridden_by(other, self.0.pool));
+            Some((one.name.as_str(), fault?))
+        };
+        adverts.iter().filter_map(loser).collect()
+    }
+
+    /// Under `Cluster` each node passes connections to all the Pods, so equal shares are right.
+    fn weigh(&self, Route { prefix, attributes, .. }: &mut Route<'_>, node: &str) {
+        let Coverage { cluster, service, .. } = self.0;
+        attributes.weight = attributes.weight.filter(|_| service.local).map(|least| {
+            let count = cluster.endpoints(&service.key).ready_for(prefix.addr(), node);
+            // With a zero, routers would share equally among all nodes.
+            NonZeroU16::new(count.min(MAX_WEIGHT.into()) as u16).unwrap_or(least)
+        });
     }
 
     /// Why a node withholds each route that it would send if the Service shared no address.
@@ -141,14 +169,20 @@ impl<'a> Assessment<'a> {
         }
 
         let peers = cluster.config().peers.iter();
-        let mut peers: Vec<&Peer> = peers.filter(|peer| connects(peer, node)).collect();
+        let mut peers = Vec::from_iter(peers.filter_map(|peer| Some((peer, peer.on(node)?))));
         if peers.is_empty() {
             return Err(Withheld::NoPeer);
         }
-        peers.retain(|peer| adverts.iter().any(|advert| advert.targets(&peer.name)));
-        if peers.is_empty() {
-            return Err(Withheld::PeerNotListed);
+        peers.retain(|(peer, _)| adverts.iter().any(|advert| advert.targets(&peer.name)));
+        match peers.first() {
+            None => return Err(Withheld::PeerNotListed),
+            Some((peer, Err(fault))) if peers.iter().all(|(_, ends)| ends.is_err()) => {
+                return Err(Withheld::Unpeered(peer.name.clone(), fault.to_string()));
+            }
+            Some(_) => {}
         }
+        let peers =
+            Vec::from_iter(peers.into_iter().filter_map(|(it, ends)| Some((it, ends.ok()?))));
         let routes = routes(service, pool, &adverts, &peers);
         if routes.is_empty() {
             Err(Withheld::WrongFamily)
@@ -210,7 +244,7 @@ impl Silence {
             Self::Withheld { why, .. } => match why {
                 Withheld::Node(_) => "NoEligibleNode",
                 Withheld::Conflict(..) => "LocalPrefConflict",
-                Withheld::NoPeer => "NoPeer",
+                Withheld::NoPeer | Withheld::Unpeered(..) => "NoPeer",
                 Withheld::PeerNotListed => "PeerNotListed",
                 Withheld::WrongFamily => "WrongFamily",
                 Withheld::TooManyCommunities => "TooManyCommunities",
@@ -248,28 +282,27 @@ pub(super) fn routes_from<'a>(
     }
 }
 
-/// Whether a node holds a session with a peer. It does even when it is barred.
-pub(super) fn connects(peer: &Peer, node: &NodeFacts) -> bool {
-    peer.node_selectors.matches(&node.labels)
-}
-
 fn routes<'a>(
     service: &Service,
     pool: &Pool,
     adverts: &[&BgpAdvert],
-    peers: &[&'a Peer],
+    peers: &[(&'a Peer, Ends)],
 ) -> Vec<Route<'a>> {
-    let mut merged: BTreeMap<(&str, IpNet), Attributes> = BTreeMap::new();
+    let mut merged: BTreeMap<(&str, IpNet, bool), Attributes> = BTreeMap::new();
     for advert in adverts {
         let attributes = attributes(advert);
         for &address in &service.addresses {
             let (family, prefix) = (Family::of(address), prefix(advert, pool, address));
-            for peer in peers.iter().filter(|p| advert.targets(&p.name) && p.carries(family)) {
-                merged.entry((&peer.name, prefix)).or_default().merge(&attributes);
+            for (peer, ends) in peers {
+                if advert.targets(&peer.name) && ends.carries(family) {
+                    let route = (peer.name.as_str(), prefix, ends.is_internal());
+                    merged.entry(route).or_default().merge(&attributes);
+                }
             }
         }
     }
-    let route = |((peer, prefix), attributes)| Route { peer, prefix, attributes };
+    let route =
+        |((peer, prefix, is_internal), attributes)| Route { peer, is_internal, prefix, attributes };
     merged.into_iter().map(route).collect()
 }
 
@@ -277,10 +310,18 @@ fn prefix(advert: &BgpAdvert, pool: &Pool, address: IpAddr) -> IpNet {
     pool.aggregate(address, advert.aggregation_length(Family::of(address)))
 }
 
+/// A weight is 1 until the endpoints have been counted.
 fn attributes(advert: &BgpAdvert) -> Attributes {
     let communities = advert.communities.iter().map(|&community| match community {
         CommunityValue::Standard(value) => Community::Standard((value >> 16) as u16, value as u16),
         CommunityValue::Large([a, b, c]) => Community::Large(a, b, c),
     });
-    Attributes { local_pref: advert.local_pref, communities: communities.collect() }
+    Attributes {
+        local_pref: advert.local_pref,
+        prepend: advert.as_path_prepend.unwrap_or(0),
+        med: advert.med,
+        weight: advert.weight_by_endpoints.then_some(NonZeroU16::MIN),
+        is_draining: false,
+        communities: communities.collect(),
+    }
 }

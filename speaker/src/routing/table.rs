@@ -33,7 +33,7 @@ type Demand = BTreeMap<(IpNet, Arc<Attributes>), u32>;
 pub(super) struct Request {
     pub(super) peer: PeerName,
     pub(super) prefix: IpNet,
-    attributes: Arc<Attributes>,
+    pub(super) attributes: Arc<Attributes>,
 }
 
 impl Table {

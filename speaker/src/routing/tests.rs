@@ -66,7 +66,7 @@ fn sent<'a>(cluster: &'a Cluster, service: &'a Service) -> Result<Vec<Route<'a>>
 fn verdict(objects: &[Object], addresses: &[&str]) -> Result<Vec<String>, Withheld> {
     let mut cluster = cluster(objects);
     let service = add(&mut cluster, "web", "public", addresses, "b");
-    let show = |Route { peer, prefix, attributes }| {
+    let show = |Route { peer, prefix, attributes, .. }| {
         format!("{peer} {prefix} {:?} {:?}", attributes.local_pref, attributes.communities)
     };
     Ok(sent(&cluster, &service)?.into_iter().map(show).collect())

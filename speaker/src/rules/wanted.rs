@@ -21,6 +21,8 @@ pub(super) struct Wanted {
     pub listed: BTreeSet<String>,
     /// The addresses of the BGP peers.
     pub routers: BTreeSet<IpAddr>,
+    /// The families in which the default gateways are BGP peers.
+    pub gateways: BTreeSet<lodestone_crds::Family>,
     /// The layer 2 addresses for which no interfaces are named.
     pub unconfined: Vec<IpAddr>,
 }
@@ -30,12 +32,17 @@ impl Wanted {
         let own = BTreeSet::from_iter(cluster.nodes().values().flat_map(|node| &node.addresses));
         let adverts = &cluster.config().l2_advertisements;
         let mut listed = BTreeSet::from_iter(adverts.iter().flat_map(|it| it.interfaces.clone()));
-        let mut routers = BTreeSet::new();
+        let (mut routers, mut gateways) = (BTreeSet::new(), BTreeSet::new());
         for peer in &cluster.config().peers {
-            match &peer.endpoint {
-                PeerEndpoint::Address(address) => routers.insert(*address),
-                PeerEndpoint::Interface(name) => listed.insert(name.clone()),
-            };
+            let varying = cluster.nodes().values().filter(|_| peer.node_keys().next().is_some());
+            let varying = varying.filter_map(|node| Some(peer.on(node)?.ok()?.endpoint));
+            for endpoint in varying.chain(peer.usual_endpoint().cloned()) {
+                match endpoint {
+                    PeerEndpoint::Address(address) => routers.insert(address),
+                    PeerEndpoint::Interface(name) => listed.insert(name),
+                    PeerEndpoint::DefaultGateway(family) => gateways.insert(family),
+                };
+            }
         }
         let (mut addresses, mut targets) = (BTreeSet::new(), BTreeMap::new());
         let mut unconfined = Vec::new();
@@ -58,7 +65,7 @@ impl Wanted {
             }
         }
         let targets = targets.into_iter().map(|(family, (_, target))| (family, target)).collect();
-        Self { addresses, targets, listed, routers, unconfined }
+        Self { addresses, targets, listed, routers, gateways, unconfined }
     }
 
     /// Whether the configuration has clients arrive on a link, of this node or another.

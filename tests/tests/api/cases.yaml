@@ -47,7 +47,21 @@ BGPAdvertisement:
   - {spec: {communities: ["1:2", "1:2"]}, refused: listed twice}
   - {spec: {peers: [a, a]}, refused: listed twice}
   - {spec: {localPref: -1}, refused: greater than or equal to 0}
+  - spec: {asPathPrepend: 10, med: 0, weightByEndpoints: true}
+  - {spec: {asPathPrepend: 0}, refused: greater than or equal to 1}
+  - {spec: {asPathPrepend: 11}, refused: less than or equal to 10}
+  - {spec: {med: 4294967296}, refused: less than or equal to 4294967295}
 BGPPeer:
+  - spec: {myASN: 1, peerASN: 2, defaultGateway: IPv6, sourceAddress: "2001:db8::2"}
+  - spec: {fromNode: {myASN: a, peerASN: example.com/AS_1, peerAddress: b, sourceAddress: ""}, ebgpMultiHop: true}
+  - spec: {myASN: 1, dynamicASN: external, defaultGateway: IPv4, fromNode: {peerASN: a, peerAddress: b}}
+  - {spec: {peerASN: 2, defaultGateway: IPv4, fromNode: {peerASN: a}}, refused: or set fromNode.myASN}
+  - {spec: {myASN: 1, peerASN: 2, defaultGateway: ipv4}, refused: supported values}
+  - {spec: {myASN: 1, peerASN: 2, defaultGateway: IPv4, peerAddress: 192.0.2.1}, refused: exactly one of peerAddress}
+  - {spec: {myASN: 1, peerASN: 2, defaultGateway: IPv4, vrf: red}, refused: or use peerAddress}
+  - {spec: {myASN: 1, peerASN: 2, defaultGateway: IPv4, routeReplies: true}, refused: or use peerAddress}
+  - {spec: {myASN: 1, peerASN: 2, defaultGateway: IPv6, sourceAddress: 192.0.2.2}, refused: same IP family}
+  - {spec: {myASN: 1, peerASN: 2, fromNode: {peerAddress: "rack=1"}}, refused: key of a Node's label}
   - spec: {myASN: 1, peerASN: 2, peerAddress: 192.0.2.1, routeReplies: true}
   - spec: {myASN: 1, peerASN: 2, peerAddress: 192.0.2.1, routeReplies: true, vrf: red}
     refused: cannot be combined with vrf
@@ -61,7 +75,7 @@ BGPPeer:
   - {spec: {myASN: 0, peerASN: 2, peerAddress: 192.0.2.1}, refused: no AS number}
   - {spec: {myASN: 1, peerAddress: 192.0.2.1, disableMP: true}, refused: exactly one of peerASN and dynamicASN}
   - {spec: {myASN: 1, peerASN: 2, dynamicASN: external, interface: a}, refused: exactly one of peerASN}
-  - {spec: {myASN: 1, peerASN: 2}, refused: exactly one of peerAddress and interface}
+  - {spec: {myASN: 1, peerASN: 2}, refused: "exactly one of peerAddress, interface and defaultGateway"}
   - {spec: {myASN: 1, peerASN: 2, peerAddress: router.example}, refused: no host name}
   - {spec: {myASN: 1, peerASN: 2, peerAddress: 192.0.2.1, sourceAddress: "2001:db8::2"}, refused: same IP family}
   - {spec: {myASN: 1, peerASN: 2, interface: a, routerID: "2001:db8::1"}, refused: use an IPv4 address}

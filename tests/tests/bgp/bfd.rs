@@ -45,6 +45,21 @@ fn a_profile_is_followed_live_through_echo_to_its_removal() {
         "remote-detect-multiplier": 9, "remote-echo-receive-interval": 0,
     }));
 
+    // With an interval alone, the speaker takes the router's echoes and sends none.
+    profile(
+        json!({"receiveInterval": 700, "transmitInterval": 800, "echoInterval": 450, "detectMultiplier": 9}),
+    );
+    frr_sees(json!({"status": "up", "remote-echo-receive-interval": 450}));
+    for (_, router, node) in peers {
+        eventually("the router's echoes come back", || {
+            let theirs = &seen("show bfd peers counters json", node)?["echo-packet-input"];
+            ensure!(theirs.as_u64() > Some(1), "FRR has {theirs}");
+            Ok(())
+        });
+        let sent = format!(r#"metallb_bfd_echo_packet_output{{peer="{router}",vrf="default"}}"#);
+        assert_eq!(metric(&lab, "n1", &sent).unwrap(), 0);
+    }
+
     // Once its echoes come back, the speaker asks for control packets only every second.
     profile(
         json!({"receiveInterval": 600, "transmitInterval": 600, "echoMode": true, "echoInterval": 400, "detectMultiplier": 12}),

@@ -84,5 +84,6 @@ fn each_common_mistake_is_named_where_kubectl_shows_it() {
     assert!(!lab.log(&lab.speaker_pod("n1").unwrap()).contains("mistyped"));
 
     drop(other);
+    lab.patch("BGPPeer", NAMESPACE, "taken", json!({"spec": {"connectTime": "2s"}}));
     reports(&lab, "n1", "taken", "state", "Established");
 }

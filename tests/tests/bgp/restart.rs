@@ -55,8 +55,12 @@ fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>, service: &str) {
         equal(peers, vec![&json!(["four", "six"]); 2])?;
         equal(assignments(lab, service)?.len(), 2).map(|()| versions(&statuses))
     });
+    // The sockets that send BFD packets, which are bound and not connected.
+    let ports = || lab.run("n1", "ss -Hnul 'sport >= :49152' | awk '{print $4}' | sort");
+    let ports_before = ports();
     roll_speakers(lab);
     all_is_up();
+    assert_eq!((ports(), ports_before.lines().count()), (ports_before, 2), "RFC 5881 4");
     assert_eq!(connections.map(|connections| connections.finish()), [0, 0]);
     assert_eq!(monitor.log(), "", "the router's routes changed");
     assert_eq!(versions(&statuses()), before, "the status objects were rewritten");

@@ -91,7 +91,7 @@ fn a_router_that_floods_and_never_reads_stalls_no_other() {
         let route = |index: u32| {
             let communities = (0..255).map(|n| Community::Large(index, n, 0)).collect();
             let prefix = IpAddr::from(Ipv4Addr::from(0xc612_0000 + index)).into();
-            (prefix, Some(Arc::new(Attributes { local_pref: None, communities })))
+            (prefix, Some(Arc::new(Attributes { communities, ..Attributes::default() })))
         };
         stuck.apply((0..1000).map(route).collect());
         let sent = || stuck.status().borrow().counters.updates_sent;
@@ -190,7 +190,7 @@ fn start_with(runtime: &Handle, dual_stack: bool, hold_time: HoldTime) -> (TcpLi
         dual_stack,
         restart: Restart::Off,
     };
-    let peer = Peer::spawn(runtime, settings, Arc::default());
+    let peer = Peer::spawn(runtime, settings, &[], Arc::default());
     peer.mark_synced();
     (listener, peer)
 }

@@ -104,6 +104,7 @@ async fn against_cluster(
     let labels: Vec<_> = inventory.nodes.iter().map(|node| &node.labels).collect();
     let config = Config::compile(&intake.objects, Some(&labels));
     review::review(&intake, &config, &inventory.classes, &mut findings);
+    review::nodes(&intake, &config, &inventory.nodes, &mut findings);
     for OffLink { kind, name, fault } in config.off_link(&inventory.subnets()) {
         findings.warn(&intake.place(kind, name), &fault.field, OffLink::REASON, &fault.problem);
     }

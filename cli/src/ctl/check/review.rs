@@ -7,12 +7,15 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use lodestone_crds::config::Credential;
 use lodestone_crds::ignored::{Ignored, REQUESTS};
 use lodestone_crds::names::annotation;
+use lodestone_crds::objects::NodeFacts;
 use lodestone_crds::service::Classes;
 use lodestone_crds::spelling::nearest;
 use lodestone_crds::{Config, Kind, service};
 
 use super::finding::{Findings, Place};
 use super::intake::Intake;
+use crate::ctl::output::some_of;
+use crate::ctl::site::group;
 
 pub(super) fn review(intake: &Intake, config: &Config, classes: &Classes, found: &mut Findings) {
     for verdict in config.faults() {
@@ -24,6 +27,12 @@ pub(super) fn review(intake: &Intake, config: &Config, classes: &Classes, found:
             found.error(&place, &fault.field, fault.reason(), &fault.problem);
         }
     }
+    for verdict in &config.verdicts {
+        if let Some(fault) = &verdict.overridden {
+            let place = intake.place(verdict.kind, &verdict.name);
+            found.warn(&place, &fault.field, fault.reason(), &fault.problem);
+        }
+    }
     references(intake, config, found);
     pools(intake, config, found);
     peers(intake, config, found);
@@ -31,6 +40,20 @@ pub(super) fn review(intake: &Intake, config: &Config, classes: &Classes, found:
         annotations(place, service, classes, found);
         ports(place, service, found);
         requests(place, service, config, found);
+    }
+}
+
+/// A node that lacks a peer's value has no session with it, and the others are not affected.
+pub(super) fn nodes(intake: &Intake, config: &Config, nodes: &[NodeFacts], found: &mut Findings) {
+    for peer in &config.peers {
+        let faults = nodes.iter().filter_map(|node| {
+            let fault = peer.on(node)?.err()?;
+            Some(((fault.field, fault.problem.to_string()), &node.name))
+        });
+        for ((field, problem), nodes) in group(faults) {
+            let message = format!("on {}, {problem}", some_of(nodes));
+            found.warn(&intake.place(Kind::BGPPeer, &peer.name), &field, "InvalidOnNode", message);
+        }
     }
 }
 

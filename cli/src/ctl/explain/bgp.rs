@@ -7,7 +7,7 @@ use lodestone_crds::{Family, Kind};
 use lodestone_speaker::cluster::Service;
 use lodestone_speaker::routing::{self, Route};
 
-use super::{Chain, not_in_effect};
+use super::{Chain, not_in_effect, shares};
 use crate::ctl::output::{Level, count, some_of};
 use crate::ctl::site::{Absence, Site};
 
@@ -26,6 +26,7 @@ pub(super) fn follow(site: &Site, service: &Service, chain: &mut Chain) {
         );
         chain.fail("routes", text);
     }
+    shares::follow(site, service, &senders, chain);
     sessions(site, &senders, chain);
 }
 
@@ -43,7 +44,7 @@ fn nodes<'a>(
             return senders;
         }
     };
-    let (mut held_back, mut level) = (Vec::new(), site.assurance());
+    let (mut held_back, mut overridden, mut level) = (Vec::new(), Vec::new(), site.assurance());
     for (node, facts) in site.cluster.nodes() {
         let text = match (assessment.routes(node, facts), site.daemons.speaker(node)) {
             (Err(withheld), _) => withheld.to_string(),
@@ -59,6 +60,8 @@ fn nodes<'a>(
                 senders.insert(&**node, routes);
                 let reasons = assessment.held_back(node, facts).into_iter();
                 held_back.extend(reasons.map(|why| (why.to_string(), &**node)));
+                let losers = assessment.overridden(node, facts).into_iter();
+                overridden.extend(losers.map(|(name, it)| (format!("{name}: {it}"), &**node)));
                 format!("has {} for {}", some_of(prefixes), some_of(peers))
             }
         };
@@ -79,28 +82,31 @@ fn nodes<'a>(
     if !held_back.is_empty() {
         chain.warn("routes", "Some routes are withheld for a shared address").nodes(held_back);
     }
+    if !overridden.is_empty() {
+        chain
+            .warn("routes", "BGPAdvertisements disagree, and the higher value wins")
+            .nodes(overridden);
+    }
     senders
 }
 
 fn sessions(site: &Site, senders: &BTreeMap<&str, Vec<Route>>, chain: &mut Chain) {
     let (mut said, mut up, mut first_trouble, mut first_warning) = (Vec::new(), 0, None, None);
     for (&node, routes) in senders {
-        for peer in routes.iter().map(|route| route.peer).collect::<BTreeSet<_>>() {
-            let session = site.daemons.sessions(node).iter().find(|session| session.peer == peer);
-            let trouble = session
-                .map_or(Some("the speaker has not reported it"), Session::trouble)
-                .map(String::from);
-            let session = session.cloned().unwrap_or_default();
+        let peers = BTreeSet::from_iter(routes.iter().map(|route| route.peer));
+        for session in peers.into_iter().flat_map(|peer| reports(site, node, peer)) {
+            let (peer, name) = (session.peer.as_str(), session.name());
+            let trouble = session.trouble().map(String::from);
             up += usize::from(session.is_established());
             let warnings = &session.warnings;
             let mut families =
                 routes.iter().filter(|it| it.peer == peer).map(|it| Family::of(it.prefix.addr()));
             let unsent = families.find(|family| session.missing_families.contains(family));
             let trouble = trouble.or(unsent.map(|family| format!("it carries no {family} routes")));
-            let note = |note: &String| format!("; {node} to {peer}: {note}");
+            let note = |note: &String| format!("; {node} to {name}: {note}");
             first_warning = first_warning.or(warnings.first().map(note));
             let mut text =
-                format!("{peer} is {}", if session.is_established() { "up" } else { "down" });
+                format!("{name} is {}", if session.is_established() { "up" } else { "down" });
             text.extend(session.bfd.map(|state| format!(", BFD {state}")));
             text.extend(trouble.iter().chain(warnings).map(|note| format!(": {note}")));
             first_trouble = first_trouble.or(trouble.as_ref().map(note));
@@ -130,4 +136,15 @@ fn sessions(site: &Site, senders: &BTreeMap<&str, Vec<Route>>, chain: &mut Chain
         some_of(senders.keys()),
         filter.join(" or ")
     ));
+}
+
+/// A node's sessions with a peer: at least one.
+fn reports(site: &Site, node: &str, peer: &str) -> Vec<Session> {
+    let sessions = site.daemons.sessions(node).iter();
+    let mut found = Vec::from_iter(sessions.filter(|session| session.peer == peer).cloned());
+    if found.is_empty() {
+        let fault = Some("the speaker has not reported it".into());
+        found.push(Session { peer: peer.into(), fault, ..Session::default() });
+    }
+    found
 }

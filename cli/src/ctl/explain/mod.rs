@@ -7,6 +7,7 @@ mod forwarding;
 mod layer2;
 mod probe;
 mod reach;
+mod shares;
 mod tenant;
 
 use std::process::ExitCode;

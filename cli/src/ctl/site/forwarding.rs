@@ -122,7 +122,11 @@ pub(in crate::ctl) fn filters<'a>(
     for report in site.bgp.get(&service.key).into_iter().flatten() {
         for peer in site.cluster.config().peers.iter().filter(|it| report.peers.contains(&it.name))
         {
-            let is_used = |link: &Link| match &peer.endpoint {
+            let node = site.cluster.nodes().get(&*report.node);
+            let Some(ends) = node.and_then(|node| peer.ends_for(node)) else { continue };
+            let is_used = |link: &Link| match &ends.endpoint {
+                // The link of the default route takes packets from anywhere.
+                PeerEndpoint::DefaultGateway(_) => false,
                 PeerEndpoint::Address(router) => is_on_subnet(link, *router),
                 PeerEndpoint::Interface(name) => link.name == *name,
             };

@@ -99,6 +99,8 @@ struct SpeakerRow {
 struct SessionRow {
     node: String,
     peer: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gateway: Option<String>,
     state: String,
     bfd: Option<String>,
     problem: Option<String>,
@@ -188,10 +190,11 @@ fn service_row(site: &Site, service: &Service) -> Option<ServiceRow> {
 }
 
 fn is_routed_in_each_family(site: &Site, service: &Key, addresses: &[IpAddr]) -> bool {
-    let names = site.bgp.get(service).into_iter().flatten().flat_map(|report| &report.peers);
-    let peers = site.cluster.config().peers.iter();
-    let peers = peers.filter(|peer| names.clone().any(|name| *name == peer.name));
-    addresses.iter().all(|&address| peers.clone().any(|peer| peer.carries(Family::of(address))))
+    let sessions = site.bgp.get(service).into_iter().flatten().flat_map(|report| {
+        let peers = site.cluster.config().peers.iter().filter(|it| report.peers.contains(&it.name));
+        peers.filter_map(|peer| peer.ends_for(site.cluster.nodes().get(&*report.node)?))
+    });
+    addresses.iter().all(|&address| sessions.clone().any(|ends| ends.carries(Family::of(address))))
 }
 
 fn speakers(site: &Site) -> Vec<SpeakerRow> {
@@ -227,6 +230,7 @@ fn sessions(site: &Site) -> Vec<SessionRow> {
             rows.push(SessionRow {
                 node: node.to_string(),
                 peer: session.peer.clone(),
+                gateway: session.gateway.clone(),
                 state: current.map_or(UNKNOWN.into(), |it| it.state.to_string()),
                 bfd: session.bfd.map(|state| current.map_or(UNKNOWN.into(), |_| state.to_string())),
                 problem: current.and_then(Session::trouble).map(String::from).or_else(warnings),
@@ -234,6 +238,13 @@ fn sessions(site: &Site) -> Vec<SessionRow> {
         }
     }
     rows
+}
+
+impl SessionRow {
+    fn name(&self) -> String {
+        Session { peer: self.peer.clone(), gateway: self.gateway.clone(), ..Session::default() }
+            .name()
+    }
 }
 
 impl ServiceRow {

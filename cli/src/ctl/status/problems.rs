@@ -68,11 +68,14 @@ impl Overview {
             let dark = dark.filter(|it| !it.is_empty());
             problems.extend(dark.map(|dark| format!("{node} {}", describe_dark(dark))));
         }
+        self.limits.extend(site.cluster.config().verdicts.iter().filter_map(|it| {
+            Some(format!("{} {}: {}", it.kind, it.name, it.overridden.as_ref()?))
+        }));
         self.forwarding(site);
         let troubled = self
             .sessions
             .iter()
-            .filter_map(|row| Some(((&row.peer, row.problem.as_ref()?), &row.node)));
+            .filter_map(|row| Some(((row.name(), row.problem.as_ref()?), &row.node)));
         for ((peer, problem), nodes) in group(troubled) {
             self.problems.push(format!("BGPPeer {peer}, from {}: {problem}", some_of(nodes)));
         }

@@ -73,8 +73,8 @@ impl Report for Overview {
         });
         self.table(page, ["SPEAKER", "STATE", "VERSION", "INTERFACES", "L2 SERVICES"], speakers);
         let sessions = self.sessions.iter();
-        let sessions = sessions
-            .map(|row| [row.node.clone(), row.peer.clone(), row.state.clone(), cell(&row.bfd)]);
+        let sessions =
+            sessions.map(|row| [row.node.clone(), row.name(), row.state.clone(), cell(&row.bfd)]);
         self.table(page, ["NODE", "PEER", "BGP", "BFD"], sessions);
     }
 }

@@ -37,9 +37,9 @@ impl Channel {
             sender.set_unicast_hops_v6(ttl)?;
             sender.set_tclass_v6(NETWORK_CONTROL.into())?;
         }
-        // RFC 5881 4 gives the range of source ports.
-        let bind = || sender.bind(&address(path, path.local, rand::random_range(49152..=65535)));
-        (0..16).fold(bind(), |bound, _| bound.or_else(|_| bind()))?;
+        let bind =
+            |attempt| sender.bind(&address(path, path.local, source_port(path, port, attempt)));
+        (1..=16).fold(bind(0), |bound, attempt| bound.or_else(|_| bind(attempt)))?;
 
         let receiver = UdpSocket::from_std(receiver.into())?;
         Ok(Self { receiver, sender, destination: address(path, path.remote, port) })
@@ -60,6 +60,16 @@ impl Channel {
     pub(super) async fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
         self.receiver.recv(buffer).await
     }
+}
+
+/// RFC 5881 4 gives the range, and wants one port for all of a session, which may outlast a process.
+fn source_port(path: &Path, destination: u16, attempt: u16) -> u16 {
+    let router = match path.remote {
+        IpAddr::V4(address) => u128::from(address.to_bits()),
+        IpAddr::V6(address) => address.to_bits(),
+    };
+    let spread = (router as u16).wrapping_add(destination).wrapping_mul(61).wrapping_add(attempt);
+    spread | 0xc000
 }
 
 fn open(path: &Path) -> io::Result<Socket> {

@@ -21,6 +21,8 @@ pub struct Settings {
     pub multiplier: u8,
     /// The shortest interval of echoes, in both directions. None turns them off.
     pub echo_interval: Option<Duration>,
+    /// Whether to send echoes, and not only to accept the router's.
+    pub sends_echoes: bool,
     /// Whether to wait for the router to speak first.
     pub passive: bool,
     /// Whether to take up a session that an earlier process has [suspended](Session::suspend).
@@ -70,6 +72,8 @@ pub struct Session {
 struct Intervals {
     transmit: Duration,
     receive: Duration,
+    /// It needs no Poll Sequence, but that tells us when the router has it.
+    multiplier: u8,
 }
 
 impl Session {
@@ -221,16 +225,22 @@ impl Session {
 
     fn wanted(&self) -> Intervals {
         let Settings { transmit_interval: transmit, receive_interval: receive, .. } = self.settings;
+        let usual = Intervals { transmit, receive, multiplier: self.settings.multiplier };
         match (self.status.state, self.suspension) {
+            // The multiplier grows first, since BFD in hardware may refuse a long interval.
             (State::Up, Some(silence)) => {
-                let stretched = silence / self.settings.multiplier.max(1).into();
-                Intervals { transmit: transmit.max(stretched), receive }
+                let pace = self.remote.map_or(transmit, |it| transmit.max(it.0.required_receive));
+                let needed = silence.div_duration_f64(pace).ceil() as u8;
+                let multiplier = needed.max(usual.multiplier).max(1);
+                let stretched = (silence / multiplier.into()).as_millis() as u64;
+                let transmit = pace.max(Duration::from_millis(stretched));
+                Intervals { transmit, multiplier, ..usual }
             }
             (State::Up, None) if self.echoes_missing.is_some() => {
-                Intervals { transmit, receive: receive.max(SLOW) }
+                Intervals { receive: receive.max(SLOW), ..usual }
             }
-            (State::Up, None) => Intervals { transmit, receive },
-            _ => Intervals { transmit: transmit.max(SLOW), receive },
+            (State::Up, None) => usual,
+            _ => Intervals { transmit: transmit.max(SLOW), ..usual },
         }
     }
 
@@ -246,7 +256,7 @@ impl Session {
             // is gone, and the router should not go on to keep the routes (RFC 5882 4.3.1).
             independent: self.settings.resumable,
             demand: false,
-            multiplier: self.settings.multiplier,
+            multiplier: self.advertised.multiplier,
             my_discriminator: self.discriminator,
             your_discriminator: self.remote.map_or(0, |(remote, _)| remote.my_discriminator),
             desired_transmit: self.advertised.transmit,
@@ -285,7 +295,8 @@ impl Session {
     /// RFC 5880 6.8.9.
     fn echo_interval(&self) -> Option<Duration> {
         let (remote, _) = self.remote.filter(|_| self.status.state == State::Up)?;
-        let ours = self.settings.echo_interval.filter(|_| !remote.required_echo.is_zero())?;
+        let are_sent = self.settings.sends_echoes && !remote.required_echo.is_zero();
+        let ours = self.settings.echo_interval.filter(|_| are_sent)?;
         Some(ours.max(remote.required_echo))
     }
 

@@ -94,6 +94,7 @@ const FAST: Settings = Settings {
     receive_interval: ms(50),
     multiplier: 3,
     echo_interval: None,
+    sends_echoes: true,
     passive: false,
     resumable: false,
 };
@@ -191,6 +192,27 @@ fn a_suspended_session_outlives_its_process() {
 }
 
 #[test]
+fn a_suspension_raises_the_multiplier_before_the_interval() {
+    for (silence, multiplier, interval) in [(3000, 60, 50), (120_000, 255, 470)] {
+        let mut pair = Pair::up(RESUMABLE, FAST);
+        pair.node.suspend(ms(silence));
+        let Some(Transmit::Control(packet)) = pair.node.poll_transmit(pair.now) else {
+            panic!("silent")
+        };
+        assert_eq!((packet.multiplier, packet.desired_transmit), (multiplier, ms(interval)));
+        assert!(packet.poll && !pair.node.is_suspended());
+    }
+}
+
+#[test]
+fn an_end_may_accept_echoes_and_send_none() {
+    let mut pair = Pair::up(Settings { sends_echoes: false, ..ECHO }, ECHO);
+    pair.run(ms(1000));
+    assert_eq!(pair.node.status().counters.echoes_sent, 0);
+    assert!(pair.router.status().counters.echoes_sent > 50);
+}
+
+#[test]
 fn a_resumed_session_polls_even_on_slow_timers() {
     let now = Instant::now();
     let mut session = Session::new(Settings { transmit_interval: SLOW, ..RESUMABLE }, 1, now);
@@ -230,6 +252,7 @@ fn any_settings() -> impl Strategy<Value = Settings> {
             receive_interval: ms(receive),
             multiplier,
             echo_interval: echo.map(ms),
+            sends_echoes: true,
             ..FAST
         },
     )

@@ -17,7 +17,11 @@ pub(super) async fn find_router(name: &str, index: u32) -> Result<Ipv6Addr, Fail
     let socket = Socket::new(Domain::IPV6, Type::RAW, Some(Protocol::ICMPV6))?;
     // No router has forwarded a packet whose hop limit is 255 (RFC 4861 6.1.2).
     let advertisements = Filter::new().require(Field::Byte(0), ADVERTISEMENT[0].into());
-    socket.attach_filter(&advertisements.require(Field::IpByte(7), 255).or_pass())?;
+    // Another speaker's is blank, where a router's has a hop limit, a lifetime or an option.
+    let routers = (advertisements.require(Field::IpByte(7), 255))
+        .pass_within(Field::Word(4), &[1..=u32::MAX])
+        .require_within(Field::Byte(ADVERTISEMENT.len() as u32), 0..=255);
+    socket.attach_filter(&routers.or_pass())?;
     socket.bind_device(Some(name.as_bytes()))?;
     socket.set_multicast_hops_v6(255)?;
     socket.set_multicast_loop_v6(false)?;

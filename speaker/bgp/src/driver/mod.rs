@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{sleep_until, timeout};
 
-use crate::{Failure, Farewell, Path, RouteChange, Session, Settings, State, Status};
+use crate::{Addresses, Failure, Farewell, Path, RouteChange, Session, Settings, State, Status};
 
 /// A session that runs in a task of its own, so that no method waits for the router. Dropping it
 /// is a [`Farewell::Deconfigured`].
@@ -30,11 +30,17 @@ pub struct Peer {
 
 impl Peer {
     /// Starts the session. `changed` is woken when its state, path or last failure changes, and
-    /// when its routes have been sent.
-    pub fn spawn(runtime: &Handle, settings: Settings, changed: Arc<Notify>) -> Self {
+    /// when its routes have been sent. For `rivals`, see [`Session::yield_to`].
+    pub fn spawn(
+        runtime: &Handle,
+        settings: Settings,
+        rivals: &[Addresses],
+        changed: Arc<Notify>,
+    ) -> Self {
         let (commands, inbox) = mpsc::unbounded_channel();
         let (publisher, status) = watch::channel(Status::default());
-        let session = Session::new(settings, rand::random(), Instant::now());
+        let mut session = Session::new(settings, rand::random(), Instant::now());
+        rivals.iter().for_each(|&rival| session.yield_to(rival));
         runtime.spawn(Driver { session, inbox, publisher, changed, stopping: false }.run());
         Self { commands, status }
     }
@@ -127,11 +133,12 @@ impl Driver {
 
     async fn find_free_path(&mut self, settings: &Settings) -> Option<Path> {
         let path = self.attempt(path::find(settings)).await?;
-        self.session.handle_path(path.clone());
-        if occupancy::is_taken(settings, &path) {
-            self.session.handle_connect_failure(Failure::Occupied, Instant::now());
+        if self.session.yields_to(path.addresses()) {
+            self.session.handle_connect_failure(Failure::Rival(path.addresses()), Instant::now());
             return None;
         }
+        self.attempt(occupancy::require_free(settings, &path)).await?;
+        self.session.handle_path(path.clone());
         Some(path)
     }
 

@@ -10,13 +10,15 @@ use super::{discovery, socket};
 use crate::{Failure, Family, Path, Router, Settings};
 
 pub(super) async fn find(settings: &Settings) -> Result<Path, Failure> {
-    let (remote, scope) = match &settings.router {
-        Router::Address(address) => (*address, 0),
+    let (remote, link) = match &settings.router {
+        Router::Address(address) => (*address, None),
+        Router::Gateway(address, name) => (*address, Some(device_index(name)?)),
         Router::OnLink(name) => {
             let index = device_index(name)?;
-            (discovery::find_router(name, index).await?.into(), index)
+            (discovery::find_router(name, index).await?.into(), Some(index))
         }
     };
+    let scope = link.filter(|_| remote.is_ipv6() && !is_routable(remote)).unwrap_or(0);
     let local = local_address(settings, remote, scope)?;
 
     let mut addresses = addresses()?;
@@ -27,8 +29,8 @@ pub(super) async fn find(settings: &Settings) -> Result<Path, Failure> {
     Ok(Path {
         local,
         remote,
-        interface: toward.or(holder).map_or(0, |address| address.link),
-        adjacent: toward.is_some(),
+        interface: link.or(toward.or(holder).map(|address| address.link)).unwrap_or(0),
+        adjacent: link.is_some() || toward.is_some(),
         ipv4: next_hops.iter().find_map(|&a| if let IpAddr::V4(a) = a { Some(a) } else { None }),
         ipv6: next_hops.iter().find_map(|&a| if let IpAddr::V6(a) = a { Some(a) } else { None }),
     })

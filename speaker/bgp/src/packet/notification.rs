@@ -37,6 +37,7 @@ impl Notification {
     pub(crate) const UNEXPECTED_IN_ESTABLISHED: Self = Self::new(5, 3);
     pub(crate) const SHUTDOWN: Self = Self::new(6, 2);
     pub(crate) const DECONFIGURED: Self = Self::new(6, 3);
+    pub(crate) const RESET: Self = Self::new(6, 4);
     pub(crate) const RECONFIGURED: Self = Self::new(6, 6);
     pub(crate) const BFD_DOWN: Self = Self::new(6, 10);
     pub(crate) const SEND_HOLD_TIMER_EXPIRED: Self = Self::new(8, 0);

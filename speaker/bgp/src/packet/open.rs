@@ -31,7 +31,8 @@ pub struct Open {
 pub struct GracefulRestart {
     /// Whether the speaker has just restarted.
     pub restarted: bool,
-    /// How many seconds its routes should outlive the connection.
+    /// How many seconds its routes should outlive the connection. With 0 we list no family, which
+    /// only asks a router that restarts to wait for our routes (RFC 4724 4).
     pub time: u16,
 }
 
@@ -106,7 +107,7 @@ impl Open {
         if let Some(GracefulRestart { restarted, time }) = self.graceful_restart {
             let mut value = Vec::new();
             value.put_u16(time.min(MAX_RESTART_TIME) | if restarted { RESTARTED } else { 0 });
-            for &family in &self.families {
+            for &family in self.families.iter().filter(|_| time > 0) {
                 value.put_u16(afi(family));
                 value.put_slice(&[UNICAST, FORWARDING_PRESERVED]);
             }

@@ -188,6 +188,50 @@ fn a_four_octet_as_reaches_an_old_router_in_as4_path() {
     assert!(path.contains("[23456]") && wide_path.contains("[4200000000]"), "{values:?}");
 }
 
+fn values(writer: UpdateWriter, attributes: &Attributes) -> String {
+    let mut out = BytesMut::new();
+    writer.announce(attributes, &[host(Family::Ipv4, 1)], &mut out);
+    let [BgpMessage::Update(update)] = &decode(&out, writer.four_octet_as)[..] else {
+        panic!("not one UPDATE")
+    };
+    String::from_iter(update.path_attributes().iter().map(|it| format!("{:?} ", it.value())))
+}
+
+#[test]
+fn policy_is_written_as_each_kind_of_router_needs_it() {
+    let attributes = Attributes {
+        local_pref: Some(7),
+        prepend: 2,
+        med: Some(50),
+        weight: 4.try_into().ok(),
+        is_draining: true,
+        communities: [Community::Standard(65535, 0)].into(),
+    };
+    let internal = writer(Family::Ipv4, HOP4);
+    let external = UpdateWriter { internal: false, ..internal };
+    let thrice = "[4200000000, 4200000000, 4200000000]";
+    let said = values(internal, &attributes);
+    assert!(
+        said.contains("LocalPreference { metric: 0 }") && !said.contains("4200000000"),
+        "{said}"
+    );
+    assert!(said.contains("metric: 50") && said.matches("4294901760").count() == 1, "{said}");
+    let said = values(external, &attributes);
+    assert!(said.contains(thrice) && !said.contains("LocalPreference"), "{said}");
+    let said = values(UpdateWriter { four_octet_as: false, ..external }, &attributes);
+    assert!(said.contains("[23456, 23456, 23456]") && said.contains(thrice), "{said}");
+}
+
+#[test]
+fn a_weight_is_a_bandwidth_that_fits_32_bits() {
+    for (weight, bandwidth) in [(1, 125e3_f32), (4, 5e5), (u16::MAX, 3.75e9)] {
+        let attributes = Attributes { weight: weight.try_into().ok(), ..Attributes::default() };
+        let mut out = BytesMut::new();
+        writer(Family::Ipv6, HOP6).announce(&attributes, &[host(Family::Ipv6, 1)], &mut out);
+        assert!(out.ends_with(&[[0, 4, 0x5b, 0xa0], bandwidth.to_be_bytes()].concat()));
+    }
+}
+
 #[test]
 fn ten_thousand_prefixes_take_thirteen_updates() {
     let prefixes: Vec<IpNet> = (0..10_000).map(|index| host(Family::Ipv4, index)).collect();
@@ -212,7 +256,7 @@ proptest! {
         let communities: BTreeSet<Community> = (0..size)
             .map(|n| if n < standard { Community::Standard(1, n) } else { Community::Large(1, 2, n.into()) })
             .collect();
-        let attributes = Attributes { local_pref: Some(5), communities };
+        let attributes = Attributes { local_pref: Some(5), communities, ..Attributes::default() };
         let prefixes: Vec<IpNet> = (0..count).map(|index| host(family, index)).collect();
         let (mut out, mut table) = (BytesMut::new(), Table::new());
 

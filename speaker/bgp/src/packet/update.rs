@@ -1,5 +1,6 @@
 //! UPDATE (RFC 4271 4.3, RFC 4760).
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bytes::{Buf, BufMut, BytesMut};
@@ -9,7 +10,7 @@ use super::{
     HEADER_LEN, MAX_LEN, Notification, UNICAST, UPDATE, afi, family, take_value, two_octet,
     write_message,
 };
-use crate::{Attributes, Community, Family, MAX_COMMUNITIES};
+use crate::{Attributes, Community, DEFAULT_LOCAL_PREF, Family, MAX_COMMUNITIES, MAX_WEIGHT};
 
 /// Writes the UPDATEs of one family on one session. Each method returns how many it wrote.
 #[derive(Clone, Copy, Debug)]
@@ -82,15 +83,19 @@ impl UpdateWriter {
     }
 
     fn path_attributes(&self, attributes: &Attributes) -> Vec<u8> {
-        let sequence = |asn: &[u8]| [&[AS_SEQUENCE, 1], asn].concat();
+        let length = attributes.prepend.min(MAX_PREPEND) + 1;
+        let sequence = |asn: &[u8]| [vec![AS_SEQUENCE, length], asn.repeat(length.into())].concat();
         let wide_path = sequence(&self.local_as.to_be_bytes());
         let path = match (self.internal, self.four_octet_as) {
             (true, _) => Vec::new(),
             (false, true) => wide_path.clone(),
             (false, false) => sequence(&two_octet(self.local_as).to_be_bytes()),
         };
+        let mut communities =
+            BTreeSet::from_iter(attributes.communities.iter().take(MAX_COMMUNITIES));
+        communities.extend(attributes.is_draining.then_some(&GRACEFUL_SHUTDOWN));
         let (mut standard, mut large) = (Vec::new(), Vec::new());
-        for &community in attributes.communities.iter().take(MAX_COMMUNITIES) {
+        for &community in communities {
             match community {
                 Community::Standard(a, b) => standard.extend([a, b].map(u16::to_be_bytes)),
                 Community::Large(a, b, c) => large.extend([a, b, c].map(u32::to_be_bytes)),
@@ -103,12 +108,24 @@ impl UpdateWriter {
         if let NextHop::V4(next_hop) = self.next_hop {
             put_attribute(&mut out, TRANSITIVE, NEXT_HOP, &next_hop.octets());
         }
+        if let Some(med) = attributes.med {
+            put_attribute(&mut out, OPTIONAL, MULTI_EXIT_DISC, &med.to_be_bytes());
+        }
         if self.internal {
-            let preference = attributes.local_pref.unwrap_or(DEFAULT_LOCAL_PREF);
+            // RFC 8326 4: routers act on the community only when it comes from another AS.
+            let lowered = attributes.is_draining.then_some(0);
+            let preference = lowered.or(attributes.local_pref).unwrap_or(DEFAULT_LOCAL_PREF);
             put_attribute(&mut out, TRANSITIVE, LOCAL_PREF, &preference.to_be_bytes());
         }
         if !standard.is_empty() {
             put_attribute(&mut out, OPTIONAL | TRANSITIVE, COMMUNITIES, standard.as_flattened());
+        }
+        if let Some(weight) = attributes.weight {
+            // RFC 10005 2: an AS of two octets, and a float of bytes a second.
+            let bandwidth = f32::from(weight.get().min(MAX_WEIGHT)) * 125_000.0;
+            let asn = two_octet(self.local_as).to_be_bytes();
+            let value = [&LINK_BANDWIDTH[..], &asn, &bandwidth.to_be_bytes()].concat();
+            put_attribute(&mut out, OPTIONAL | TRANSITIVE, EXTENDED_COMMUNITIES, &value);
         }
         if !self.internal && !self.four_octet_as && self.local_as > u16::MAX.into() {
             put_attribute(&mut out, OPTIONAL | TRANSITIVE, AS4_PATH, &wide_path);
@@ -203,7 +220,11 @@ fn check_prefixes(mut field: &[u8], family: Family) -> Option<()> {
 /// What the header and the two length fields leave of a message.
 const ROOM: usize = MAX_LEN - HEADER_LEN - 4;
 const LONG_ATTRIBUTE_HEADER: usize = 4;
-const DEFAULT_LOCAL_PREF: u32 = 100;
+/// It leaves room for prefixes beside the most communities.
+const MAX_PREPEND: u8 = 32;
+const GRACEFUL_SHUTDOWN: Community = Community::Standard(65535, 0);
+/// The transitive type, and the subtype.
+const LINK_BANDWIDTH: [u8; 2] = [0, 4];
 const IGP: u8 = 0;
 const AS_SEQUENCE: u8 = 2;
 
@@ -214,9 +235,11 @@ const EXTENDED_LENGTH: u8 = 0x10;
 const ORIGIN: u8 = 1;
 const AS_PATH: u8 = 2;
 const NEXT_HOP: u8 = 3;
+const MULTI_EXIT_DISC: u8 = 4;
 const LOCAL_PREF: u8 = 5;
 const COMMUNITIES: u8 = 8;
 const MP_REACH: u8 = 14;
 const MP_UNREACH: u8 = 15;
+const EXTENDED_COMMUNITIES: u8 = 16;
 const AS4_PATH: u8 = 17;
 const LARGE_COMMUNITIES: u8 = 32;

@@ -1,5 +1,6 @@
 //! The state machine of one session (RFC 4271 section 8).
 
+mod changes;
 mod extension;
 mod negotiation;
 mod proposal;
@@ -12,7 +13,7 @@ use bytes::{Buf, BytesMut};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use self::extension::{BRIEF_RESTART_TIME, Extension};
+use self::extension::Extension;
 use self::negotiation::Terms;
 use self::proposal::Proposal;
 pub use self::status::{Counters, State, Status};
@@ -20,7 +21,7 @@ pub use self::trial::CRASH_RESTART_TIME;
 use self::trial::Trial;
 use crate::packet::{self, GracefulRestart, Message, Notification, Open};
 use crate::rib::{Rib, Ribs};
-use crate::{Failure, Family, HoldTime, Path, READING_TIME, Restart, RouteChange, Settings};
+use crate::{Addresses, Failure, Family, HoldTime, Path, RouteChange, Settings};
 
 /// One session, with no I/O and no clock.
 ///
@@ -48,6 +49,10 @@ pub struct Session {
     trial: Trial,
     /// Set from a planned restart or an edit until the long restart time has been offered.
     extension: Option<Extension>,
+    /// Until when the router may be restarting, and waiting for our routes.
+    router_restart: Option<Instant>,
+    /// The sessions that are left to other daemons.
+    rivals: Vec<Addresses>,
     failures_in_a_row: u32,
     last_failure: Option<Failure>,
     counters: Counters,
@@ -97,6 +102,8 @@ impl Session {
             restarted: true,
             trial: Trial::Due,
             extension: None,
+            router_restart: None,
+            rivals: Vec::new(),
             failures_in_a_row: 0,
             last_failure: None,
             counters: Counters::default(),
@@ -113,43 +120,6 @@ impl Session {
     /// marker a router drops whatever it kept over a restart and has not been sent again.
     pub fn mark_synced(&mut self) {
         self.synced = true;
-    }
-
-    /// Reconnects, unless the change can wait for the next connection. Under [`Restart::Always`]
-    /// the routes stay.
-    pub fn configure(&mut self, settings: Settings, now: Instant) {
-        self.settings.connect_time = settings.connect_time;
-        if !settings.restart.is_always() && !self.settings.restart.is_always() {
-            self.settings.restart = settings.restart;
-        }
-        if let Some(Extension { edit: Some(edit), .. }) = &mut self.extension {
-            *edit = settings;
-        } else if settings == self.settings {
-        } else if self.keeps_routes_under(&settings)
-            && let Some(extension) = self.extend(now)
-        {
-            extension.edit = Some(settings);
-        } else {
-            self.reconnect_under(settings, now);
-        }
-    }
-
-    /// Ends the session for good. A restart may take one more connection.
-    pub fn stop(&mut self, farewell: Farewell, now: Instant) {
-        if farewell == Farewell::Restart
-            && let Some(extension) = self.extend(now)
-        {
-            extension.edit = None;
-            return;
-        }
-        match (farewell, self.settings.restart) {
-            // RFC 4724 4: a NOTIFICATION would make the router drop the routes.
-            (Farewell::Restart, Restart::Always(_)) => {}
-            (Farewell::Deconfigured, _) => self.withdraw_and_cease(&Notification::DECONFIGURED),
-            _ => self.withdraw_and_cease(&Notification::SHUTDOWN),
-        }
-        (self.trial, self.extension) = (Trial::Due, None);
-        self.disconnect(None);
     }
 
     /// Whether the session will make no more connections.
@@ -175,11 +145,23 @@ impl Session {
         self.path = Some(path);
     }
 
+    /// Leaves the session between these addresses to another daemon, for good. It may only be
+    /// restarting, and the router would refuse its return.
+    pub fn yield_to(&mut self, rival: Addresses) {
+        if !self.yields_to(rival) {
+            self.rivals.push(rival);
+        }
+    }
+
+    /// Whether the session between these addresses is another daemon's.
+    pub fn yields_to(&self, rival: Addresses) -> bool {
+        self.rivals.contains(&rival)
+    }
+
     /// Starts on a new connection over the path last given.
     pub fn handle_connected(&mut self, now: Instant) {
         let (State::Connect, Some(path)) = (self.state, &self.path) else { return };
-        let restart =
-            self.restart_time().map(|time| GracefulRestart { restarted: self.restarted, time });
+        let restart = GracefulRestart { restarted: self.restarted, time: self.restart_time() };
         let offer = negotiation::offer(&self.settings, path, self.proposal.time(), restart);
         let delay = self.proposal.delay().filter(|_| !self.is_hurried());
         self.output.clear();
@@ -203,6 +185,11 @@ impl Session {
 
     /// Notes that no connection could be made.
     pub fn handle_connect_failure(&mut self, failure: Failure, now: Instant) {
+        if let Failure::Rival(rival) = failure {
+            self.yield_to(rival);
+            // Not even BFD may use it.
+            self.path = None;
+        }
         self.fail(failure, None, now);
     }
 
@@ -380,6 +367,7 @@ impl Session {
 
     fn establish(&mut self) {
         self.state = State::Established;
+        self.router_restart = None;
         if let Some(connection) = &self.connection {
             self.proposal.handle_accepted(connection.offer.hold_time);
         }
@@ -431,7 +419,7 @@ impl Session {
         }
         let timers = self.terms().and_then(|terms| terms.timers);
         if let Some(connection) = &mut self.connection {
-            connection.keepalive_at = timers.map(|timers| now + timers.keepalive);
+            connection.keepalive_at = timers.map(|timers| now + timers.keepalive(&self.settings));
         }
     }
 
@@ -452,65 +440,6 @@ impl Session {
         }
     }
 
-    /// Starts to extend the restart time, or goes on with that, unless there is no need or no way.
-    fn extend(&mut self, now: Instant) -> Option<&mut Extension> {
-        if self.extension.is_none() {
-            let brief = self.connection.as_ref()?.offer.graceful_restart?.time;
-            let long = match self.settings.restart {
-                Restart::Planned(long) => long,
-                Restart::Always(long) if long > brief => long,
-                Restart::Always(_) | Restart::Off => return None,
-            };
-            if self.state != State::Established || !self.restarts_gracefully() {
-                return None;
-            }
-            self.extension = Some(Extension::new(long, brief, now));
-            self.disconnect(Some(now));
-        }
-        self.extension.as_mut()
-    }
-
-    fn end_extension(&mut self, now: Instant) {
-        let Some(extension) = self.extension.take() else { return };
-        if !extension.has_succeeded() {
-            self.last_failure = Some(Failure::NotExtended);
-        }
-        match extension.edit {
-            Some(settings) => self.reconnect_under(settings, now),
-            None => self.disconnect(None),
-        }
-    }
-
-    fn reconnect_under(&mut self, settings: Settings, now: Instant) {
-        if !self.keeps_routes_under(&settings) {
-            self.withdraw_and_cease(&Notification::RECONFIGURED);
-        }
-        let same_ends = settings.same_ends(&self.settings);
-        if !same_ends || settings.hold_time != self.settings.hold_time {
-            self.proposal = Proposal::new(settings.hold_time);
-        }
-        if !(same_ends && settings.restart.is_always() && self.trial == Trial::Passed) {
-            self.trial = Trial::Due;
-        }
-        self.path.take_if(|_| !same_ends);
-        self.settings = settings;
-        self.failures_in_a_row = 0;
-        self.last_failure = None;
-        self.disconnect(Some(now));
-    }
-
-    /// Some routers keep the routes of a graceful-restart peer even after a Cease, so they are
-    /// withdrawn first.
-    fn withdraw_and_cease(&mut self, cease: &Notification) {
-        if let Some(Connection { terms: Some(terms), .. }) = &self.connection {
-            for writer in &terms.writers {
-                let rib = self.ribs.of(writer.family);
-                self.counters.updates_sent += rib.recall(writer, &mut self.output);
-            }
-        }
-        self.notify(cease);
-    }
-
     fn reject(&mut self, answer: Notification, now: Instant) {
         self.fail(Failure::Malformed(answer.clone()), Some(answer), now);
     }
@@ -519,6 +448,7 @@ impl Session {
         if let Some(answer) = answer {
             self.notify(&answer);
         }
+        self.router_restart.take_if(|end| *end <= now || matches!(failure, Failure::Notified(_)));
         self.learn_from(&failure);
         if let Some(extension) = &mut self.extension {
             return match extension.handle_failure(now) {
@@ -534,6 +464,14 @@ impl Session {
         if self.state == State::Established && lasted {
             self.failures_in_a_row = 0;
         }
+        // RFC 4724 4.1: a router that restarts drops the routes that it does not hear again soon.
+        if self.state == State::Established && !matches!(failure, Failure::Notified(_)) {
+            let time = self.terms().map(|terms| terms.router_restart.min(MAX_ROUTER_RESTART));
+            self.router_restart = time.filter(|it| lasted && !it.is_zero()).map(|time| now + time);
+        }
+        if self.router_restart.is_some() {
+            self.failures_in_a_row = self.failures_in_a_row.min(1);
+        }
         let backoff = MIN_BACKOFF.saturating_mul(2u32.saturating_pow(self.failures_in_a_row));
         let pause = self.settings.connect_time.unwrap_or(backoff.min(MAX_BACKOFF));
         // RFC 4271 10.
@@ -547,9 +485,10 @@ impl Session {
         let Some(connection) = &self.connection else { return };
         let is_named =
             matches!(failure, Failure::Notified(why) if why.is(&Notification::BAD_HOLD_TIME));
+        let is_opening = self.state != State::Established && self.router_restart.is_none();
         if connection.offer_at.is_some() {
             self.proposal.handle_unheard();
-        } else if is_named || self.state != State::Established && !self.is_hurried() {
+        } else if is_named || is_opening && !self.is_hurried() {
             let before = self.proposal.settled();
             self.proposal.handle_refused(connection.offer.hold_time, failure);
             if self.proposal.settled() != before {
@@ -576,44 +515,6 @@ impl Session {
         self.connection.as_ref()?.terms.as_ref()
     }
 
-    fn restarts_gracefully(&self) -> bool {
-        self.terms().is_some_and(|terms| terms.graceful_restart)
-    }
-
-    /// Whether the routes would outlast an ordinary reconnection.
-    fn keeps_routes(&self) -> bool {
-        self.settings.restart.is_always() && self.restarts_gracefully()
-    }
-
-    fn keeps_routes_under(&self, new: &Settings) -> bool {
-        new.same_ends(&self.settings) && new.restart.is_always() && self.keeps_routes()
-    }
-
-    /// The restart time for the next OPEN.
-    fn restart_time(&self) -> Option<u16> {
-        match (&self.extension, self.settings.restart) {
-            (Some(extension), _) => Some(extension.time),
-            (None, Restart::Off) => None,
-            (None, Restart::Planned(_)) => Some(BRIEF_RESTART_TIME),
-            (None, Restart::Always(long)) => Some(self.trial.restart_time(long)),
-        }
-    }
-
-    /// Whether the next connection must be made within a brief restart time.
-    fn is_hurried(&self) -> bool {
-        self.extension.is_some() || matches!(self.trial, Trial::Running(_))
-    }
-
-    fn awaits_trial(&self) -> bool {
-        let is_long =
-            matches!(self.settings.restart, Restart::Always(time) if time > CRASH_RESTART_TIME);
-        self.trial == Trial::Due && is_long && self.restarts_gracefully()
-    }
-
-    fn trial_start(&self) -> Option<Instant> {
-        Some(self.routes_sent().filter(|_| self.awaits_trial())? + READING_TIME)
-    }
-
     fn routes_sent(&self) -> Option<Instant> {
         self.connection.as_ref()?.routes_sent
     }
@@ -630,6 +531,7 @@ const CONNECT_TIME: Duration = Duration::from_secs(5);
 const OPEN_TIME: Duration = Duration::from_secs(30);
 const MIN_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
+const MAX_ROUTER_RESTART: Duration = Duration::from_secs(300);
 /// RFC 9687 6.
 const MIN_SEND_HOLD_TIME: Duration = Duration::from_secs(8 * 60);
 

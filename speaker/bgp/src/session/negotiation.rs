@@ -16,6 +16,8 @@ pub(super) struct Terms {
     pub(super) writers: Vec<UpdateWriter>,
     /// Whether the router keeps our routes over a restart.
     pub(super) graceful_restart: bool,
+    /// How long a restart of the router's own may take.
+    pub(super) router_restart: Duration,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -23,14 +25,13 @@ pub(super) struct Timers {
     pub(super) hold: Duration,
     /// How long we bear the router's silence.
     pub(super) patience: Duration,
-    pub(super) keepalive: Duration,
 }
 
 pub(super) fn offer(
     settings: &Settings,
     path: &Path,
     hold_time: u16,
-    graceful_restart: Option<GracefulRestart>,
+    graceful_restart: GracefulRestart,
 ) -> Open {
     let link_local = matches!(path.local, IpAddr::V6(local) if local.is_unicast_link_local());
     let extended_next_hop = settings.wants(Family::Ipv4) && (link_local || path.ipv4.is_none());
@@ -45,7 +46,7 @@ pub(super) fn offer(
             .collect(),
         four_octet_as: true,
         extended_next_hop,
-        graceful_restart,
+        graceful_restart: Some(graceful_restart),
     }
 }
 
@@ -92,24 +93,36 @@ pub(super) fn agree(
     Ok(Terms {
         timers: timers(settings, ours.hold_time, theirs.hold_time),
         writers,
-        graceful_restart: ours.graceful_restart.is_some() && theirs.graceful_restart.is_some(),
+        graceful_restart: ours.graceful_restart.is_some_and(|ours| ours.time > 0)
+            && theirs.graceful_restart.is_some(),
+        router_restart: Duration::from_secs(theirs.graceful_restart.map_or(0, |it| it.time.into())),
     })
 }
 
 fn timers(settings: &Settings, ours: u16, theirs: u16) -> Option<Timers> {
     let agreed = |ours: u16| Duration::from_secs(ours.min(theirs).into());
     let hold = agreed(ours);
-    let (patience, keepalive) = match settings.hold_time {
-        HoldTime::Exactly(_) => (hold, hold / 3),
+    let patience = match settings.hold_time {
+        HoldTime::Exactly(_) | HoldTime::Implied(_) => hold,
         // A departure from RFC 4271 6.5. Some routers, such as older BIRDs, keep their configured
-        // pace whatever is agreed, and we hold no routes of theirs that could go stale. Frequent
-        // KEEPALIVEs leave TCP most of the hold time to retransmit in.
-        HoldTime::AtLeast(_) => (agreed(ours.max(USUAL_HOLD_TIME)), hold / 9),
+        // pace whatever is agreed, and we hold no routes of theirs that could go stale.
+        HoldTime::AtLeast(_) => agreed(ours.max(USUAL_HOLD_TIME)),
     };
-    let wanted = settings.keepalive_time.filter(|time| !time.is_zero()).unwrap_or(hold);
-    // RFC 4271 4.4: at most one KEEPALIVE a second.
-    let keepalive = keepalive.min(wanted).max(Duration::from_secs(1));
-    (!hold.is_zero()).then_some(Timers { hold, patience, keepalive })
+    (!hold.is_zero()).then_some(Timers { hold, patience })
+}
+
+impl Timers {
+    /// The pause between KEEPALIVEs.
+    pub(super) fn keepalive(self, settings: &Settings) -> Duration {
+        let longest = match settings.hold_time {
+            HoldTime::Exactly(_) | HoldTime::Implied(_) => self.hold / 3,
+            // This leaves TCP most of the hold time to retransmit in.
+            HoldTime::AtLeast(_) => self.hold / 9,
+        };
+        let wanted = settings.keepalive_time.filter(|time| !time.is_zero()).unwrap_or(longest);
+        // RFC 4271 4.4: at most one KEEPALIVE a second.
+        longest.min(wanted).max(Duration::from_secs(1))
+    }
 }
 
 fn next_hop(path: &Path, family: Family, extended: bool) -> Option<NextHop> {

@@ -21,7 +21,7 @@ pub(super) struct Proposal {
 
 impl Proposal {
     pub(super) fn new(setting: HoldTime) -> Self {
-        let (HoldTime::Exactly(time) | HoldTime::AtLeast(time)) = setting;
+        let (HoldTime::Exactly(time) | HoldTime::Implied(time) | HoldTime::AtLeast(time)) = setting;
         Self { time, may_grow: matches!(setting, HoldTime::AtLeast(_)), unexplained: 0 }
     }
 
@@ -46,7 +46,9 @@ impl Proposal {
     }
 
     pub(super) fn handle_accepted(&mut self, proposed: u16) {
-        (self.time, self.unexplained) = (proposed, 0);
+        if self.may_grow {
+            (self.time, self.unexplained) = (proposed, 0);
+        }
     }
 
     /// Takes the end of a connection that carried our OPEN, before it was established.

@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_DUMP};
 use socket2::{Domain, Socket, Type};
 
+use super::message::word;
 use super::{allowing, code, exchange};
 use crate::nftables::Family;
 
@@ -19,6 +20,20 @@ pub struct Connection {
 /// The established connections that pass a test.
 pub fn list(is_wanted: impl Fn(Connection) -> bool) -> io::Result<Vec<Connection>> {
     Ok(entries(&open()?, is_wanted)?.iter().map(|entry| entry.connection).collect())
+}
+
+/// Whose a connection is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner {
+    /// The index of the interface or the VRF that its socket is bound to, or 0.
+    pub device: u32,
+    /// Its socket's, or 0 until a listener has accepted it.
+    pub inode: u32,
+}
+
+/// The same connections, by their owners.
+pub fn owners(is_wanted: impl Fn(Connection) -> bool) -> io::Result<Vec<Owner>> {
+    Ok(entries(&open()?, is_wanted)?.iter().map(|entry| entry.owner).collect())
 }
 
 /// Aborts those connections, and sends each a reset. It needs NET_ADMIN and
@@ -38,6 +53,7 @@ struct Entry {
     /// `struct inet_diag_sockid`.
     id: [u8; ID_LENGTH],
     connection: Connection,
+    owner: Owner,
 }
 
 fn entries(socket: &Socket, is_wanted: impl Fn(Connection) -> bool) -> io::Result<Vec<Entry>> {
@@ -66,7 +82,9 @@ fn parse(family: Family, payload: &[u8]) -> Option<Entry> {
         };
         Some(SocketAddr::new(address, u16::from_be_bytes([id[port], id[port + 1]])))
     };
-    Some(Entry { family, id, connection: Connection { local: end(0, 4)?, remote: end(2, 20)? } })
+    let connection = Connection { local: end(0, 4)?, remote: end(2, 20)? };
+    let owner = Owner { device: word(&id[36..])?, inode: word(payload.get(68..)?)? };
+    Some(Entry { family, id, connection, owner })
 }
 
 fn open() -> io::Result<Socket> {

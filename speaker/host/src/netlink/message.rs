@@ -14,7 +14,7 @@ use netlink_packet_route::route::{
 };
 use rtnetlink::packet_core::{NLA_HEADER_SIZE, NlasIterator, Parseable};
 
-use crate::Mac;
+use crate::{Gateway, Mac};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Message {
@@ -66,7 +66,7 @@ pub(crate) struct Route {
     /// The links of the other paths.
     pub other_links: Vec<u32>,
     /// The gateways of all paths, of either family.
-    pub next_hops: Vec<IpAddr>,
+    pub next_hops: Vec<Gateway>,
 }
 
 /// Reads the payload of a message of type `kind`. Those of no interest are `None`.
@@ -156,7 +156,7 @@ fn route(payload: &[u8]) -> Option<Route> {
     let is_in_main_table = header.table == RouteHeader::RT_TABLE_MAIN;
     let is_wanted = header.kind == RouteType::Unicast
         && (destination.prefix_len() == 0 || (is_subnet && is_in_main_table));
-    let next_hops = is_wanted.then(|| next_hops(&attributes))?;
+    let next_hops = is_wanted.then(|| next_hops(&attributes, link.unwrap_or(0)))?;
     Some(Route {
         destination,
         metric,
@@ -168,12 +168,16 @@ fn route(payload: &[u8]) -> Option<Route> {
     })
 }
 
-fn next_hops(attributes: &[RouteAttribute]) -> Vec<IpAddr> {
+fn next_hops(attributes: &[RouteAttribute], link: u32) -> Vec<Gateway> {
     let hops = attributes.iter().flat_map(|attribute| match attribute {
-        RouteAttribute::Gateway(address) => Vec::from_iter(ip(address)),
-        RouteAttribute::Via(RouteVia::Inet6(address)) => vec![IpAddr::V6(*address)],
+        RouteAttribute::Gateway(address) => {
+            Vec::from_iter(ip(address).map(|address| Gateway { address, link }))
+        }
+        RouteAttribute::Via(RouteVia::Inet6(address)) => {
+            vec![Gateway { address: IpAddr::V6(*address), link }]
+        }
         RouteAttribute::MultiPath(paths) => {
-            paths.iter().flat_map(|path| next_hops(&path.attributes)).collect()
+            paths.iter().flat_map(|it| next_hops(&it.attributes, it.interface_index)).collect()
         }
         _ => Vec::new(),
     });
@@ -264,7 +268,8 @@ mod tests {
         let bytes = with_attributes(&header, &[(libc::RTA_MULTIPATH, &[hop(3), hop(4)].concat())]);
         let read = route(&bytes).unwrap();
         assert_eq!((read.link, read.gateway), (3, Some([192, 0, 2, 3].into())));
-        assert_eq!(read.next_hops, [[192, 0, 2, 3], [192, 0, 2, 4]].map(IpAddr::from));
+        let hops = [3, 4].map(|link| Gateway { address: [192, 0, 2, link as u8].into(), link });
+        assert_eq!(read.next_hops, hops);
         assert!((0..bytes.len()).all(|length| route(&bytes[..length]).is_none()));
     }
 }

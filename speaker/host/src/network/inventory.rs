@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{Gateway, Network};
+use super::{Gateway, Network, NextHop};
 use crate::netlink::{Address, Interface, Message, Route};
 use crate::{Exclusions, Link};
 
@@ -94,6 +94,7 @@ impl Inventory {
             default_links: default_links.unwrap_or_default(),
             links,
             gateways: gateways.collect(),
+            default_paths: [true, false].map(|ipv4| self.default_paths(ipv4)),
             next_hops: pooled_first(self.next_hops(), exclusions),
             subnets: pooled_first(own.iter().map(IpNet::trunc), exclusions),
             addresses: pooled_first(own.iter().map(IpNet::addr), exclusions),
@@ -102,8 +103,23 @@ impl Inventory {
         (network, left_out)
     }
 
+    /// Routes that are equally good all count: each IPv6 router's advertisement makes one.
+    fn default_paths(&self, ipv4: bool) -> BTreeSet<NextHop> {
+        let is_of_family = |route: &&Route| route.destination.addr().is_ipv4() == ipv4;
+        let metric = self.default_routes().find(is_of_family).map(|best| best.metric);
+        let best =
+            self.default_routes().filter(is_of_family).filter(|it| Some(it.metric) == metric);
+        let named = best.flat_map(|route| &route.next_hops).filter_map(|hop| {
+            Some(NextHop {
+                address: hop.address,
+                link: self.interfaces.get(&hop.link)?.name.clone(),
+            })
+        });
+        named.collect()
+    }
+
     fn next_hops(&self) -> impl Iterator<Item = IpAddr> {
-        let hops = self.routes.iter().flat_map(|route| route.next_hops.iter().copied());
+        let hops = self.routes.iter().flat_map(|route| &route.next_hops).map(|hop| hop.address);
         hops.filter(|&hop| !is_local_only(hop))
     }
 

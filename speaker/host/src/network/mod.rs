@@ -8,6 +8,7 @@ mod tests;
 mod watch;
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -22,6 +23,8 @@ pub struct Network {
     pub links: Vec<Link>,
     /// The best default gateway of each family.
     pub gateways: Vec<Gateway>,
+    /// Every next hop of the best default routes of IPv4, and of IPv6.
+    pub default_paths: [BTreeSet<NextHop>; 2],
     /// The indices of the interfaces by which the best default route of IPv4 leaves.
     pub default_links: Vec<u32>,
     /// The next hops of all default routes, in any table. Those that a pool holds come first.
@@ -41,4 +44,24 @@ pub struct Gateway {
     pub address: IpAddr,
     /// The index of its interface, which need not be one of the network's links.
     pub link: u32,
+}
+
+/// A [`Gateway`] with the name of its interface, which outlasts a reboot.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NextHop {
+    /// That of an IPv4 route may be an IPv6 address.
+    pub address: IpAddr,
+    pub link: String,
+}
+
+/// The interface is shown only where the address needs it (RFC 4007 11).
+impl fmt::Display for NextHop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.address {
+            IpAddr::V6(address) if address.is_unicast_link_local() => {
+                write!(f, "{address}%{}", self.link)
+            }
+            address => address.fmt(f),
+        }
+    }
 }

@@ -35,7 +35,7 @@ impl Host {
 
     fn route(&mut self, destination: &str, gateway: Option<&str>, link: u32, metric: u32) {
         let (destination, gateway) = (destination.parse().unwrap(), gateway.map(ip));
-        let next_hops = Vec::from_iter(gateway);
+        let next_hops = Vec::from_iter(gateway.map(|address| Gateway { address, link }));
         let is_in_main_table = !self.uses_other_table;
         let route = Route {
             destination,
@@ -196,4 +196,16 @@ fn the_subnets_are_those_of_the_node_and_of_its_pools_but_not_of_its_pods() {
     assert_eq!(addresses, ["192.0.2.1", "192.0.2.2", "198.51.100.1", "2001:db8::1"].map(ip));
     let expected = ["198.51.100.0/24", "192.0.2.0/24", "2001:db8::/64"];
     assert_eq!(subnets, expected.map(|subnet| subnet.parse().unwrap()));
+}
+
+#[test]
+fn every_next_hop_of_the_best_default_routes_is_a_path() {
+    let mut host = Host::default();
+    let links = ["eth0", "eth1"].map(|name| host.add(name, "", None, &[]));
+    host.route("0.0.0.0/0", Some("192.0.2.1"), links[0], 200);
+    host.route("0.0.0.0/0", Some("198.51.100.1"), links[1], 100);
+    links.iter().for_each(|&link| host.route("::/0", Some("fe80::1"), link, 1024));
+    let paths = host.inventory.network(&Exclusions::default()).0.default_paths;
+    let paths = paths.map(|hops| Vec::from_iter(hops.iter().map(ToString::to_string)));
+    assert_eq!(paths, [&["198.51.100.1"][..], &["fe80::1%eth0", "fe80::1%eth1"]]);
 }

@@ -250,7 +250,7 @@ impl Turnover {
 fn health_checks_of(cluster: &Cluster, service: &Service, node: &str) -> Option<Vec<SocketAddr>> {
     let (addresses, port) = (&cluster.nodes().get(node)?.addresses, service.health_port?);
     let endpoints = cluster.endpoints(&service.key);
-    let served = service.addresses.iter().filter(|&&it| endpoints.is_ready_for(it, node));
+    let served = service.addresses.iter().filter(|&&it| endpoints.ready_for(it, node) > 0);
     let hosts = served.filter_map(|own| addresses.iter().find(|it| it.is_ipv4() == own.is_ipv4()));
     let servers = Vec::from_iter(hosts.map(|&host| SocketAddr::new(host, port)));
     (!servers.is_empty()).then_some(servers)

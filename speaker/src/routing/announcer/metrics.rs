@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use lodestone_bfd as bfd;
-use lodestone_bgp as bgp;
-use lodestone_crds::Peer;
-use lodestone_crds::config::PeerEndpoint;
+use lodestone_bgp::{self as bgp, Router};
 use lodestone_runtime::Metrics;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use tokio::sync::watch;
+
+use super::settings::Spec;
+use super::targets::SessionId;
 
 pub(super) struct Series(watch::Sender<Vec<Source>>);
 
@@ -40,13 +41,15 @@ impl Series {
 
 impl Source {
     pub(super) fn new(
-        peer: &Peer,
+        id: &SessionId,
+        Spec { peer, router, .. }: &Spec,
         bgp: Option<watch::Receiver<bgp::Status>>,
         bfd: Option<watch::Receiver<bfd::Report>>,
     ) -> Self {
-        let router = match &peer.endpoint {
-            PeerEndpoint::Address(address) => address.to_string(),
-            PeerEndpoint::Interface(name) => name.clone(),
+        let router = match (&id.gateway, router) {
+            (Some(gateway), _) => gateway.to_string(),
+            (None, Router::Address(address) | Router::Gateway(address, _)) => address.to_string(),
+            (None, Router::OnLink(name)) => name.clone(),
         };
         Self {
             router,

@@ -4,30 +4,36 @@
 mod metrics;
 mod monitors;
 mod secrets;
+mod session;
 mod sessions;
 mod settings;
 mod statuses;
+mod targets;
 
 use std::collections::BTreeSet;
 use std::io;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use lodestone_crds::{Key, Labels, Peer};
+use lodestone_crds::Key;
+use lodestone_crds::objects::NodeFacts;
 
 use self::metrics::Series;
 use self::secrets::Secrets;
 use self::sessions::Sessions;
 use self::statuses::Statuses;
-use super::decision::{connects, is_sent_by_any, routes_from};
+use self::targets::{Gateways, Targets};
+use super::policy::{Others, Policy};
 use super::readiness::{LONGEST_CONNECT, Readiness};
 use super::table::Table;
 use crate::announcer::{Announcer, Context, Departure, sleep_until};
-use crate::cluster::{Barred, Changes, Cluster, NodeName};
+use crate::cluster::{Changes, Cluster};
 
 pub(crate) struct Bgp {
     context: Context,
+    policy: Policy,
     table: Table,
+    gateways: Gateways,
     secrets: Secrets,
     sessions: Sessions,
     statuses: Statuses,
@@ -38,15 +44,15 @@ pub(crate) struct Bgp {
     /// that lasts, or each node in turn would lose its sessions.
     awaits_passwords: bool,
     rules: Rules,
-    /// All that routes and sessions depend on of this Node.
-    node: Option<(Labels, Option<Barred>)>,
-    /// While this node cannot serve: the nodes that can.
-    reliefs: BTreeSet<NodeName>,
+    /// This Node, less what routes and sessions do not depend on.
+    node: Option<NodeFacts>,
 }
 
 /// What has happened outside the [`Cluster`].
 pub(crate) enum Event {
     Secret,
+    Gateway,
+    WeightsDue,
     Session,
     WaitedEnough,
     ReadinessDue,
@@ -55,7 +61,7 @@ pub(crate) enum Event {
 }
 
 /// A router that gains a next hop sends it some of the other nodes' connections. So no session
-/// begins until this node can pass them on.
+/// begins until this node can pass them on, and its proxy can serve new ones.
 #[derive(Clone, Copy, PartialEq)]
 enum Rules {
     Unsettled,
@@ -80,7 +86,9 @@ impl Bgp {
     pub(crate) fn start(context: &Context) -> io::Result<Self> {
         Ok(Self {
             context: context.clone(),
+            policy: Policy::new(context.node.clone()),
             table: Table::default(),
+            gateways: Gateways::default(),
             secrets: Secrets::new(&context.daemon),
             sessions: Sessions::start(&context.node)?,
             statuses: Statuses::start(context),
@@ -90,27 +98,39 @@ impl Bgp {
             awaits_passwords: true,
             rules: Rules::Unsettled,
             node: None,
-            reliefs: BTreeSet::new(),
         })
     }
 
-    /// Withdraws the routes of each Service that one of these nodes sends too.
-    pub(crate) fn give_way_to(&mut self, cluster: &Cluster, nodes: Option<&BTreeSet<NodeName>>) {
-        let nodes = nodes.cloned().unwrap_or_default();
-        if std::mem::replace(&mut self.reliefs, nodes) != self.reliefs {
+    pub(crate) fn set_others(&mut self, cluster: &Cluster, others: Others) {
+        if std::mem::replace(&mut self.policy.others, others) != self.policy.others {
             self.decide(cluster, &cluster.services().map(|it| it.key.clone()).collect());
         }
     }
 
     fn decide(&mut self, cluster: &Cluster, services: &BTreeSet<Key>) {
+        let now = Instant::now();
         for key in services {
-            let service =
-                cluster.service(key).filter(|it| !is_sent_by_any(cluster, it, &self.reliefs));
-            let routes = service.map(|it| routes_from(cluster, it, &self.context.node));
+            let sent = self.table.requests(key);
+            let routes = cluster.service(key).map(|it| self.policy.routes(cluster, it, sent, now));
             self.table.set(key, routes.unwrap_or_default());
         }
+        self.send(cluster, services);
+    }
+
+    fn follow_weights(&mut self, cluster: &Cluster) {
+        let now = Instant::now();
+        let due = BTreeSet::from_iter(std::iter::from_fn(|| self.policy.poll_damped(now)));
+        for service in due.iter().filter_map(|key| cluster.service(key)) {
+            let sent = self.table.requests(&service.key);
+            let routes = self.policy.undamped_routes(cluster, service, sent);
+            self.table.set(&service.key, routes);
+        }
+        self.send(cluster, &due);
+    }
+
+    fn send(&mut self, cluster: &Cluster, services: &BTreeSet<Key>) {
         for (peer, changes) in self.table.take_changes() {
-            self.sessions.apply(&peer, changes);
+            self.sessions.apply(&peer, &changes);
         }
         services
             .iter()
@@ -118,17 +138,19 @@ impl Bgp {
     }
 
     fn configure(&mut self, cluster: &Cluster) {
-        let node = cluster.nodes().get(&self.context.node);
-        let selected = |peer: &&Peer| node.is_some_and(|node| connects(peer, node));
-        let peers: Vec<&Peer> = cluster.config().peers.iter().filter(selected).collect();
-        self.secrets.watch(&peers);
-        if self.rules == Rules::Unsettled && !peers.is_empty() {
-            self.rules = Rules::Awaited { until: Instant::now() + LONGEST_WAIT_FOR_RULES };
+        let (peers, node) = (&cluster.config().peers, cluster.nodes().get(&self.context.node));
+        let targets = node.map(|it| Targets::of(peers, it, &mut self.gateways)).unwrap_or_default();
+        self.secrets.watch(&Vec::from_iter(targets.sessions.values().map(|spec| &spec.peer)));
+        self.sessions.forget_rivals(peers);
+        if self.rules == Rules::Unsettled && !targets.sessions.is_empty() {
+            let had_proxy = self.context.state.proxy_uses_nat();
+            let wait = if had_proxy { LONGEST_WAIT_FOR_PROXY } else { LONGEST_WAIT_FOR_RULES };
+            self.rules = Rules::Awaited { until: Instant::now() + wait };
         }
         if self.awaits_rules_until().is_some() {
             return;
         }
-        self.sessions.configure(&peers, &self.secrets, &self.table);
+        self.sessions.configure(targets, &self.secrets, &self.table);
         if self.awaits_passwords && !self.secrets.are_awaited() {
             self.awaits_passwords = false;
             self.phase = Phase::Connecting { until: Instant::now() + LONGEST_CONNECT };
@@ -143,10 +165,11 @@ impl Bgp {
     }
 
     fn report_sessions(&mut self, cluster: &Cluster) {
-        if self.awaits_rules_until().is_some() {
+        if self.awaits_rules_until().is_some() || matches!(self.phase, Phase::Unsynced { .. }) {
             return;
         }
         self.sessions.refresh();
+        self.context.state.set_bgp_rivals(self.sessions.rivals());
         self.series.set(self.sessions.sources());
         if !self.awaits_passwords {
             self.readiness.handle_peers(&self.sessions.progress(), Instant::now());
@@ -168,20 +191,21 @@ impl Announcer for Bgp {
     fn update(&mut self, cluster: &Cluster, changes: &Changes) {
         if let Phase::Unsynced { started } = self.phase {
             self.statuses.take_over(started);
-            let inherited = self.context.state.bgp().unwrap_or_default().sessions.into_iter();
-            self.sessions.inherit(inherited.as_slice());
-            let reached = inherited.filter(|session| session.is_established());
-            self.readiness = Readiness::new(reached.map(|session| session.peer).collect());
+            let inherited = self.context.state.bgp().unwrap_or_default().sessions;
+            let reached = inherited.iter().filter(|session| session.is_established());
+            self.readiness = Readiness::new(reached.map(|session| session.peer.clone()).collect());
+            self.sessions.inherit(inherited, self.context.state.bgp_rivals());
             self.phase = Phase::Connecting { until: Instant::now() + LONGEST_CONNECT };
         }
         let mut node_changed = false;
         if changes.nodes.contains(&self.context.node) {
             let node = cluster.nodes().get(&self.context.node);
-            let node = node.map(|node| (node.labels.clone(), cluster.barred(node)));
+            let node = node.map(|it| NodeFacts { ready: false, taints: Vec::new(), ..it.clone() });
             node_changed = node != self.node;
             self.node = node;
         }
-        if changes.config || node_changed || !changes.nodes.is_disjoint(&self.reliefs) {
+        let others_changed = changes.nodes.iter().any(|node| self.policy.others.includes(node));
+        if changes.config || node_changed || others_changed {
             let present = cluster.services().map(|service| &service.key);
             let all: BTreeSet<Key> = present.chain(&changes.services).cloned().collect();
             self.decide(cluster, &all);
@@ -200,6 +224,8 @@ impl Announcer for Bgp {
         let rules = self.awaits_rules_until();
         Ok(tokio::select! {
             () = self.secrets.changed() => Event::Secret,
+            () = self.gateways.changed() => Event::Gateway,
+            () = sleep_until(self.policy.poll_timeout()) => Event::WeightsDue,
             () = self.sessions.changed() => Event::Session,
             () = sleep_until(connecting) => Event::WaitedEnough,
             () = sleep_until(self.readiness.poll_timeout()) => Event::ReadinessDue,
@@ -209,7 +235,8 @@ impl Announcer for Bgp {
 
     fn handle(&mut self, cluster: &Cluster, event: Event) {
         match event {
-            Event::Secret => self.configure(cluster),
+            Event::Secret | Event::Gateway => self.configure(cluster),
+            Event::WeightsDue => return self.follow_weights(cluster),
             Event::Session | Event::ReadinessDue => {}
             Event::WaitedEnough => self.phase = Phase::Running,
             Event::RulesSettled => match std::mem::replace(&mut self.rules, Rules::Settled) {
@@ -225,6 +252,9 @@ impl Announcer for Bgp {
     }
 
     async fn stop(self, departure: Departure) {
+        if departure == Departure::Leave {
+            self.sessions.drain(&self.table).await;
+        }
         self.sessions.stop(departure).await;
         if departure == Departure::Leave {
             self.context.state.set_bgp(None);
@@ -234,3 +264,5 @@ impl Announcer for Bgp {
 }
 
 const LONGEST_WAIT_FOR_RULES: Duration = Duration::from_secs(5);
+/// After a reboot, a proxy that had rules may start well after the speaker.
+const LONGEST_WAIT_FOR_PROXY: Duration = Duration::from_secs(30);

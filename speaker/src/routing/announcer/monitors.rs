@@ -63,6 +63,12 @@ impl Monitors {
         }
     }
 
+    /// Ends sessions without a word, since the router would take that for another daemon's.
+    pub(super) fn abandon(&mut self, is_theirs: impl Fn(&Path) -> bool) {
+        self.active.retain(|path, _| !is_theirs(path));
+        self.retiring.retain(|path, _| !is_theirs(path));
+    }
+
     /// Logs what has changed, and returns the paths that have failed since the last call.
     pub(super) fn take_failures(&mut self) -> Vec<Path> {
         let mut failed = Vec::new();

@@ -1,25 +1,27 @@
-//! One BGP session for each peer that selects this node.
+//! This node's BGP sessions, and the BFD sessions that watch them.
 
 use std::collections::BTreeMap;
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{io, thread};
 
 use futures::future::join_all;
 use lodestone_bfd as bfd;
-use lodestone_bgp::{self as bgp, Failure, Family, Farewell, RouteChange, State};
+use lodestone_bgp::{self as bgp, Addresses, Failure, Farewell, RouteChange};
 use lodestone_crds::Peer;
-use lodestone_crds::reports::bgp::{BfdState, NodeReport, Session as SessionReport, SessionState};
+use lodestone_crds::reports::bgp::{NodeReport, Rival, Session as SessionReport};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::metrics::Source;
-use super::monitors::{self, Monitors};
-use super::secrets::{Flaw, NoPassword, Secrets};
-use super::settings::{DEFAULT_HOLD_TIME, bfd_path, bgp_settings};
+use super::monitors::Monitors;
+use super::secrets::Secrets;
+use super::session::Session;
 use super::statuses::Reach;
+use super::targets::{SessionId, Targets};
 use crate::announcer::Departure;
 use crate::cluster::NodeName;
 use crate::routing::table::Table;
@@ -28,24 +30,15 @@ pub(super) struct Sessions {
     node: NodeName,
     runtime: Handle,
     changed: Arc<Notify>,
-    sessions: BTreeMap<String, Session>,
+    sessions: BTreeMap<SessionId, Session>,
+    /// By peer, why this node has no session with it.
+    faults: BTreeMap<String, String>,
     /// The sessions of removed peers, until their routers have heard of it.
     departing: JoinSet<Option<Failure>>,
     monitors: Monitors,
-    /// The previous speaker's `proposed_hold_time` for each peer, until the sessions have begun.
-    inherited: BTreeMap<String, u16>,
-}
-
-struct Session {
-    /// The spec in force, which is an earlier one while the current one's password is lacking.
-    peer: Peer,
-    no_password: Option<NoPassword>,
-    /// The previous speaker's `proposed_hold_time`, until the peer's timers or router change.
-    inherited: Option<u16>,
-    /// None until there has been a password.
-    driver: Option<bgp::Peer>,
-    /// As of the last refresh.
-    status: bgp::Status,
+    /// The previous speaker's reports, until the sessions have begun.
+    inherited: Vec<SessionReport>,
+    rivals: Vec<Rival>,
 }
 
 impl Sessions {
@@ -59,52 +52,85 @@ impl Sessions {
             changed,
             sessions: BTreeMap::new(),
             departing: JoinSet::new(),
-            inherited: BTreeMap::new(),
+            faults: BTreeMap::new(),
+            inherited: Vec::new(),
+            rivals: Vec::new(),
         })
     }
 
     /// Takes what the previous speaker learnt. A router that refused the hold time once more might
     /// drop the routes that it has kept.
-    pub(super) fn inherit(&mut self, reports: &[SessionReport]) {
-        let learnt =
-            |report: &SessionReport| Some((report.peer.clone(), report.proposed_hold_time?));
-        self.inherited = reports.iter().filter_map(learnt).collect();
+    pub(super) fn inherit(&mut self, reports: Vec<SessionReport>, rivals: Vec<Rival>) {
+        (self.inherited, self.rivals) = (reports, rivals);
+    }
+
+    /// Forgets the rivals of the peers that have been edited or deleted.
+    pub(super) fn forget_rivals(&mut self, peers: &[Peer]) {
+        let is_outdated = |rival: &mut Rival| {
+            !peers.iter().any(|peer| peer.name == rival.peer && peer.edition == rival.edition)
+        };
+        for Rival { peer, .. } in self.rivals.extract_if(.., is_outdated) {
+            // A session yields for good, so it has to begin afresh.
+            self.sessions.retain(|id, it| id.peer != peer || it.status.state > bgp::State::Connect);
+        }
     }
 
     /// Starts, changes and ends sessions. One whose settings are the same is not disturbed.
-    pub(super) fn configure(&mut self, peers: &[&Peer], secrets: &Secrets, table: &Table) {
+    pub(super) fn configure(&mut self, targets: Targets, secrets: &Secrets, table: &Table) {
+        for (peer, fault) in targets.faults.iter().filter(|it| self.faults.get(it.0) != Some(it.1))
+        {
+            warn!("BGPPeer {peer}: {fault}");
+        }
+        self.faults = targets.faults;
         let inherited = std::mem::take(&mut self.inherited);
-        let removed = |name: &String, _: &mut _| !peers.iter().any(|peer| peer.name == *name);
-        for (name, session) in self.sessions.extract_if(.., removed) {
-            info!(peer = name, "closing the BGP session of a peer that no longer applies");
+        for (id, session) in
+            self.sessions.extract_if(.., |id, _| !targets.sessions.contains_key(id))
+        {
+            info!(peer = id.peer, "closing a BGP session that no longer applies");
             if let Some(driver) = session.driver {
                 self.departing.spawn(driver.stop(Farewell::Deconfigured));
             }
         }
-        for &peer in peers {
-            let session = self.sessions.entry(peer.name.clone()).or_insert_with(|| Session {
-                peer: peer.clone(),
-                no_password: None,
-                inherited: inherited.get(&peer.name).copied(),
-                driver: None,
-                status: bgp::Status::default(),
-            });
-            let Some(password) = session.admit(peer, secrets) else { continue };
-            let settings = bgp_settings(peer, password, &self.node, session.inherited);
+        for (id, spec) in &targets.sessions {
+            let session = self.sessions.entry(id.clone());
+            let session = session.or_insert_with(|| Session::new(id, spec, &inherited));
+            let Some(settings) = session.admit(spec, secrets, &self.node) else { continue };
             if let Some(driver) = &session.driver {
                 driver.configure(settings);
             } else {
-                let driver = bgp::Peer::spawn(&self.runtime, settings, self.changed.clone());
-                driver.apply(table.routes(&peer.name));
+                let rivals = self.rivals.iter().filter(|rival| rival.peer == id.peer);
+                let rivals = Vec::from_iter(rivals.map(addresses));
+                let driver =
+                    bgp::Peer::spawn(&self.runtime, settings, &rivals, self.changed.clone());
+                driver.apply(table.routes(&id.peer));
                 driver.mark_synced();
                 session.driver = Some(driver);
             }
         }
     }
 
-    pub(super) fn apply(&self, peer: &str, changes: Vec<RouteChange>) {
-        if let Some(Session { driver: Some(driver), .. }) = self.sessions.get(peer) {
-            driver.apply(changes);
+    pub(super) fn apply(&self, peer: &str, changes: &[RouteChange]) {
+        let sessions = self.sessions.iter().filter(|(id, _)| id.peer == peer);
+        for driver in sessions.filter_map(|(_, session)| session.driver.as_ref()) {
+            driver.apply(changes.to_vec());
+        }
+    }
+
+    /// Asks the routers to send the traffic elsewhere, and gives them a moment to (RFC 8326).
+    pub(super) async fn drain(&self, table: &Table) {
+        let mut has_routes = false;
+        for (id, session) in self.sessions.iter().filter(|it| it.1.is_established()) {
+            let mut routes = table.routes(&id.peer);
+            for attributes in routes.iter_mut().filter_map(|(_, attributes)| attributes.as_mut()) {
+                Arc::make_mut(attributes).is_draining = true;
+            }
+            has_routes |= !routes.is_empty();
+            if let Some(driver) = &session.driver {
+                driver.apply(routes);
+            }
+        }
+        if has_routes {
+            tokio::time::sleep(DRAINING_TIME).await;
         }
     }
 
@@ -119,16 +145,24 @@ impl Sessions {
     /// Takes in the state of each session, and keeps BGP and BFD in step with each other.
     pub(super) fn refresh(&mut self) {
         let failed = self.monitors.take_failures();
+        self.sessions.values_mut().for_each(Session::refresh);
         let mut watched = BTreeMap::new();
-        for session in self.sessions.values_mut() {
-            session.refresh();
+        for session in self.sessions.values() {
+            if let Some(rival) = session.rival().filter(|rival| !self.rivals.contains(rival)) {
+                self.rivals.push(rival);
+            }
             let (Some(path), Some(driver)) = (session.bfd_path(), &session.driver) else {
                 continue;
             };
             if failed.contains(&path) {
                 driver.handle_path_down();
             }
-            watched.entry(path).or_insert(&session.peer);
+            watched.entry(path).or_insert(&session.spec.peer);
+        }
+        for rival in self.sessions.values().filter_map(Session::rival) {
+            let is_theirs =
+                |path: &bfd::Path| (path.local, path.remote) == (rival.local, rival.router);
+            self.monitors.abandon(|path| is_theirs(path) && !watched.contains_key(path));
         }
         watched.iter().for_each(|(path, peer)| self.monitors.watch(path, peer));
         // A router that saw BFD end first might close the session before it read the withdrawals.
@@ -137,18 +171,26 @@ impl Sessions {
         }
     }
 
+    pub(super) fn rivals(&self) -> &[Rival] {
+        &self.rivals
+    }
+
     pub(super) fn all_established(&self) -> bool {
         self.sessions.values().all(Session::is_established)
     }
 
-    /// Each peer, and whether it has been sent all routes.
+    /// The peer of each session that is not another daemon's, and whether it has been sent all routes.
     pub(super) fn progress(&self) -> Vec<(&str, bool)> {
-        self.sessions.iter().map(|(name, session)| (&**name, session.status.routes_sent)).collect()
+        let ours = self.sessions.iter().filter(|(_, session)| session.rival().is_none());
+        ours.map(|(id, session)| (&*id.peer, session.status.routes_sent)).collect()
     }
 
     pub(super) fn reach(&self) -> Reach {
-        let established = self.sessions.iter().filter(|(_, session)| session.is_established());
-        established.map(|(name, session)| (name.clone(), session.status.families.clone())).collect()
+        let mut reach = Reach::new();
+        for (id, session) in self.sessions.iter().filter(|it| it.1.is_established()) {
+            reach.entry(id.peer.clone()).or_default().extend(&session.status.families);
+        }
+        reach
     }
 
     pub(super) fn report(&self) -> Option<NodeReport> {
@@ -156,15 +198,22 @@ impl Sessions {
             let monitor = session.bfd_path().and_then(|path| self.monitors.report(&path));
             session.report(monitor.map(|report| report.borrow().clone()))
         };
-        NodeReport::of(self.sessions.values().map(report).collect())
+        let lacking = self.faults.iter().map(|(peer, fault)| SessionReport {
+            peer: peer.clone(),
+            last_error: Some(fault.clone()),
+            fault: Some(fault.clone()),
+            ..SessionReport::default()
+        });
+        NodeReport::of(self.sessions.values().map(report).chain(lacking).collect())
     }
 
     pub(super) fn sources(&self) -> Vec<Source> {
-        let source = |session: &Session| {
+        let source = |(id, session): (&SessionId, &Session)| {
             let monitor = session.bfd_path().and_then(|path| self.monitors.report(&path).cloned());
-            Source::new(&session.peer, session.driver.as_ref().map(|d| d.status().clone()), monitor)
+            let status = session.driver.as_ref().map(|driver| driver.status().clone());
+            Source::new(id, &session.spec, status, monitor)
         };
-        self.sessions.values().map(source).collect()
+        self.sessions.iter().map(source).collect()
     }
 
     /// BFD stays up until the routers have had BGP's last words.
@@ -173,7 +222,7 @@ impl Sessions {
             Departure::Restart => Farewell::Restart,
             Departure::Leave => Farewell::Shutdown,
         };
-        let stop = async |(peer, session): (String, Session)| {
+        let stop = async |(SessionId { peer, .. }, session): (SessionId, Session)| {
             let Some(driver) = session.driver else { return };
             if let Some(failure @ Failure::NotExtended) = driver.stop(farewell).await {
                 warn!(peer, "{failure}");
@@ -184,115 +233,8 @@ impl Sessions {
     }
 }
 
-impl Session {
-    /// Puts a spec in force and returns its password, unless that is lacking.
-    fn admit(&mut self, peer: &Peer, secrets: &Secrets) -> Option<Option<bgp::Password>> {
-        let password = secrets.password(peer);
-        let problem = password.as_ref().err().filter(|problem| problem.flaw != Flaw::Unread);
-        if let Some(problem) = problem.filter(|_| problem != self.no_password.as_ref()) {
-            warn!("BGPPeer {}: {problem}", peer.name);
-        }
-        self.no_password = problem.cloned();
-        if password.is_ok() || self.driver.is_none() {
-            let is_moved = (&peer.endpoint, peer.port) != (&self.peer.endpoint, self.peer.port);
-            self.inherited.take_if(|_| is_moved || peer.timers.is_some());
-            self.peer = peer.clone();
-        }
-        password.ok()
-    }
-
-    fn refresh(&mut self) {
-        let Some(driver) = &self.driver else { return };
-        let was_established = self.is_established();
-        let old = std::mem::replace(&mut self.status, driver.status().borrow().clone());
-        let (peer, new) = (&self.peer.name, &self.status);
-        let fell = was_established && !self.is_established();
-        if let Some(failure) = &new.last_failure
-            && (fell || new.last_failure != old.last_failure)
-        {
-            warn!(peer, "the BGP session is down: {failure}");
-        }
-        if self.is_established() && !was_established {
-            info!(peer, graceful_restart = new.graceful_restart, "the BGP session is established");
-            self.shortcomings().for_each(|shortcoming| warn!(peer, "{shortcoming}"));
-        }
-    }
-
-    fn is_established(&self) -> bool {
-        self.status.state == State::Established && !self.status.provisional
-    }
-
-    /// The hold time that stands in for a refused default.
-    fn proposed_hold_time(&self) -> Option<u16> {
-        let proposed = self.status.proposed_hold_time.max(self.inherited.unwrap_or_default());
-        (self.peer.timers.is_none() && proposed > DEFAULT_HOLD_TIME).then_some(proposed)
-    }
-
-    fn bfd_path(&self) -> Option<bfd::Path> {
-        self.peer.bfd.and(self.status.path.as_ref()).map(|path| bfd_path(&self.peer, path))
-    }
-
-    fn missing_families(&self) -> impl Iterator<Item = lodestone_crds::Family> {
-        let families = lodestone_crds::Family::ALL.into_iter().zip(Family::ALL);
-        let missing = families.filter(|(asked, sent)| {
-            self.is_established()
-                && self.peer.carries(*asked)
-                && !self.status.families.contains(sent)
-        });
-        missing.map(|(asked, _)| asked)
-    }
-
-    /// What the peer asks for, but an established session does not have.
-    fn shortcomings(&self) -> impl Iterator<Item = String> {
-        let missing = self.missing_families().map(|family| {
-            format!(
-                "{family} routes are not sent: the router does not offer that family, or this \
-                     node has no {family} address on the interface to be their next hop"
-            )
-        });
-        let abrupt = self.peer.graceful_restart.is_some() && !self.status.graceful_restart;
-        let abrupt = abrupt.then(|| "the router does not offer graceful restart".to_owned());
-        let longer = self.proposed_hold_time().and(self.status.hold_time).map(|agreed| {
-            format!(
-                "the router refused a hold time of {DEFAULT_HOLD_TIME} s, so it is {agreed} s: set \
-                 holdTime to the shortest that the router takes"
-            )
-        });
-        let lasting = self.peer.graceful_restart.filter(|_| self.status.held_off).map(|time| {
-            format!(
-                "the router takes no new connection at once, so it keeps a crashed node's routes \
-                 for {} s: shorten its idle hold time, or gracefulRestartTime",
-                time.as_secs()
-            )
-        });
-        missing.chain(abrupt).chain(longer).chain(lasting).filter(|_| self.is_established())
-    }
-
-    fn report(&self, bfd: Option<bfd::Report>) -> SessionReport {
-        let fault = self.no_password.as_ref().map(ToString::to_string);
-        let failure = self.status.last_failure.as_ref().map(ToString::to_string);
-        SessionReport {
-            peer: self.peer.name.clone(),
-            state: match self.is_established() {
-                true => SessionState::Established,
-                false => SessionState::Connect,
-            },
-            last_error: failure.or_else(|| fault.clone().filter(|_| self.driver.is_none())),
-            fault,
-            bfd: bfd.as_ref().map(|bfd| match bfd.status.state {
-                bfd::State::AdminDown => BfdState::AdminDown,
-                bfd::State::Down => BfdState::Down,
-                bfd::State::Init => BfdState::Init,
-                bfd::State::Up => BfdState::Up,
-            }),
-            missing_families: self.missing_families().collect(),
-            proposed_hold_time: self.proposed_hold_time(),
-            warnings: self
-                .shortcomings()
-                .chain(bfd.and_then(|bfd| monitors::warning(&bfd, self.is_established())))
-                .collect(),
-        }
-    }
+fn addresses(rival: &Rival) -> Addresses {
+    Addresses { local: rival.local, remote: rival.router }
 }
 
 fn spawn_runtime(name: &str) -> io::Result<Handle> {
@@ -301,3 +243,6 @@ fn spawn_runtime(name: &str) -> io::Result<Handle> {
     thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(pending::<()>()))?;
     Ok(handle)
 }
+
+/// Time for the mark to pass through a few routers, and well within a Pod's grace period.
+const DRAINING_TIME: Duration = Duration::from_secs(2);

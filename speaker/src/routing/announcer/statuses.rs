@@ -1,6 +1,6 @@
 //! What is said of each Service: its ServiceBGPStatus, its gauge and its event.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::cluster::Cluster;
 use crate::routing::table::{Request, Table};
 
 /// The peers whose sessions are established, with the families that each carries.
-pub(super) type Reach = BTreeMap<String, Vec<Family>>;
+pub(super) type Reach = BTreeMap<String, BTreeSet<Family>>;
 
 pub(super) struct Statuses {
     context: Context,
@@ -93,6 +93,7 @@ impl Statuses {
             service_name: key.name().into(),
             service_namespace: key.namespace().into(),
             peers,
+            draining: requests.iter().any(|request| request.attributes.is_draining),
         };
         let labels = service_labels(node, key.namespace(), key.name());
         self.publisher.publish(&self.object_name(key), &labels, &announcement);

@@ -93,7 +93,11 @@ impl Neighbors {
         let (downs, old) = (downs.collect(), std::mem::take(&mut self.paths));
         let old_peers = std::mem::replace(&mut self.peers, downs);
         self.targets = wanted.targets.clone();
-        let apart = peers.iter().filter(|peer| peer.is_apart_from(links, wanted));
+        let uplinks =
+            Vec::from_iter(links.iter().filter(|it| surroundings.is_peered_by(it, wanted)));
+        let apart = peers.iter().filter(|peer| {
+            peer.is_apart_from(links, wanted) || uplinks.iter().any(|it| peer.beside(it).is_none())
+        });
         self.barred = apart.map(|peer| (peer.name.clone(), Obstacle::NoSharedLink)).collect();
         let uses_all = wanted.uses_all(links);
         for own in links {
@@ -219,6 +223,15 @@ impl Neighbors {
             Some((name.clone(), verdict))
         });
         verdicts.collect()
+    }
+}
+
+impl Surroundings {
+    /// Whether a link leads to a default gateway that is a BGP peer.
+    fn is_peered_by(&self, link: &Link, wanted: &Wanted) -> bool {
+        let is_peer =
+            |it: &Gateway| wanted.gateways.contains(&lodestone_crds::Family::of(it.address));
+        self.gateways.iter().any(|gateway| gateway.link == link.index && is_peer(gateway))
     }
 }
 

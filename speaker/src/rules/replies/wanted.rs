@@ -33,9 +33,10 @@ pub(super) enum Router {
 
 /// Endpoints play no part, since connections outlast their readiness.
 pub(in crate::rules) fn wishes(cluster: &Cluster, node: &str) -> Vec<Wish> {
-    let labels = cluster.nodes().get(node).map(|node| &node.labels);
-    let selects = |selectors: &Selectors| labels.is_some_and(|it| selectors.matches(it));
-    let peers = Vec::from_iter(cluster.config().peers.iter().filter(|it| it.routes_replies));
+    let node = cluster.nodes().get(node);
+    let selects = |selectors: &Selectors| node.is_some_and(|it| selectors.matches(&it.labels));
+    let peers = cluster.config().peers.iter().filter(|it| it.routes_replies);
+    let peers = Vec::from_iter(peers.filter_map(|peer| Some((peer, peer.ends_for(node?)?))));
     let mut all = Vec::<Wish>::new();
     let mut add = |router, is_selected, address| match all
         .iter_mut()
@@ -58,12 +59,12 @@ pub(in crate::rules) fn wishes(cluster: &Cluster, node: &str) -> Vec<Wish> {
                     );
                 }
             }
-            for peer in peers.iter().filter(|peer| peer.carries(Family::of(address))) {
+            for (peer, ends) in peers.iter().filter(|(_, ends)| ends.carries(Family::of(address))) {
                 let mut adverts = placed.config.bgp_advertisements.iter();
                 if adverts
                     .any(|it| it.targets(&peer.name) && it.applies(placed.pool, &service.labels))
                 {
-                    let (name, endpoint) = (peer.name.clone(), peer.endpoint.clone());
+                    let (name, endpoint) = (peer.name.clone(), ends.endpoint.clone());
                     add(Router::Peer { name, endpoint }, selects(&peer.node_selectors), address);
                 }
             }

@@ -82,6 +82,7 @@ impl Site<'_> {
             let is_near = links.iter().any(|link| match endpoint {
                 PeerEndpoint::Address(router) => link.is_on_subnet_of(*router),
                 PeerEndpoint::Interface(name) => link.name == *name,
+                PeerEndpoint::DefaultGateway(_) => true,
             });
             (!is_near).then_some(name.as_str())
         })

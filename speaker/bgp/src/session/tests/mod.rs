@@ -1,6 +1,7 @@
 //! A session against a model router, on virtual time.
 
 mod hold_time;
+mod neighbour;
 mod planned_restart;
 mod trial;
 
@@ -13,7 +14,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::packet::tests::{Table, decode, host, learn, message};
-use crate::{Attributes, Password, PeerAs, Router};
+use crate::{Attributes, Password, PeerAs, READING_TIME, Restart, Router, Settings};
 
 struct Pair {
     session: Session,
@@ -109,9 +110,9 @@ impl Pair {
     }
 }
 
-/// The restart time in the latest OPEN.
+/// The restart time in the latest OPEN, if it asks for its routes to be kept.
 fn offered(pair: &Pair) -> Option<u16> {
-    pair.offer.as_ref().unwrap().graceful_restart.map(|offer| offer.time)
+    pair.offer.as_ref().unwrap().graceful_restart.map(|offer| offer.time).filter(|&time| time > 0)
 }
 
 fn settings() -> Settings {
@@ -296,7 +297,7 @@ fn only_a_graceful_restart_leaves_the_routes() {
         (graceful(), Farewell::Restart, &[][..]),
         (graceful(), Farewell::Shutdown, &["Update", "6/2"]),
         (graceful(), Farewell::Deconfigured, &["Update", "6/3"]),
-        (settings(), Farewell::Restart, &["Update", "6/2"]),
+        (settings(), Farewell::Restart, &["Update", "6/4"]),
         (planned(), Farewell::Shutdown, &["Update", "6/2"]),
         (planned(), Farewell::Deconfigured, &["Update", "6/3"]),
     ] {

@@ -43,7 +43,7 @@ fn an_ordinary_reconnection_offers_the_brief_time() {
 #[test]
 fn a_router_without_graceful_restart_gets_withdrawals_and_no_more_connections() {
     let mut pair = restarting(&Open { graceful_restart: None, ..router() });
-    assert_eq!(pair.read(), ["Update", "Update", "6/2"]);
+    assert_eq!(pair.read(), ["Update", "Update", "6/4"]);
     assert!(pair.session.is_stopped() && pair.table.is_empty());
 }
 
