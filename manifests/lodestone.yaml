@@ -603,7 +603,6 @@ spec:
           metadata:
             type: object
           spec:
-            default: {}
             description: The router, and the settings of the session with it.
             properties:
               bfdProfile:
@@ -1001,7 +1000,6 @@ spec:
           metadata:
             type: object
           spec:
-            default: {}
             description: The router, and the settings of the session with it.
             properties:
               bfdProfile:

@@ -148,7 +148,8 @@ fn configuration<S: Body>(description: &str) -> (&str, Value) {
     }
     let mut spec = schema_of::<S>();
     rules::add(S::KIND, &mut spec);
-    if spec.get("required").is_none() {
+    // An empty BGPPeer breaks its rules, though no one field is required.
+    if spec.get("required").is_none() && S::KIND != Kind::BGPPeer {
         // A server-side apply that removes the last field leaves a null, which only this replaces.
         spec["default"] = json!({});
     }

@@ -54,7 +54,6 @@ spec:
           metadata:
             type: object
           spec:
-            default: {}
             description: The router, and the settings of the session with it.
             properties:
               bfdProfile:
@@ -452,7 +451,6 @@ spec:
           metadata:
             type: object
           spec:
-            default: {}
             description: The router, and the settings of the session with it.
             properties:
               bfdProfile:

@@ -107,6 +107,16 @@ pub enum Router {
     OnLink(String),
 }
 
+impl Router {
+    /// The interface that sockets must be bound to, since another may have the same gateway.
+    pub fn link(&self) -> Option<&str> {
+        match self {
+            Self::Gateway(_, link) => Some(link),
+            Self::Address(_) | Self::OnLink(_) => None,
+        }
+    }
+}
+
 /// The AS that a router must show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PeerAs {

@@ -73,9 +73,17 @@ impl State {
     pub(crate) async fn resume(self, daemon: Daemon) {
         let source = Source::namespaced::<ConfigurationState>(&daemon.namespace);
         let mut backoff = Backoff::default();
+        let mut refusals = 0;
         let stored = loop {
             match source.get::<ConfigurationState>(&daemon.client, &self.0.name).await {
                 Err(error) if error.is_outage() => backoff.pause().await,
+                // An API server that has just started may know neither the token nor its rights.
+                Err(error)
+                    if matches!(error.code(), Some(401 | 403)) && refusals < MOST_REFUSALS =>
+                {
+                    refusals += 1;
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
                 // The publisher's watch names a missing CRD or permission.
                 answer => break answer.map(|state| state.status).unwrap_or_default(),
             }
@@ -179,3 +187,5 @@ impl State {
         self.0.parts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+const MOST_REFUSALS: u32 = 15;

@@ -22,7 +22,9 @@ pub struct Assessment<'a>(Coverage<'a, BgpAdvert>);
 pub struct Route<'a> {
     /// The name of the BGPPeer.
     pub peer: &'a str,
-    /// Whether it is in the node's own AS.
+    /// The AS that the node shows it.
+    pub local_asn: u32,
+    /// Whether it is in that AS too.
     pub is_internal: bool,
     /// An address of the Service, or an aggregate that holds it.
     pub prefix: IpNet,
@@ -288,22 +290,26 @@ fn routes<'a>(
     adverts: &[&BgpAdvert],
     peers: &[(&'a Peer, Ends)],
 ) -> Vec<Route<'a>> {
-    let mut merged: BTreeMap<(&str, IpNet, bool), Attributes> = BTreeMap::new();
+    let mut merged: BTreeMap<(&str, IpNet), Route> = BTreeMap::new();
     for advert in adverts {
         let attributes = attributes(advert);
         for &address in &service.addresses {
             let (family, prefix) = (Family::of(address), prefix(advert, pool, address));
             for (peer, ends) in peers {
                 if advert.targets(&peer.name) && ends.carries(family) {
-                    let route = (peer.name.as_str(), prefix, ends.is_internal());
-                    merged.entry(route).or_default().merge(&attributes);
+                    let route = merged.entry((&peer.name, prefix)).or_insert_with(|| Route {
+                        peer: &peer.name,
+                        local_asn: ends.local_asn,
+                        is_internal: ends.is_internal(),
+                        prefix,
+                        attributes: Attributes::default(),
+                    });
+                    route.attributes.merge(&attributes);
                 }
             }
         }
     }
-    let route =
-        |((peer, prefix, is_internal), attributes)| Route { peer, is_internal, prefix, attributes };
-    merged.into_iter().map(route).collect()
+    merged.into_values().collect()
 }
 
 fn prefix(advert: &BgpAdvert, pool: &Pool, address: IpAddr) -> IpNet {

@@ -62,6 +62,13 @@ impl Table {
         self.requests.get(service).map_or(&[], |requests| requests)
     }
 
+    /// Whether a Service has a route that all its Services drain.
+    pub(super) fn is_draining(&self, service: &Key) -> bool {
+        let asking = self.requests(service).iter().filter(|it| it.attributes.is_draining);
+        let mut merged = asking.flat_map(|it| self.merge(&it.peer, [it.prefix]));
+        merged.any(|(_, attributes)| attributes.is_some_and(|it| it.is_draining))
+    }
+
     /// The Services that have routes.
     pub(super) fn services(&self) -> impl Iterator<Item = &Key> {
         self.requests.keys()

@@ -1,5 +1,6 @@
 //! Beside another daemon on the node, and a router that restarts.
 
+use std::net::TcpStream;
 use std::time::Duration;
 
 use lodestone_tests::{Signal, eventually, holds_for};
@@ -57,6 +58,8 @@ fn beside_another_daemon(has_bfd: bool) {
     if has_bfd {
         other.shows("birdc show bfd sessions", &["Up"]);
     }
+    // Someone on n3 is trying the router's port.
+    let _test = lab.on("n3", || TcpStream::connect("198.18.0.1:179")).unwrap();
     let monitor = monitor_routes(&lab);
     advertise(&lab, json!({}));
     lab.apply_configuration(

@@ -7,7 +7,7 @@ use lodestone_crds::{Family, Kind};
 use lodestone_speaker::cluster::Service;
 use lodestone_speaker::routing::{self, Route};
 
-use super::{Chain, not_in_effect, shares};
+use super::{Chain, not_in_effect};
 use crate::ctl::output::{Level, count, some_of};
 use crate::ctl::site::{Absence, Site};
 
@@ -26,7 +26,6 @@ pub(super) fn follow(site: &Site, service: &Service, chain: &mut Chain) {
         );
         chain.fail("routes", text);
     }
-    shares::follow(site, service, &senders, chain);
     sessions(site, &senders, chain);
 }
 

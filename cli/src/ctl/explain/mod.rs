@@ -42,7 +42,8 @@ pub(super) async fn run(options: Options, flags: Flags) -> Result<ExitCode> {
     let (site, service, mut chain) = match Site::read(&connection, &flags).await {
         Ok(site) => {
             let service = find(&site.inventory.services, namespace, typed)?.clone();
-            let chain = follow(&site, &service);
+            let mut chain = follow(&site, &service);
+            shares::follow(&site, &Key::of(&service), &mut chain);
             (Some(site), service, chain)
         }
         Err(error) if error.is::<Forbidden>() => {

@@ -2,24 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use lodestone_crds::Key;
 use lodestone_speaker::cluster::Service;
-use lodestone_speaker::routing::{Route, shares};
+use lodestone_speaker::routing::{Route, assess, shares};
 
 use super::Chain;
 use crate::ctl::site::Site;
 
-pub(super) fn follow(
-    site: &Site,
-    service: &Service,
-    senders: &BTreeMap<&str, Vec<Route>>,
-    chain: &mut Chain,
-) {
-    let reports = site.bgp.get(&service.key).into_iter().flatten();
+pub(super) fn follow(site: &Site, key: &Key, chain: &mut Chain) {
+    let Some(service) = site.cluster.service(key) else { return };
+    let reports = site.bgp.get(key).into_iter().flatten();
     let mut by_route = BTreeMap::<_, Vec<_>>::new();
-    for (&node, routes) in senders {
-        let is_draining = reports.clone().any(|report| report.node == node && report.draining);
-        for mut route in routes.iter().cloned() {
-            route.attributes.is_draining = is_draining;
+    for (node, _) in site.daemons.running() {
+        for mut route in routes(site, service, node) {
+            merge_sharers(site, node, &mut route);
+            route.attributes.is_draining = reports.clone().any(|it| it.node == node && it.draining);
             by_route.entry((route.prefix, route.peer)).or_default().push((node, route));
         }
     }
@@ -31,7 +28,25 @@ pub(super) fn follow(
             (format!("{percent:.0} % of {prefix} from {peer}, with {}", describe(route)), *node)
         }));
     }
-    chain.ok("shares", "What each node's routes ask of the routers").nodes(said);
+    if !said.is_empty() {
+        chain.ok("shares", "What each node's routes ask of the routers").nodes(said);
+    }
+}
+
+fn routes<'a>(site: &'a Site, service: &'a Service, node: &str) -> Vec<Route<'a>> {
+    let facts = site.cluster.nodes().get(node);
+    let routes = || assess(&site.cluster, service).ok()?.routes(node, facts?).ok();
+    routes().unwrap_or_default()
+}
+
+/// A shared address or an aggregate has one route for all its Services.
+fn merge_sharers(site: &Site, node: &str, route: &mut Route) {
+    let Route { peer, prefix, attributes, .. } = route;
+    let is_within = |service: &&Service| service.addresses.iter().any(|it| prefix.contains(it));
+    let theirs = site.cluster.services().filter(is_within).flat_map(|it| routes(site, it, node));
+    for other in theirs.filter(|it| (it.peer, it.prefix) == (*peer, *prefix)) {
+        attributes.merge(&other.attributes);
+    }
 }
 
 fn describe(Route { is_internal, attributes, .. }: &Route) -> String {

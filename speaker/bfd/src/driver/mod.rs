@@ -27,8 +27,8 @@ pub struct Path {
     pub remote: IpAddr,
     /// The index of the interface toward the router.
     pub interface: u32,
-    /// The VRF device to send through.
-    pub vrf: Option<String>,
+    /// The VRF or the interface to send through.
+    pub device: Option<String>,
     /// Whether routers may lie between the two.
     pub multihop: bool,
 }

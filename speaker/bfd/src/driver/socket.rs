@@ -75,8 +75,8 @@ fn source_port(path: &Path, destination: u16, attempt: u16) -> u16 {
 fn open(path: &Path) -> io::Result<Socket> {
     let domain = Domain::for_address(SocketAddr::new(path.local, 0));
     let socket = Socket::new(domain, Type::DGRAM.nonblocking(), None)?;
-    if let Some(vrf) = &path.vrf {
-        socket.bind_device(Some(vrf.as_bytes()))?;
+    if let Some(device) = &path.device {
+        socket.bind_device(Some(device.as_bytes()))?;
     }
     Ok(socket)
 }

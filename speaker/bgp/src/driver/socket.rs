@@ -26,13 +26,13 @@ pub(super) async fn connect(
     })
 }
 
-/// Opens a socket in the session's VRF.
+/// Opens a socket on the session's device.
 pub(super) fn open(settings: &Settings, remote: SocketAddr, kind: Type) -> Result<Socket, Failure> {
     let socket = Socket::new(Domain::for_address(remote), kind, None)?;
-    if let Some(vrf) = &settings.vrf {
+    if let Some(device) = settings.router.link().or(settings.vrf.as_deref()) {
         // The kernel would cut a long name short, and might find another device by the rest.
-        super::path::device_index(vrf)?;
-        socket.bind_device(Some(vrf.as_bytes()))?;
+        super::path::device_index(device)?;
+        socket.bind_device(Some(device.as_bytes()))?;
     }
     Ok(socket)
 }

@@ -143,6 +143,7 @@ impl Session {
     /// Notes the path that the next connection will take.
     pub fn handle_path(&mut self, path: Path) {
         self.path = Some(path);
+        self.last_failure.take_if(|last| matches!(last, Failure::Rival(_)));
     }
 
     /// Leaves the session between these addresses to another daemon, for good. It may only be

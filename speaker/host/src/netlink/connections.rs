@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_DUMP};
 use socket2::{Domain, Socket, Type};
 
-use super::message::word;
+use super::message::{attribute, word};
 use super::{allowing, code, exchange};
 use crate::nftables::Family;
 
@@ -22,13 +22,15 @@ pub fn list(is_wanted: impl Fn(Connection) -> bool) -> io::Result<Vec<Connection
     Ok(entries(&open()?, is_wanted)?.iter().map(|entry| entry.connection).collect())
 }
 
-/// Whose a connection is.
+/// Whose a connection is, and how much it has been used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner {
     /// The index of the interface or the VRF that its socket is bound to, or 0.
     pub device: u32,
     /// Its socket's, or 0 until a listener has accepted it.
     pub inode: u32,
+    /// How many bytes have arrived, in the direction that has had fewer.
+    pub exchanged: u64,
 }
 
 /// The same connections, by their owners.
@@ -69,7 +71,8 @@ fn entries(socket: &Socket, is_wanted: impl Fn(Connection) -> bool) -> io::Resul
 /// `struct inet_diag_req_v2`.
 fn request(family: Family, id: &[u8; ID_LENGTH]) -> Vec<u8> {
     let states = (1u32 << TCP_ESTABLISHED).to_ne_bytes();
-    [&[code(family), libc::IPPROTO_TCP as u8, 0, 0][..], &states, id].concat()
+    [&[code(family), libc::IPPROTO_TCP as u8, 1 << (INET_DIAG_INFO - 1), 0][..], &states, id]
+        .concat()
 }
 
 /// `struct inet_diag_msg`.
@@ -83,7 +86,11 @@ fn parse(family: Family, payload: &[u8]) -> Option<Entry> {
         Some(SocketAddr::new(address, u16::from_be_bytes([id[port], id[port + 1]])))
     };
     let connection = Connection { local: end(0, 4)?, remote: end(2, 20)? };
-    let owner = Owner { device: word(&id[36..])?, inode: word(payload.get(68..)?)? };
+    // `tcpi_bytes_acked` and `tcpi_bytes_received` of `struct tcp_info`.
+    let info = attribute(payload.get(MESSAGE_LENGTH..)?, INET_DIAG_INFO.into()).unwrap_or_default();
+    let count = |offset: usize| Some(u64::from_ne_bytes(*info.get(offset..)?.first_chunk()?));
+    let exchanged = count(120).min(count(128)).unwrap_or(0);
+    let owner = Owner { device: word(&id[36..])?, inode: word(&payload[68..])?, exchanged };
     Some(Entry { family, id, connection, owner })
 }
 
@@ -94,10 +101,13 @@ fn open() -> io::Result<Socket> {
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const SOCK_DESTROY: u16 = 21;
 const TCP_ESTABLISHED: u8 = 1;
+const INET_DIAG_INFO: u8 = 2;
+const MESSAGE_LENGTH: usize = 72;
 const ID_LENGTH: usize = 48;
 
 #[cfg(test)]
 mod tests {
+    use std::io::{Read, Write};
     use std::net::{TcpListener, TcpStream};
 
     use super::*;
@@ -106,9 +116,17 @@ mod tests {
     fn the_kernel_lists_a_connection_by_its_local_address() {
         let listener = TcpListener::bind("127.0.0.77:0").unwrap();
         let local = listener.local_addr().unwrap();
-        let client = TcpStream::connect(local).unwrap();
-        let _server = listener.accept().unwrap();
+        let mut client = TcpStream::connect(local).unwrap();
+        let (mut server, _) = listener.accept().unwrap();
         let connection = Connection { local, remote: client.local_addr().unwrap() };
         assert_eq!(list(|it| it.local == local).unwrap(), [connection]);
+
+        server.write_all(&[0; 70]).unwrap();
+        client.read_exact(&mut [0; 70]).unwrap();
+        let exchanged = || owners(|it| it.local == local).unwrap()[0].exchanged;
+        assert_eq!(exchanged(), 0);
+        client.write_all(&[0; 50]).unwrap();
+        server.read_exact(&mut [0; 50]).unwrap();
+        assert_eq!(exchanged(), 50);
     }
 }

@@ -57,11 +57,14 @@ pub struct NextHop {
 /// The interface is shown only where the address needs it (RFC 4007 11).
 impl fmt::Display for NextHop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.address {
-            IpAddr::V6(address) if address.is_unicast_link_local() => {
-                write!(f, "{address}%{}", self.link)
-            }
-            address => address.fmt(f),
+        let is_link_local = match self.address {
+            IpAddr::V4(address) => address.is_link_local(),
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        };
+        if is_link_local {
+            write!(f, "{}%{}", self.address, self.link)
+        } else {
+            self.address.fmt(f)
         }
     }
 }

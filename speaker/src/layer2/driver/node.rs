@@ -7,7 +7,9 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant, SystemTime};
 
 use lodestone_crds::reports::layer2::{self, Conflict, ConflictCause};
-use lodestone_host::{Echo, Exclusions, Gateway, Link, Mac, Network, interface_index, sysctl};
+use lodestone_host::{
+    Echo, Exclusions, Gateway, Link, Mac, Network, NextHop, interface_index, sysctl,
+};
 use lodestone_mesh::{self as mesh, Answer, Election, Health, Input, NodeId, Probe, Summary};
 use lodestone_neighbor::{self as neighbor, Responder, Role, Sender, Traffic};
 use tokio::sync::watch;
@@ -33,6 +35,7 @@ pub(super) struct Node {
     surroundings: watch::Sender<Option<Surroundings>>,
     links: Vec<Link>,
     gateways: Vec<Gateway>,
+    default_paths: [BTreeSet<NextHop>; 2],
     setup: Setup,
     store: Option<Store>,
     port: u16,
@@ -74,6 +77,7 @@ impl Node {
             surroundings,
             links: Vec::new(),
             gateways: Vec::new(),
+            default_paths: Default::default(),
             setup: Setup::default(),
             store: options.state_dir.clone().map(Store::start),
             port: options.ml_bindport,
@@ -141,6 +145,7 @@ impl Node {
         self.responder.handle_network(&network);
         self.links.clone_from(&network.links);
         self.gateways.clone_from(&network.gateways);
+        self.default_paths.clone_from(&network.default_paths);
         self.filters.handle_network(&network);
         self.filters.review(now);
         self.election.handle_network(network, now);
@@ -267,6 +272,7 @@ impl Node {
         let new = Some(Surroundings {
             links: self.links.clone(),
             gateways: self.gateways.clone(),
+            default_paths: self.default_paths.clone(),
             peers: peers.collect(),
             lacks_a_peer: self.election.awaits_a_speaker(),
         });

@@ -132,9 +132,7 @@ impl Bgp {
         for (peer, changes) in self.table.take_changes() {
             self.sessions.apply(&peer, &changes);
         }
-        services
-            .iter()
-            .for_each(|key| self.statuses.update(cluster, key, self.table.requests(key)));
+        services.iter().for_each(|key| self.statuses.update(cluster, key, &self.table));
     }
 
     fn configure(&mut self, cluster: &Cluster) {

@@ -68,12 +68,12 @@ pub(super) fn bfd_settings(peer: &Peer, profile: &Bfd) -> bfd::Settings {
     }
 }
 
-pub(super) fn bfd_path(Spec { peer, ends, .. }: &Spec, path: &bgp::Path) -> bfd::Path {
+pub(super) fn bfd_path(Spec { peer, ends, router }: &Spec, path: &bgp::Path) -> bfd::Path {
     bfd::Path {
         local: path.local,
         remote: path.remote,
         interface: path.interface,
-        vrf: peer.vrf.clone(),
+        device: router.link().map(String::from).or_else(|| peer.vrf.clone()),
         // iBGP has no flag for it, so the distance decides, as it does on the router.
         multihop: ends.ebgp_multihop || ends.is_internal() && !path.adjacent,
     }

@@ -13,7 +13,7 @@ use lodestone_runtime::Publisher;
 
 use crate::announcer::{Context, Protocol};
 use crate::cluster::Cluster;
-use crate::routing::table::{Request, Table};
+use crate::routing::table::Table;
 
 /// The peers whose sessions are established, with the families that each carries.
 pub(super) type Reach = BTreeMap<String, BTreeSet<Family>>;
@@ -64,13 +64,14 @@ impl Statuses {
             let is_old = |key: &&Key| cluster.service(key).is_some_and(|s| s.created < time);
             self.assigned.extend(table.services().filter(is_old).cloned());
         }
-        table.services().for_each(|key| self.update(cluster, key, table.requests(key)));
+        table.services().for_each(|key| self.update(cluster, key, table));
         if first {
             self.publisher.sweep();
         }
     }
 
-    pub(super) fn update(&mut self, cluster: &Cluster, key: &Key, requests: &[Request]) {
+    pub(super) fn update(&mut self, cluster: &Cluster, key: &Key, table: &Table) {
+        let requests = table.requests(key);
         let Some(reach) = &self.reach else { return };
         let Context { assignments, node, .. } = &self.context;
         let Some(service) = cluster.service(key).filter(|_| !requests.is_empty()) else {
@@ -93,7 +94,7 @@ impl Statuses {
             service_name: key.name().into(),
             service_namespace: key.namespace().into(),
             peers,
-            draining: requests.iter().any(|request| request.attributes.is_draining),
+            draining: table.is_draining(key),
         };
         let labels = service_labels(node, key.namespace(), key.name());
         self.publisher.publish(&self.object_name(key), &labels, &announcement);

@@ -113,7 +113,10 @@ impl Policy {
     /// Once the traffic has left, the mark stays: to take it off would be another move.
     fn drains(&self, cluster: &Cluster, service: &Service, sent: &[Request]) -> bool {
         let is_harmless = || {
-            is_sent_by_any(cluster, service, &self.others.heirs)
+            // The host rules leave a Node's own address alone.
+            let mut own = cluster.nodes().values().flat_map(|node| &node.addresses);
+            !own.any(|address| service.addresses.contains(address))
+                && is_sent_by_any(cluster, service, &self.others.heirs)
                 && !is_sent_by_any(cluster, service, &self.others.strangers)
         };
         cluster.nodes().get(&self.node).is_some_and(|node| node.cordoned)

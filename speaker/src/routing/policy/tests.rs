@@ -161,6 +161,7 @@ fn a_mark_lasts_until_the_cordon_ends_and_a_sharer_with_udp_prevents_it() {
     site.edit("a", |it| it.cordoned = true);
     site.cluster.commit();
     assert_eq!(site.draining(&["b"], &[]), [true, false]);
+    assert_eq!(["web", "dns-tcp"].map(|it| site.table.is_draining(&key(it))), [true, false]);
     assert_eq!(site.draining(&[], &[]), [true, false], "while b's speaker restarts");
     site.edit("a", |it| it.cordoned = false);
     assert_eq!(site.draining(&["b"], &[]), [false, false]);

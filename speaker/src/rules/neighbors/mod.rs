@@ -3,13 +3,13 @@
 //! A probe looks like a packet that was passed on, from a source that no client has. A neighbour's
 //! rules answer it, unless a switch, a firewall or its proxy would stop a real one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use lodestone_crds::reports::host_rules::Obstacle;
 use lodestone_host::nftables::Family;
-use lodestone_host::{Gateway, Link, Mac};
+use lodestone_host::{Gateway, Link, Mac, NextHop};
 
 use super::inquiries::ENDPOINTS_LAG;
 use super::segment::{Flow, Segment, probe_source};
@@ -23,6 +23,8 @@ pub(crate) struct Surroundings {
     pub links: Vec<Link>,
     /// The routers of the default routes.
     pub gateways: Vec<Gateway>,
+    /// Every next hop of those routes, by family.
+    pub default_paths: [BTreeSet<NextHop>; 2],
     /// Those whose speaker has been heard.
     pub peers: Vec<Peer>,
     /// Some other node answers, and its speaker has yet to be heard.
@@ -118,7 +120,10 @@ impl Neighbors {
                     // One that is back from a pause has the rules that it had.
                     probes.answered = probes.answered.map(|it| if peer.is_down { it } else { now });
                 }
-                let matters = own.shares_subnet_with(theirs) || wanted.names(own) || uses_all;
+                let matters = own.shares_subnet_with(theirs)
+                    || wanted.names(own)
+                    || uplinks.contains(&own)
+                    || uses_all;
                 self.paths.insert(key, Path { peer: peer.name.clone(), address, matters, probes });
             }
         }
@@ -229,9 +234,8 @@ impl Neighbors {
 impl Surroundings {
     /// Whether a link leads to a default gateway that is a BGP peer.
     fn is_peered_by(&self, link: &Link, wanted: &Wanted) -> bool {
-        let is_peer =
-            |it: &Gateway| wanted.gateways.contains(&lodestone_crds::Family::of(it.address));
-        self.gateways.iter().any(|gateway| gateway.link == link.index && is_peer(gateway))
+        let mut peers = wanted.gateways.iter().flat_map(|&it| &self.default_paths[it as usize]);
+        peers.any(|hop| hop.link == link.name)
     }
 }
 

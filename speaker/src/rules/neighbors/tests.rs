@@ -23,8 +23,10 @@ fn neighbors_for(own: &[Link], theirs: &[Link], wanted: Wanted, now: Instant) ->
         ["192.0.2.80:80", "[2001:db8::80]:80"].map(|it| it.parse::<SocketAddr>().unwrap());
     let wanted = Wanted { targets: targets.map(|it| (Family::of(it.ip()), it)).into(), ..wanted };
     let mut neighbors = Neighbors::new(Duration::from_secs(3));
+    let uplink = NextHop { address: "fe80::99".parse().unwrap(), link: "eth1".into() };
+    let default_paths = [[uplink].into(), BTreeSet::new()];
     let surroundings =
-        Surroundings { links: own.into(), peers: vec![peer], ..Surroundings::default() };
+        Surroundings { links: own.into(), peers: vec![peer], default_paths, ..Default::default() };
     neighbors.set(&surroundings, &wanted, now);
     neighbors
 }
@@ -181,7 +183,11 @@ fn a_management_network_does_not_vouch_for_the_links_of_the_clients() {
 
     let racks = [link(2, "eth1", 1, &["10.1.0.2/24"]), link(2, "eth1", 2, &["10.2.0.2/24"])];
     let routers = ["10.1.0.1", "10.2.0.1"].map(address).into();
-    assert_eq!(verdict_beside(racks, &Wanted { routers, ..Wanted::default() }), apart);
+    assert_eq!(verdict_beside(racks.clone(), &Wanted { routers, ..Wanted::default() }), apart);
+    let by_gateway = Wanted { gateways: [lodestone_crds::Family::V4].into(), ..Wanted::default() };
+    assert_eq!(verdict_beside(racks, &by_gateway), apart);
+    let unnumbered = [1, 2].map(|host| link(2, "eth1", host, &[]));
+    assert_eq!(verdict_beside(unnumbered, &by_gateway), Some(Err(Obstacle::NoAnswer)));
 
     let vlans = || [1, 2].map(|host| link(2, "vlan7", host, &[]));
     let with = |text| Wanted { unconfined: vec![address(text)], ..Wanted::default() };
