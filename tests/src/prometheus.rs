@@ -44,3 +44,10 @@ pub fn ask(lab: &Lab, path: &str, parameter: &str) -> Result<Value> {
     ensure!(answer["status"] == "success", "{parameter}: {answer}");
     Ok(answer["data"].take())
 }
+
+/// The names of our metrics in a text.
+pub fn metric_names(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
+        .filter(|word| word.starts_with("metallb_") || word.starts_with("lodestone_"))
+        .filter(|word| !word.ends_with('_'))
+}

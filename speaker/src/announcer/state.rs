@@ -143,11 +143,6 @@ impl State {
         }
     }
 
-    /// Whether the proxy was found to translate in netfilter, at first by the previous speaker.
-    pub(crate) fn proxy_uses_nat(&self) -> bool {
-        self.lock().status.proxy.as_ref().is_some_and(|proxy| proxy.uses_nat)
-    }
-
     pub(crate) fn set_pending_conditions(&self, requests: Vec<announced::Request>) {
         self.edit(|parts| parts.status.pending_conditions = requests);
     }

@@ -30,15 +30,11 @@ use crate::cluster::NodeName;
 use crate::layer2::{self, USUAL_PORT};
 
 pub(super) enum Command {
-    /// The previous speaker found the proxy's rules in the kernel.
-    ExpectProxy,
     Want(Wanted),
     Sample(Vec<SocketAddr>),
     Audit(Vec<SocketAddr>),
     Route(Vec<Wish>),
-    Stop {
-        keeps_rules: bool,
-    },
+    Stop { keeps_rules: bool },
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -47,7 +43,7 @@ pub(super) struct Findings {
     pub partners: BTreeSet<NodeName>,
     pub report: NodeReport,
     pub proxy: Option<proxy::NodeReport>,
-    /// Hand-over works as far as it is going to, and the proxy has the rules that it had.
+    /// Hand-over works as far as it is going to.
     pub is_settled: bool,
     pub has_proxy_lost_its_rules: bool,
 }
@@ -152,10 +148,6 @@ impl Driver {
                         self.take_inputs();
                         true
                     }
-                    Some(Command::ExpectProxy) => {
-                        self.translation.expect();
-                        false
-                    }
                     Some(Command::Sample(targets)) => {
                         self.translation.set_samples(&targets);
                         false
@@ -233,7 +225,7 @@ impl Driver {
         let replies = self.replies.review(&self.surroundings, now);
         let report = NodeReport { replies, ..NodeReport::on(obstacles) };
         let is_settled = match self.written {
-            Some(_) => self.neighbors.are_tried(now) && !self.translation.is_awaited(),
+            Some(_) => self.neighbors.are_tried(now),
             None => self.inherited_until.is_some() && self.keeper.has_lease(),
         };
         let has_proxy_lost_its_rules = self.translation.is_lost();

@@ -58,8 +58,6 @@ pub(crate) struct HostRules {
     partners: BTreeSet<NodeName>,
     has_proxy_lost_its_rules: bool,
     has_findings: bool,
-    /// The driver has been told nothing yet.
-    is_new: bool,
     /// The cluster has changed since the driver was told.
     is_outdated: bool,
     next_update: Instant,
@@ -79,7 +77,6 @@ impl HostRules {
             partners: BTreeSet::new(),
             has_proxy_lost_its_rules: false,
             has_findings: false,
-            is_new: true,
             is_outdated: false,
             next_update: Instant::now(),
         })
@@ -119,11 +116,8 @@ impl HostRules {
             self.next_update = now + PAUSE_PER_SERVICE * cluster.services().len() as u32;
             self.is_outdated = false;
             // The thread ends only when it is told to.
-            if std::mem::take(&mut self.is_new) && self.state.proxy_uses_nat() {
-                let _ = self.driver.commands.send(Command::ExpectProxy);
-            }
-            let _ = self.driver.commands.send(Command::Sample(translation::samples(cluster)));
             let _ = self.driver.commands.send(Command::Want(Wanted::of(cluster)));
+            let _ = self.driver.commands.send(Command::Sample(translation::samples(cluster)));
             let _ = self.driver.commands.send(Command::Audit(audit::targets(cluster, &self.node)));
             let _ = self.driver.commands.send(Command::Route(replies::wishes(cluster, &self.node)));
         }

@@ -20,8 +20,6 @@ pub(super) struct Translation {
     last_port: u16,
     sent: Option<Instant>,
     last_missed: Option<Instant>,
-    /// The proxy had rules before this speaker started, and no probe has shown them since.
-    is_awaited: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -34,15 +32,6 @@ struct Sample {
 }
 
 impl Translation {
-    pub(super) fn expect(&mut self) {
-        self.is_awaited = true;
-    }
-
-    /// Whether the proxy has yet to write its rules again, as after a reboot.
-    pub(super) fn is_awaited(&self) -> bool {
-        self.is_awaited && !self.samples.is_empty()
-    }
-
     pub(super) fn set_samples(&mut self, targets: &[SocketAddr]) {
         let are_lost = Family::ALL.map(|family| self.is_lost_in(family));
         let samples = targets.iter().map(|&target| {
@@ -58,15 +47,14 @@ impl Translation {
 
     /// Takes a probe as NAT has left it, and returns whether the verdict has changed.
     pub(super) fn handle_probe(&mut self, Flow { source, destination }: Flow) -> bool {
-        let before = (self.is_lost(), self.is_awaited);
+        let was_lost = self.is_lost();
         if let Some((&target, sample)) =
             self.samples.iter_mut().find(|(_, it)| it.port == source.port())
         {
             sample.is_translated = destination != target;
             sample.is_expected |= sample.is_translated;
-            self.is_awaited &= !sample.is_translated;
         }
-        (self.is_lost(), self.is_awaited) != before
+        self.is_lost() != was_lost
     }
 
     /// The probes that are due. Call it every [`RETRY`].

@@ -1,5 +1,6 @@
 //! How members find each other, and what they make of other hosts.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -66,6 +67,12 @@ fn a_member_with_another_key_says_so_and_takes_nothing_and_prometheus_tells() {
     let jobs = vec![job["scrape_configs"][0].clone()];
     let _prometheus = prometheus::start(lab, jobs, serde_saphyr::from_str(rules).unwrap());
     prometheus::await_alert(lab, "LodestoneControlPlaneProblem", "reason='KeyMismatch'");
+    let known = prometheus::ask(lab, "label/__name__/values", "limit=0").unwrap().to_string();
+    let ours = |text| {
+        let names = prometheus::metric_names(text);
+        BTreeSet::from_iter(names.filter(|name| name.starts_with("lodestone_control_plane_")))
+    };
+    assert_eq!(ours(&known), ours(include_str!("../../../docs/reference.md")));
     eventually("one holder raises no alert", || {
         let quiet = "count(lodestone_control_plane_holder) == 6
                      unless on () ALERTS{alertname='LodestoneControlPlaneHolders'}";

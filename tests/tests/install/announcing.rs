@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
 use anyhow::ensure;
-use lodestone_tests::{Lab, eventually, holds_for};
+use lodestone_tests::{Lab, NAMESPACE, eventually, holds_for};
 use serde_json::json;
 
 use crate::CLUSTER;
@@ -19,6 +19,11 @@ fn local_service(lab: &Lab, name: &str, selector: &str) -> Vec<IpAddr> {
         "lan",
         &[&format!("198.18.{pool}.0/24"), &format!("2001:db8::{pool}:0/120")],
     );
+    // The allocator sees pools and Services in no order, and the last test's pool had this name.
+    eventually("the allocator has the new pool", || {
+        ensure!(lab.get("IPAddressPool", NAMESPACE, "lan")?["status"]["conditions"].is_array());
+        Ok(())
+    });
     let spec = json!({"ipFamilyPolicy": "RequireDualStack", "externalTrafficPolicy": "Local", "selector": {selector: "web"}});
     lab.apply_web_service(name, json!({"spec": spec}));
     lab.await_addresses(name, 2)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::ensure;
-use lodestone_tests::prometheus::{self, ask, await_alert, query};
+use lodestone_tests::prometheus::{self, ask, await_alert, metric_names, query};
 use lodestone_tests::speakers::await_owner;
 use lodestone_tests::{Daemon, NAMESPACE, Signal, eventually, manual};
 use serde_json::{Value, json};
@@ -75,7 +75,9 @@ fn prometheus_scrapes_over_https_and_evaluates_every_query() {
         queries.iter().try_for_each(|expression| query(&user, expression).map(drop))?;
         let known = ask(&user, "label/__name__/values", "limit=0")?;
         let named = queries.iter().map(String::as_str).chain([manual]).flat_map(metric_names);
-        let named = named.filter(|name| !name.starts_with("lodestone_edge_"));
+        // Those daemons run in suites of their own.
+        let elsewhere = ["lodestone_edge_", "lodestone_control_plane_"];
+        let named = named.filter(|name| !elsewhere.iter().any(|start| name.starts_with(start)));
         let missing: BTreeSet<_> =
             named.filter(|name| !items(&known).contains(&json!(name))).collect();
         ensure!(missing.is_empty(), "no daemon exports {missing:?}");
@@ -251,12 +253,6 @@ fn start_prometheus(user: &User, mut jobs: Vec<Value>, rules: Value) -> Daemon<'
         job["kubernetes_sd_configs"][0]["kubeconfig_file"] = json!(kubeconfig);
     }
     prometheus::start(user, jobs, rules)
-}
-
-fn metric_names(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
-        .filter(|word| word.starts_with("metallb_") || word.starts_with("lodestone_"))
-        .filter(|word| !word.ends_with('_'))
 }
 
 /// Two pools of one address, and a BGP peer that does not answer.

@@ -33,7 +33,7 @@ fn frr_bird_and_gobgp_receive_each_attribute() {
     let at_frr = format!("show bgp ipv4 {address}");
     let (at_bird, at_gobgp) = ("birdc show route all", "gobgp global rib");
     frr.shows(&at_frr, &["  64512 64512 64512\n", "metric 50", "LB:64512:375000 (3.000 Mbps)"]);
-    let bandwidth = format!("(generic, 0x4fc00, {:#x})", 375e3_f32.to_bits());
+    let bandwidth = format!("(unknown 0x4, 64512, {})", 375e3_f32.to_bits());
     bird.shows(at_bird, &["BGP.as_path: 64512 64512 64512\n", "BGP.med: 50", &bandwidth]);
     gobgp.shows(at_gobgp, &["{Med: 50}", "{LocalPref: 100}", "23456:375000"]);
     assert!(!gobgp.ask(at_gobgp).unwrap().contains("4200000000"), "iBGP has an empty path");

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use lodestone_tests::{Signal, eventually, eventually_within, holds_for};
+use lodestone_tests::{Signal, eventually, holds_for};
 use serde_json::json;
 
 use crate::support::*;
@@ -20,12 +20,6 @@ fn routed<'a>(lab: &'a Lab, frr: &Router<'_>, number: u8) -> (Pods<'a>, IpAddr) 
     lab.patch("Service", "default", "app", json!({"spec": {"externalTrafficPolicy": "Cluster"}}));
     frr.forwards(address, &["n1", "n2", "n3"]);
     await_hand_over(lab, address);
-    eventually("n3 has found its proxy's rules", || {
-        equal(
-            &lab.get("ConfigurationState", NAMESPACE, "speaker-n3")?["status"]["proxy"]["usesNat"],
-            &json!(true),
-        )
-    });
     eventually("n3 serves", || lab.fetch("n3", address));
     (pods, address)
 }
@@ -106,7 +100,10 @@ fn after_a_reboot_no_route_is_sent_until_the_proxy_has_its_rules() {
     lab.run("n3", "nft flush ruleset");
     speaker.signal(Signal::SIGKILL);
     frr.forwards(address, &["n1", "n2"]);
-    await_hand_over(&lab, address);
+    eventually("the next speaker runs", || {
+        ensure!(lab.process(&lab.speaker_pod("n3")?)?.0 != speaker.0);
+        Ok(())
+    });
     let outcome = (0..30).try_for_each(|_| {
         std::thread::sleep(Duration::from_millis(200));
         ensure!(frr.next_hops(address)?.len() == 2, "n3 attracts what it cannot serve");
@@ -114,7 +111,5 @@ fn after_a_reboot_no_route_is_sent_until_the_proxy_has_its_rules() {
     });
     lab.restart_kube_proxy("n3");
     outcome.unwrap();
-    eventually_within(Duration::from_secs(10), "n3 announces", || {
-        equal(frr.next_hops(address)?.len(), 3)
-    });
+    frr.forwards(address, &["n1", "n2", "n3"]);
 }

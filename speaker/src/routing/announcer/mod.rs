@@ -61,7 +61,7 @@ pub(crate) enum Event {
 }
 
 /// A router that gains a next hop sends it some of the other nodes' connections. So no session
-/// begins until this node can pass them on, and its proxy can serve new ones.
+/// begins until this node can pass them on.
 #[derive(Clone, Copy, PartialEq)]
 enum Rules {
     Unsettled,
@@ -141,9 +141,7 @@ impl Bgp {
         self.secrets.watch(&Vec::from_iter(targets.sessions.values().map(|spec| &spec.peer)));
         self.sessions.forget_rivals(peers);
         if self.rules == Rules::Unsettled && !targets.sessions.is_empty() {
-            let had_proxy = self.context.state.proxy_uses_nat();
-            let wait = if had_proxy { LONGEST_WAIT_FOR_PROXY } else { LONGEST_WAIT_FOR_RULES };
-            self.rules = Rules::Awaited { until: Instant::now() + wait };
+            self.rules = Rules::Awaited { until: Instant::now() + LONGEST_WAIT_FOR_RULES };
         }
         if self.awaits_rules_until().is_some() {
             return;
@@ -262,5 +260,3 @@ impl Announcer for Bgp {
 }
 
 const LONGEST_WAIT_FOR_RULES: Duration = Duration::from_secs(5);
-/// After a reboot, a proxy that had rules may start well after the speaker.
-const LONGEST_WAIT_FOR_PROXY: Duration = Duration::from_secs(30);
