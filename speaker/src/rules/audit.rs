@@ -27,6 +27,8 @@ pub(super) struct Audit {
     probed: Vec<SocketAddr>,
     sequence: u32,
     sent: Option<Instant>,
+    /// Those of its probes that have not been seen after NAT.
+    unseen: BTreeSet<SocketAddr>,
     /// How often in a row each target was not translated.
     misses: BTreeMap<SocketAddr, u8>,
     uses_nat: bool,
@@ -52,9 +54,11 @@ impl Audit {
     pub(super) fn handle_probe(&mut self, probe: Segment) {
         let Flow { source, destination } = probe.flow;
         let position = probe.sequence.wrapping_sub(self.sequence) as usize;
-        let Some(&target) = self.probed.get(position).filter(|_| source.port() == PORT) else {
+        let Some(&target) = self.probed.get(position).filter(|_| source.port() >= FIRST_PORT)
+        else {
             return;
         };
+        self.unseen.remove(&target);
         if destination != target {
             self.uses_nat = true;
             self.misses.remove(&target);
@@ -75,6 +79,8 @@ impl Audit {
             return Vec::new();
         }
         self.sent = Some(now);
+        // A proxy that drops or refuses a probe has a rule for it.
+        self.misses.retain(|target, _| !self.unseen.contains(target));
         let total = self.targets.len();
         let count =
             if self.uses_nat { LEAST_PER_ROUND.max(total.div_ceil(MOST_ROUNDS)) } else { 1 };
@@ -83,9 +89,12 @@ impl Audit {
         round.extend(self.misses.keys().copied().chain(self.control.filter(|_| !self.uses_nat)));
         self.next = (self.next + count) % total;
         self.sequence = self.sequence.wrapping_add(self.probed.len() as u32);
-        self.probed = round.into_iter().collect();
+        self.probed = round.iter().copied().collect();
+        self.unseen = round;
+        // If a probe were ever tracked, the next from its port would bypass the proxy's rules.
+        let port = FIRST_PORT | self.sequence as u16;
         let probes = self.probed.iter().zip(0..).map(|(&destination, position)| {
-            let source = SocketAddr::new(probe_source(Family::of(destination.ip())), PORT);
+            let source = SocketAddr::new(probe_source(Family::of(destination.ip())), port);
             let sequence = self.sequence.wrapping_add(position);
             Segment { sequence, ..Segment::opening(Flow { source, destination }) }
         });
@@ -116,8 +125,8 @@ pub(super) fn targets(cluster: &Cluster, node: &str) -> Vec<SocketAddr> {
     targets
 }
 
-/// The source port. `translation` has the lower ones.
-pub(super) const PORT: u16 = u16::MAX;
+/// The lowest source port. `translation` has those below.
+pub(super) const FIRST_PORT: u16 = 0x8000;
 const LEAST_PER_ROUND: usize = 8;
 const MOST_ROUNDS: usize = 120;
 /// In rounds. A proxy takes a second or so to follow a change.
@@ -163,6 +172,23 @@ mod tests {
         assert_eq!(audit.report().unwrap().untranslated, [target(0).ip()]);
         run(audit, 1, |_| true);
         assert!(audit.report().unwrap().untranslated.is_empty());
+    }
+
+    #[test]
+    fn a_miss_is_forgotten_when_its_probes_no_longer_come_back() {
+        let audit = &mut audit(1);
+        run(audit, 9, |it| it != target(0));
+        for _ in 0..2 {
+            audit.poll_probes(audit.sent.unwrap() + RETRY);
+        }
+        assert!(audit.report().unwrap().untranslated.is_empty());
+    }
+
+    #[test]
+    fn no_probe_can_find_the_connection_of_an_earlier_one() {
+        let (audit, now) = (&mut audit(1), Instant::now());
+        let flows = (0..600).map(|round| audit.poll_probes(now + RETRY * round)[0].flow);
+        assert_eq!(BTreeSet::from_iter(flows).len(), 600);
     }
 
     #[test]

@@ -36,7 +36,7 @@ impl Translation {
         let are_lost = Family::ALL.map(|family| self.is_lost_in(family));
         let samples = targets.iter().map(|&target| {
             let sample = self.samples.get(&target).copied().unwrap_or_else(|| {
-                self.last_port = self.last_port % (audit::PORT - 1) + 1;
+                self.last_port = self.last_port % (audit::FIRST_PORT - 1) + 1;
                 let is_expected = are_lost[Family::of(target.ip()) as usize];
                 Sample { port: self.last_port, is_translated: false, is_expected }
             });
