@@ -130,7 +130,7 @@ fn the_routers_own_graceful_restart_loses_no_route() {
     let lab = cluster();
     let frr = Router::frr(&lab, &LISTING.replace(" neighbor nodes bfd profile nodes\n", ""));
     advertise(&lab, json!({}));
-    // n3 is the slowest to come back, and asks for nothing to be kept over a restart of its own.
+    // n3 is told to connect seldom, and asks for nothing to be kept over a restart of its own.
     let off =
         json!({"enableGracefulRestart": false, "connectTime": "4s", "nodeSelectors": only("n3")});
     apply_peer(&lab, "off", "198.18.0.1", off);

@@ -61,7 +61,7 @@ fn each_node_peers_with_its_default_gateways_and_follows_them() {
 
     // IPv4 through a link-local gateway, and then IPv6, with BFD.
     let near = "fe80::ff:fe00:64";
-    lab.run("n1", &format!("ip route replace default via inet6 {near} dev eth0"));
+    lab.run("n1", &format!("ip -4 route replace default via inet6 {near} dev eth0"));
     peers_with(&lab, "n1", &[&format!("{near}%eth0")]);
     bird.shows("birdc show route protocol near", &["198.18.128.18/32", "via fe80::ff:fe00:b"]);
     lab.run("n1", &format!("{restore}; ip route replace ::/0 via {near} dev eth0"));

@@ -81,6 +81,8 @@ struct Connection {
     keepalive_at: Option<Instant>,
     /// Since when the router has taken none of the waiting output.
     blocked_since: Option<Instant>,
+    /// Until when End-of-RIB is held back for the other nodes' sake.
+    end_of_rib_held: Option<Instant>,
     end_of_rib_written: bool,
     /// When End-of-RIB left the output too.
     routes_sent: Option<Instant>,
@@ -176,6 +178,7 @@ impl Session {
             input: BytesMut::new(),
             keepalive_at: None,
             blocked_since: None,
+            end_of_rib_held: None,
             end_of_rib_written: false,
             routes_sent: None,
         });
@@ -243,6 +246,9 @@ impl Session {
     /// Acts on the timers that are due.
     pub fn handle_timeout(&mut self, now: Instant) {
         let due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
+        if let Some(connection) = &mut self.connection {
+            connection.end_of_rib_held.take_if(|until| *until <= now);
+        }
         if due(self.extension.as_ref().map(Extension::end)) {
             self.end_extension(now);
         } else if due(self.trial_start()) {
@@ -267,7 +273,9 @@ impl Session {
         let message = self.connection.as_ref().and_then(|it| it.offer_at.or(it.keepalive_at));
         let extension = self.extension.as_ref().map(Extension::end);
         let trial = self.trial_start().or(self.trial.end());
-        [self.deadline, self.send_deadline(), message, extension, trial].into_iter().flatten().min()
+        let held = self.connection.as_ref().and_then(|it| it.end_of_rib_held);
+        let all = [self.deadline, self.send_deadline(), message, extension, trial, held];
+        all.into_iter().flatten().min()
     }
 
     /// The bytes waiting to be sent. UPDATEs are made only once all earlier bytes have gone.
@@ -342,7 +350,7 @@ impl Session {
             (_, Message::Keepalive) => {
                 self.counters.keepalives_received += 1;
                 if self.state == State::OpenConfirm {
-                    self.establish();
+                    self.establish(now);
                 }
             }
             (State::OpenConfirm, _) => self.reject(Notification::UNEXPECTED_IN_OPEN_CONFIRM, now),
@@ -366,11 +374,15 @@ impl Session {
         }
     }
 
-    fn establish(&mut self) {
+    fn establish(&mut self, now: Instant) {
         self.state = State::Established;
-        self.router_restart = None;
-        if let Some(connection) = &self.connection {
+        let is_back = self.router_restart.take().is_some()
+            && self.terms().is_some_and(|terms| terms.has_router_restarted);
+        if let Some(connection) = &mut self.connection {
             self.proposal.handle_accepted(connection.offer.hold_time);
+            // A router may wait only for the neighbours that have connected, and at the last one's
+            // End-of-RIB drop the routes of the rest.
+            connection.end_of_rib_held = is_back.then_some(now + GATHERING_TIME);
         }
         if let Trial::Running(_) = self.trial {
             self.trial = Trial::Passed;
@@ -425,12 +437,13 @@ impl Session {
     }
 
     fn write_updates(&mut self) {
-        let (State::Established, Some(Connection { terms: Some(terms), end_of_rib_written, .. })) =
-            (self.state, &mut self.connection)
-        else {
+        let (State::Established, Some(connection)) = (self.state, &mut self.connection) else {
             return;
         };
-        let complete = self.synced && !std::mem::replace(end_of_rib_written, true);
+        let Some(terms) = &connection.terms else { return };
+        let complete = self.synced
+            && connection.end_of_rib_held.is_none()
+            && !std::mem::replace(&mut connection.end_of_rib_written, true);
         self.restarted &= !complete;
         for writer in &terms.writers {
             let rib = self.ribs.of(writer.family);
@@ -470,11 +483,9 @@ impl Session {
             let time = self.terms().map(|terms| terms.router_restart.min(MAX_ROUTER_RESTART));
             self.router_restart = time.filter(|it| lasted && !it.is_zero()).map(|time| now + time);
         }
-        if self.router_restart.is_some() {
-            self.failures_in_a_row = self.failures_in_a_row.min(1);
-        }
         let backoff = MIN_BACKOFF.saturating_mul(2u32.saturating_pow(self.failures_in_a_row));
         let pause = self.settings.connect_time.unwrap_or(backoff.min(MAX_BACKOFF));
+        let pause = self.router_restart.map_or(pause, |_| pause.min(EAGER_PAUSE));
         // RFC 4271 10.
         let pause = pause.mul_f64(self.jitter.random_range(0.75..=1.0));
         self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
@@ -532,6 +543,9 @@ const CONNECT_TIME: Duration = Duration::from_secs(5);
 const OPEN_TIME: Duration = Duration::from_secs(30);
 const MIN_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
+/// The pause between attempts while the router restarts, and time for every node to make a few.
+const EAGER_PAUSE: Duration = Duration::from_millis(500);
+const GATHERING_TIME: Duration = Duration::from_secs(2);
 const MAX_ROUTER_RESTART: Duration = Duration::from_secs(300);
 /// RFC 9687 6.
 const MIN_SEND_HOLD_TIME: Duration = Duration::from_secs(8 * 60);

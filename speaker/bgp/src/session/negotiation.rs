@@ -18,6 +18,8 @@ pub(super) struct Terms {
     pub(super) graceful_restart: bool,
     /// How long a restart of the router's own may take.
     pub(super) router_restart: Duration,
+    /// Whether it says that it has just restarted.
+    pub(super) has_router_restarted: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,6 +97,7 @@ pub(super) fn agree(
         writers,
         graceful_restart: ours.graceful_restart.is_some_and(|ours| ours.time > 0)
             && theirs.graceful_restart.is_some(),
+        has_router_restarted: theirs.graceful_restart.is_some_and(|it| it.restarted),
         router_restart: Duration::from_secs(theirs.graceful_restart.map_or(0, |it| it.time.into())),
     })
 }

@@ -39,6 +39,18 @@ fn a_router_is_dialled_often_for_as_long_as_its_restart_may_take() {
 }
 
 #[test]
+fn a_router_that_is_back_has_the_routes_at_once_and_end_of_rib_when_the_other_nodes_are_there() {
+    let mut pair = Pair::established(Settings { dual_stack: false, ..settings() });
+    pair.announce(Family::Ipv4, 1);
+    pair.now += MAX_BACKOFF;
+    pair.session.handle_closed(pair.now);
+    let graceful_restart = Some(GracefulRestart { restarted: true, time: 120 });
+    pair.open(path(), &Open { graceful_restart, ..router() });
+    assert_eq!(pair.read(), ["KeepAlive", "Update"]);
+    assert_eq!((pair.wait(), pair.read()), (GATHERING_TIME, vec!["EndOfRib".to_owned()]));
+}
+
+#[test]
 fn a_router_that_turns_connections_away_while_it_starts_has_not_refused_the_hold_time() {
     let mut pair = Pair::established(Settings { hold_time: HoldTime::AtLeast(9), ..settings() });
     pair.now += MAX_BACKOFF;
