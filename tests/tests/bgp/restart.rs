@@ -12,17 +12,28 @@ use crate::support::*;
 #[ignore = "needs the lab"]
 fn frr_keeps_routes_over_a_rollout_and_drops_those_of_a_lost_node() {
     let lab = CLUSTER.exclusive();
-    rollout_unplug_and_leave(&lab, &Router::frr(&lab, documented("frr")), "via-frr");
+    rollout_unplug_and_leave(
+        &lab,
+        &Router::frr(&lab, documented("frr")),
+        "show bgp all wide",
+        "via-frr",
+    );
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn bird_keeps_routes_over_a_rollout_and_drops_those_of_a_lost_node() {
     let lab = CLUSTER.exclusive();
-    rollout_unplug_and_leave(&lab, &Router::bird(&lab, "router", documented("bird")), "via-bird");
+    rollout_unplug_and_leave(
+        &lab,
+        &Router::bird(&lab, "router", documented("bird")),
+        "birdc show route",
+        "via-bird",
+    );
 }
 
-fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>, service: &str) {
+/// `table` is the command that lists all the routes that the router holds.
+fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>, table: &str, service: &str) {
     let timers = json!({"receiveInterval": 1500, "transmitInterval": 1500});
     lab.apply_configuration("BFDProfile", "steady", timers);
     advertise(lab, json!({}));
@@ -56,7 +67,8 @@ fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>, service: &str) {
         equal(assignments(lab, service)?.len(), 2).map(|()| versions(&statuses))
     });
     // The sockets that send BFD packets, which are bound and not connected.
-    let ports = || lab.run("n1", "ss -Hnul 'sport >= :49152' | awk '{print $4}' | sort");
+    let ports =
+        || lab.run("n1", "ss -Hnul 'sport >= :49152' | awk '$4 ~ /11]?:/ {print $4}' | sort");
     let ports_before = ports();
     roll_speakers(lab);
     all_is_up();
@@ -96,17 +108,16 @@ fn rollout_unplug_and_leave(lab: &Lab, router: &Router<'_>, service: &str) {
     all_is_up();
 
     // A speaker that stops on a cordoned node is leaving.
-    let monitor = lab.spawn("departure", "router", &["ip", "monitor", "route"]);
-    monitor.process();
+    let staying_away = refuse_connections(lab);
     lab.patch("Node", "", "n2", json!({"spec": {"unschedulable": true}}));
     let pod = lab.speaker_pod("n2").unwrap();
     lab.delete("Pod", NAMESPACE, pod["metadata"]["name"].as_str().unwrap());
     eventually_within(Duration::from_secs(60), "the routes are withdrawn", || {
-        contains(
-            &monitor.log(),
-            &addresses.map(|address| address.to_string()).each_ref().map(String::as_str),
-        )
+        let routes = router.ask(table)?;
+        let is_held = |hop| routes.contains(&format!("{hop} "));
+        equal(["198.18.0.11", "198.18.0.12", "2001:db8::12"].map(is_held), [true, false, false])
     });
+    drop(staying_away);
     eventually("its successor starts", || {
         equal(lab.speaker_pod("n2")?["metadata"]["uid"] == pod["metadata"]["uid"], false)
     });

@@ -200,6 +200,10 @@ fn configuration_values_keep_their_types_and_text() {
     assert_eq!(peer["spec"]["myASN"].as_u64(), Some(4_200_000_000));
     assert_eq!(peer["spec"]["password"], "a: \"{{ b }}\"\n#c");
     assert!(only(&objects, "L2Advertisement")["spec"].is_null());
+
+    let racks =
+        render("bgpPeers: {tor: {peerASN: 1, defaultGateway: IPv4, fromNode: {myASN: as}}}");
+    assert_eq!(only(&racks, "BGPPeer")["spec"]["fromNode"]["myASN"], "as");
 }
 
 #[test]

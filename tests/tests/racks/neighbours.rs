@@ -128,14 +128,14 @@ fn another_daemon_keeps_its_bfd_and_its_session_through_the_speakers_restart() {
 #[ignore = "needs the lab"]
 fn the_routers_own_graceful_restart_loses_no_route() {
     let lab = cluster();
-    let frr = Router::frr(&lab, &LISTING.replace(" neighbor nodes bfd profile nodes\n", ""));
+    let frr = Router::frr(&lab, &LISTING.replace("bfd profile nodes", "password change-me"));
     advertise(&lab, json!({}));
     // n3 is told to connect seldom, and asks for nothing to be kept over a restart of its own.
     let off =
         json!({"enableGracefulRestart": false, "connectTime": "4s", "nodeSelectors": only("n3")});
-    apply_peer(&lab, "off", "198.18.0.1", off);
+    apply_signed_peer(&lab, "off", "198.18.0.1", off);
     for node in ["n1", "n2"] {
-        apply_peer(
+        apply_signed_peer(
             &lab,
             node,
             "198.18.0.1",

@@ -110,6 +110,7 @@ impl Session {
             self.trial = Trial::Due;
         }
         self.path.take_if(|_| !same_ends);
+        self.router_restart.take_if(|_| !same_ends);
         self.settings = settings;
         self.failures_in_a_row = 0;
         self.last_failure = None;

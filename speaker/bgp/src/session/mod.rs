@@ -376,7 +376,7 @@ impl Session {
 
     fn establish(&mut self, now: Instant) {
         self.state = State::Established;
-        let is_back = self.router_restart.take().is_some()
+        let is_back = self.router_restart.is_some_and(|end| now < end)
             && self.terms().is_some_and(|terms| terms.has_router_restarted);
         if let Some(connection) = &mut self.connection {
             self.proposal.handle_accepted(connection.offer.hold_time);
@@ -445,6 +445,7 @@ impl Session {
             && connection.end_of_rib_held.is_none()
             && !std::mem::replace(&mut connection.end_of_rib_written, true);
         self.restarted &= !complete;
+        self.router_restart.take_if(|_| complete);
         for writer in &terms.writers {
             let rib = self.ribs.of(writer.family);
             self.counters.updates_sent += rib.flush(writer, &mut self.output);
@@ -462,7 +463,7 @@ impl Session {
         if let Some(answer) = answer {
             self.notify(&answer);
         }
-        self.router_restart.take_if(|end| *end <= now || matches!(failure, Failure::Notified(_)));
+        self.router_restart.take_if(|end| *end <= now);
         self.learn_from(&failure);
         if let Some(extension) = &mut self.extension {
             return match extension.handle_failure(now) {
@@ -477,18 +478,20 @@ impl Session {
         let lasted = self.connection.as_ref().is_some_and(|c| now - c.opened >= MAX_BACKOFF);
         if self.state == State::Established && lasted {
             self.failures_in_a_row = 0;
-        }
-        // RFC 4724 4.1: a router that restarts drops the routes that it does not hear again soon.
-        if self.state == State::Established && !matches!(failure, Failure::Notified(_)) {
+            // RFC 4724 4.1: a router that restarts drops the routes that it does not hear again soon.
+            let is_unexplained = !matches!(failure, Failure::Notified(_) | Failure::Malformed(_));
             let time = self.terms().map(|terms| terms.router_restart.min(MAX_ROUTER_RESTART));
-            self.router_restart = time.filter(|it| lasted && !it.is_zero()).map(|time| now + time);
+            self.router_restart =
+                time.filter(|it| is_unexplained && !it.is_zero()).map(|it| now + it);
         }
         let backoff = MIN_BACKOFF.saturating_mul(2u32.saturating_pow(self.failures_in_a_row));
         let pause = self.settings.connect_time.unwrap_or(backoff.min(MAX_BACKOFF));
         let pause = self.router_restart.map_or(pause, |_| pause.min(EAGER_PAUSE));
         // RFC 4271 10.
         let pause = pause.mul_f64(self.jitter.random_range(0.75..=1.0));
-        self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
+        if self.router_restart.is_none() {
+            self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
+        }
         self.last_failure = Some(failure);
         self.disconnect(Some(now + pause));
     }
@@ -543,9 +546,10 @@ const CONNECT_TIME: Duration = Duration::from_secs(5);
 const OPEN_TIME: Duration = Duration::from_secs(30);
 const MIN_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
-/// The pause between attempts while the router restarts, and time for every node to make a few.
+/// The pause between attempts while the router restarts.
 const EAGER_PAUSE: Duration = Duration::from_millis(500);
-const GATHERING_TIME: Duration = Duration::from_secs(2);
+/// Longer than any node's gap between SYNs, even where those get no answer.
+const GATHERING_TIME: Duration = Duration::from_secs(3);
 const MAX_ROUTER_RESTART: Duration = Duration::from_secs(300);
 /// RFC 9687 6.
 const MIN_SEND_HOLD_TIME: Duration = Duration::from_secs(8 * 60);

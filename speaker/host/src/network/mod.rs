@@ -8,7 +8,6 @@ mod tests;
 mod watch;
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -52,19 +51,4 @@ pub struct NextHop {
     /// That of an IPv4 route may be an IPv6 address.
     pub address: IpAddr,
     pub link: String,
-}
-
-/// The interface is shown only where the address needs it (RFC 4007 11).
-impl fmt::Display for NextHop {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_link_local = match self.address {
-            IpAddr::V4(address) => address.is_link_local(),
-            IpAddr::V6(address) => address.is_unicast_link_local(),
-        };
-        if is_link_local {
-            write!(f, "{}%{}", self.address, self.link)
-        } else {
-            self.address.fmt(f)
-        }
-    }
 }

@@ -206,6 +206,7 @@ fn every_next_hop_of_the_best_default_routes_is_a_path() {
     host.route("0.0.0.0/0", Some("198.51.100.1"), links[1], 100);
     links.iter().for_each(|&link| host.route("::/0", Some("fe80::1"), link, 1024));
     let paths = host.inventory.network(&Exclusions::default()).0.default_paths;
-    let paths = paths.map(|hops| Vec::from_iter(hops.iter().map(ToString::to_string)));
-    assert_eq!(paths, [&["198.51.100.1"][..], &["fe80::1%eth0", "fe80::1%eth1"]]);
+    let paths = paths
+        .map(|hops| Vec::from_iter(hops.iter().map(|it| format!("{}%{}", it.address, it.link))));
+    assert_eq!(paths, [&["198.51.100.1%eth1"][..], &["fe80::1%eth0", "fe80::1%eth1"]]);
 }

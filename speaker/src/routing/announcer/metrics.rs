@@ -12,7 +12,6 @@ use prometheus_client::metrics::MetricType;
 use tokio::sync::watch;
 
 use super::settings::Spec;
-use super::targets::SessionId;
 
 pub(super) struct Series(watch::Sender<Vec<Source>>);
 
@@ -41,13 +40,12 @@ impl Series {
 
 impl Source {
     pub(super) fn new(
-        id: &SessionId,
-        Spec { peer, router, .. }: &Spec,
+        Spec { peer, router, gateway, .. }: &Spec,
         bgp: Option<watch::Receiver<bgp::Status>>,
         bfd: Option<watch::Receiver<bfd::Report>>,
     ) -> Self {
-        let router = match (&id.gateway, router) {
-            (Some(gateway), _) => gateway.to_string(),
+        let router = match (gateway, router) {
+            (Some(gateway), _) => gateway.clone(),
             (None, Router::Address(address) | Router::Gateway(address, _)) => address.to_string(),
             (None, Router::OnLink(name)) => name.clone(),
         };

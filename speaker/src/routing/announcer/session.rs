@@ -9,12 +9,10 @@ use tracing::{info, warn};
 use super::monitors;
 use super::secrets::{Flaw, NoPassword, Secrets};
 use super::settings::{DEFAULT_HOLD_TIME, Spec, bfd_path, bgp_settings};
-use super::targets::SessionId;
 
 pub(super) struct Session {
     /// The spec in force, which is an earlier one while the current one's password is lacking.
     pub(super) spec: Spec,
-    gateway: Option<String>,
     no_password: Option<NoPassword>,
     /// The previous speaker's `proposed_hold_time`, until the peer's timers or router change.
     inherited: Option<u16>,
@@ -25,12 +23,11 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(id: &SessionId, spec: &Spec, inherited: &[SessionReport]) -> Self {
-        let gateway = id.gateway.as_ref().map(ToString::to_string);
-        let report = inherited.iter().find(|it| it.peer == id.peer && it.gateway == gateway);
+    pub(super) fn new(spec: &Spec, inherited: &[SessionReport]) -> Self {
+        let report =
+            inherited.iter().find(|it| it.peer == spec.peer.name && it.gateway == spec.gateway);
         Self {
             spec: spec.clone(),
-            gateway,
             no_password: None,
             inherited: report.and_then(|report| report.proposed_hold_time),
             driver: None,
@@ -57,6 +54,8 @@ impl Session {
             self.inherited.take_if(|_| is_moved || peer.timers.is_some());
             self.spec = spec.clone();
         }
+        // A rival is remembered until the next edit, whichever spec is in force.
+        self.spec.peer.edition.clone_from(&peer.edition);
         Some(bgp_settings(spec, password.ok()?, node, self.inherited))
     }
 
@@ -72,7 +71,8 @@ impl Session {
         let Some(driver) = &self.driver else { return };
         let was_established = self.is_established();
         let old = std::mem::replace(&mut self.status, driver.status().borrow().clone());
-        let (peer, gateway, new) = (&self.spec.peer.name, self.gateway.as_deref(), &self.status);
+        let (peer, gateway, new) =
+            (&self.spec.peer.name, self.spec.gateway.as_deref(), &self.status);
         let fell = was_established && !self.is_established();
         if let Some(failure) = &new.last_failure
             && (fell || new.last_failure != old.last_failure)
@@ -145,7 +145,7 @@ impl Session {
         let failure = self.status.last_failure.as_ref().map(ToString::to_string);
         SessionReport {
             peer: self.spec.peer.name.clone(),
-            gateway: self.gateway.clone(),
+            gateway: self.spec.gateway.clone(),
             state: match self.is_established() {
                 true => SessionState::Established,
                 false => SessionState::Connect,

@@ -93,7 +93,7 @@ impl Sessions {
         }
         for (id, spec) in &targets.sessions {
             let session = self.sessions.entry(id.clone());
-            let session = session.or_insert_with(|| Session::new(id, spec, &inherited));
+            let session = session.or_insert_with(|| Session::new(spec, &inherited));
             let Some(settings) = session.admit(spec, secrets, &self.node) else { continue };
             if let Some(driver) = &session.driver {
                 driver.configure(settings);
@@ -208,12 +208,12 @@ impl Sessions {
     }
 
     pub(super) fn sources(&self) -> Vec<Source> {
-        let source = |(id, session): (&SessionId, &Session)| {
+        let source = |session: &Session| {
             let monitor = session.bfd_path().and_then(|path| self.monitors.report(&path).cloned());
             let status = session.driver.as_ref().map(|driver| driver.status().clone());
-            Source::new(id, &session.spec, status, monitor)
+            Source::new(&session.spec, status, monitor)
         };
-        self.sessions.iter().map(source).collect()
+        self.sessions.values().map(source).collect()
     }
 
     /// BFD stays up until the routers have had BGP's last words.

@@ -14,11 +14,13 @@ pub(super) struct Spec {
     pub(super) peer: Peer,
     pub(super) ends: Ends,
     pub(super) router: Router,
+    /// What to call the default gateway that the router is.
+    pub(super) gateway: Option<String>,
 }
 
 /// `inherited` is the hold time that the previous speaker had to propose in place of the default.
 pub(super) fn bgp_settings(
-    Spec { peer, ends, router }: &Spec,
+    Spec { peer, ends, router, .. }: &Spec,
     password: Option<Password>,
     node: &str,
     inherited: Option<u16>,
@@ -68,7 +70,7 @@ pub(super) fn bfd_settings(peer: &Peer, profile: &Bfd) -> bfd::Settings {
     }
 }
 
-pub(super) fn bfd_path(Spec { peer, ends, router }: &Spec, path: &bgp::Path) -> bfd::Path {
+pub(super) fn bfd_path(Spec { peer, ends, router, .. }: &Spec, path: &bgp::Path) -> bfd::Path {
     bfd::Path {
         local: path.local,
         remote: path.remote,

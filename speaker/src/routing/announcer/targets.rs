@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::pending;
+use std::net::IpAddr;
 
 use lodestone_bgp::Router;
 use lodestone_crds::config::{Ends, PeerEndpoint};
@@ -56,8 +57,10 @@ impl Targets {
                 .map(|hop| (Some(hop.clone()), Router::Gateway(hop.address, hop.link.clone())))
                 .collect(),
         };
+        let hops = Vec::from_iter(routers.iter().filter_map(|(hop, _)| hop.clone()));
         for (gateway, router) in routers {
-            let spec = Spec { peer: peer.clone(), ends: ends.clone(), router };
+            let name = gateway.as_ref().map(|hop| name(hop, &hops));
+            let spec = Spec { peer: peer.clone(), ends: ends.clone(), router, gateway: name };
             self.sessions.insert(SessionId { peer: peer.name.clone(), gateway }, spec);
         }
         Ok(())
@@ -102,5 +105,29 @@ impl Gateways {
             }
         }
         self.known != before
+    }
+}
+
+/// The interface is shown only where the address needs it (RFC 4007 11).
+fn name(NextHop { address, link }: &NextHop, all: &[NextHop]) -> String {
+    let is_link_local = matches!(address, IpAddr::V6(it) if it.is_unicast_link_local());
+    match is_link_local || all.iter().any(|it| it.address == *address && it.link != *link) {
+        true => format!("{address}%{link}"),
+        false => address.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gateway_is_named_with_its_link_where_its_address_is_not_enough() {
+        let hops =
+            [("192.0.2.1", "a"), ("192.0.2.1", "b"), ("192.0.2.2", "a"), ("fe80::1", "a")].map(
+                |(address, link)| NextHop { address: address.parse().unwrap(), link: link.into() },
+            );
+        let names = hops.each_ref().map(|hop| name(hop, &hops));
+        assert_eq!(names, ["192.0.2.1%a", "192.0.2.1%b", "192.0.2.2", "fe80::1%a"]);
     }
 }

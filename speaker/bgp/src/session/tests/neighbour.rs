@@ -51,6 +51,19 @@ fn a_router_that_is_back_has_the_routes_at_once_and_end_of_rib_when_the_other_no
 }
 
 #[test]
+fn a_router_that_refuses_a_connection_while_it_starts_is_still_dialled_often() {
+    let mut pair = Pair::established(Settings { connect_time: Some(MAX_BACKOFF), ..settings() });
+    pair.now += MAX_BACKOFF;
+    pair.session.handle_closed(pair.now);
+    let closed = pair.now;
+    for _ in 0..10 {
+        pair.connect(path());
+        pair.send(3, &[6, 5]);
+    }
+    assert!(pair.now - closed <= 10 * EAGER_PAUSE);
+}
+
+#[test]
 fn a_router_that_turns_connections_away_while_it_starts_has_not_refused_the_hold_time() {
     let mut pair = Pair::established(Settings { hold_time: HoldTime::AtLeast(9), ..settings() });
     pair.now += MAX_BACKOFF;
