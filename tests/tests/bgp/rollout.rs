@@ -189,6 +189,15 @@ fn refuse_and_roll(lab: &Lab, router: &Router<'_>, addresses: [IpAddr; 2]) {
     holds_for(Duration::from_secs(3), "it stays down", || {
         equal(router.next_hops(addresses[0])?.len(), 0)
     });
+
+    // A speaker that saw the next test's peers in the same moment would keep the longer time.
+    ["four", "six"].iter().for_each(|peer| lab.delete("BGPPeer", NAMESPACE, peer));
+    for node in lab.nodes() {
+        eventually("the sessions are gone", || {
+            let state = lab.get("ConfigurationState", NAMESPACE, &format!("speaker-{node}"))?;
+            equal(state["status"]["bgp"].is_null(), true)
+        });
+    }
 }
 
 /// Connects both nodes in both families, and has both announce a Service.

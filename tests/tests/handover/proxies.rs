@@ -71,11 +71,11 @@ fn a_holder_with_no_rules_gives_way_unless_no_node_has_any() {
     let _mend = Mend(&lab, &["n1", "n2", "n3"]);
     lab.nodes().iter().for_each(|node| lab.kill_kube_proxy(node));
     lab.run("n1", "nft flush ruleset");
-    // These keep their open connections to the API server, and so can report.
+    // These keep their open connections to the API server, and so can report. n1 may too.
     for node in ["n2", "n3"] {
         lab.run(node, "nft flush map ip kube-proxy service-ips");
     }
-    await_status(&lab, "The service proxy of n2, n3 has lost its rules");
+    await_status(&lab, "n2, n3 has lost its rules");
     assert_stays(&lab, &site, "n1");
 
     lab.restart_kube_proxy("n2");
