@@ -50,7 +50,7 @@ impl Status {
         let status = service.status.as_ref();
         let ingress = status.and_then(|status| status.load_balancer.as_ref()?.ingress.as_deref());
         let ingress = ingress.unwrap_or_default().iter();
-        let find = |type_| read::condition(service, type_).cloned().map(Condition::from);
+        let find = |type_| read::stored_condition(service, type_);
         let modes = ingress.clone().filter(|entry| entry.ip.is_some());
         let mut proxied = modes.map(|entry| entry.ip_mode.as_deref() == Some(PROXY));
         let first = proxied.next().unwrap_or(false);

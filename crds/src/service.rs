@@ -175,6 +175,11 @@ pub fn condition<'a>(service: &'a Service, type_: &str) -> Option<&'a Condition>
     service.status.as_ref()?.conditions.iter().flatten().find(|found| found.type_ == type_)
 }
 
+/// The same, as Lodestone's own type.
+pub fn stored_condition(service: &Service, type_: &str) -> Option<crate::Condition> {
+    condition(service, type_).cloned().map(Into::into)
+}
+
 /// Parses one address, or one of each family with a comma between them.
 pub fn parse_addresses(field: &'static str, text: &str) -> Result<Vec<IpAddr>, RequestError> {
     let mut addresses: Vec<IpAddr> = Vec::new();

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use flate2::Compression;
 use flate2::read::{GzDecoder, GzEncoder};
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
 use lodestone_crds::Key;
@@ -71,6 +71,9 @@ pub(crate) struct Record {
     /// Tells a write of ours whose answer was lost from another replica's.
     writer: String,
     version: Option<String>,
+    /// The identity of this cluster, and of the one that the Secret names.
+    cluster: Box<str>,
+    stored_cluster: Option<Box<str>>,
     pub progress: Progress,
     state: String,
     /// Whether `state` is newer than the stored one, and so the only one that knows what was made.
@@ -112,6 +115,8 @@ impl Store {
             owner: owner.clone(),
             writer: format!("{:08x}", rand::random::<u32>()),
             version: None,
+            cluster: self.cluster().await?,
+            stored_cluster: None,
             progress: Progress::Empty,
             state: String::new(),
             is_unsaved: false,
@@ -121,9 +126,16 @@ impl Store {
             let progress = part(PROGRESS).and_then(|text| serde_json::from_str(&text).ok());
             (record.progress, record.state) =
                 progress.zip(part(STATE)).ok_or_else(|| RecordError::Unreadable(record.key()))?;
+            record.stored_cluster = secret.annotations().get(CLUSTER).map(|it| it.as_str().into());
             record.version = secret.metadata.resource_version;
         }
         Ok(record)
+    }
+
+    /// Each cluster makes its API server's Service itself, so no restore of objects copies that UID.
+    async fn cluster(&self) -> Result<Box<str>, ApiError> {
+        let services = Source::namespaced::<Service>("default");
+        Ok(services.get::<Slim>(&self.client, "kubernetes").await?.metadata.uid)
     }
 
     fn api(&self) -> Api<Secret> {
@@ -139,6 +151,15 @@ impl Record {
 
     pub(crate) fn is_stored(&self) -> bool {
         self.version.is_some()
+    }
+
+    /// Whether the Secret names this cluster, as each write makes it.
+    pub(crate) fn is_claimed(&self) -> bool {
+        self.stored_cluster.as_ref() == Some(&self.cluster)
+    }
+
+    pub(crate) fn is_of_another_cluster(&self) -> bool {
+        self.stored_cluster.is_some() && !self.is_claimed()
     }
 
     pub(crate) fn stored_progress(&self) -> Option<&Progress> {
@@ -171,6 +192,7 @@ impl Record {
             match written {
                 Ok(stored) => {
                     (self.version, self.is_unsaved) = (stored.metadata.resource_version, false);
+                    self.stored_cluster = Some(self.cluster.clone());
                     return Ok(());
                 }
                 Err(error) if error.code() == Some(404) && self.is_stored() => self.version = None,
@@ -209,7 +231,8 @@ impl Record {
 
     fn secret(&self, name: &str) -> Secret {
         let Owner { key, uid } = &self.owner;
-        let annotations = [(SERVICE, key.as_str()), (UID, uid), (WRITER, &self.writer)];
+        let annotations =
+            [(SERVICE, key.as_str()), (UID, uid), (CLUSTER, &self.cluster), (WRITER, &self.writer)];
         let progress = serde_json::json!(self.progress).to_string();
         let data = [(PROGRESS.into(), pack(&progress)), (STATE.into(), pack(&self.state))];
         Secret {
@@ -242,6 +265,7 @@ fn unpack(packed: &ByteString) -> io::Result<String> {
 const CLASS: &str = "provider.lodestone.io/class";
 const SERVICE: &str = "provider.lodestone.io/service";
 const UID: &str = "provider.lodestone.io/uid";
+pub(crate) const CLUSTER: &str = "provider.lodestone.io/cluster";
 const WRITER: &str = "provider.lodestone.io/writer";
 const PROGRESS: &str = "progress";
 const STATE: &str = "state";

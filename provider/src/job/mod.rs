@@ -112,11 +112,15 @@ impl<'a> Job<'a> {
             nodes: &self.order.nodes,
             service: service.as_ref(),
             progress: self.record.stored_progress(),
+            is_of_another_cluster: self.record.is_of_another_cluster(),
             seeks_drift: self.order.seeks_drift,
         };
         let step = facts.step();
-        if !matches!(step, Step::Release | Step::Wait(Reason::StateLost, _)) {
-            if !self.record.is_stored() || self.record.is_unsaved() {
+        if !matches!(
+            step,
+            Step::Release | Step::Wait(Reason::StateLost | Reason::StateOfAnotherCluster, _)
+        ) {
+            if !self.record.is_claimed() || self.record.is_unsaved() {
                 self.record.save().await?;
             }
             if !self.reporter.hold().await? {

@@ -27,6 +27,7 @@ pub enum Reason {
     InvalidRequest,
     StateLost,
     StateNotSaved,
+    StateOfAnotherCluster,
 }
 
 impl Reason {
@@ -42,6 +43,7 @@ impl Reason {
             Self::InvalidRequest => "InvalidRequest",
             Self::StateLost => "StateLost",
             Self::StateNotSaved => "StateNotSaved",
+            Self::StateOfAnotherCluster => "StateOfAnotherCluster",
         }
     }
 
@@ -97,7 +99,7 @@ impl Reporter<'_> {
         let message = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
         let mut is_news = false;
         let service = self.edit(|service, change| {
-            let stored = stored_condition(service);
+            let stored = service::stored_condition(service, PROVISIONED);
             let holds = reason == Reason::Provisioned;
             let wanted =
                 Condition::new(PROVISIONED, holds, reason.name(), message, Timestamp::now());
@@ -124,7 +126,7 @@ impl Reporter<'_> {
             }
             change.finalizer = Some((self.class.finalizer(), false));
             if self.owns_condition(service) {
-                change.replace(stored_condition(service).as_ref(), None);
+                change.replace(service::stored_condition(service, PROVISIONED).as_ref(), None);
             }
             if Class::of(service).as_ref() == Some(self.class) {
                 change.ingress = Some(Vec::new());
@@ -176,10 +178,6 @@ impl Reporter<'_> {
             }
         }
     }
-}
-
-fn stored_condition(service: &Service) -> Option<Condition> {
-    service::condition(service, PROVISIONED).cloned().map(Condition::from)
 }
 
 const LONGEST_MESSAGE: usize = 4096;

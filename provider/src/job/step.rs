@@ -9,7 +9,7 @@ use lodestone_crds::service;
 use super::Reason;
 use crate::Class;
 use crate::contract::{Ingress, Node, Request, Variable};
-use crate::record::Progress;
+use crate::record::{CLUSTER, Progress};
 use crate::tofu::Plan;
 
 /// Everything that a step depends on.
@@ -23,6 +23,8 @@ pub(crate) struct Facts<'a> {
     pub service: Option<&'a Service>,
     /// `None` if no record is stored.
     pub progress: Option<&'a Progress>,
+    /// The record was last written in another cluster.
+    pub is_of_another_cluster: bool,
     pub seeks_drift: bool,
 }
 
@@ -40,7 +42,7 @@ pub(crate) enum Step {
 
 impl Facts<'_> {
     pub(crate) fn step(&self) -> Step {
-        let Some(service) = self.service else { return Step::Release };
+        let Some(service) = self.service else { return self.without_service() };
         let is_served = self.class.serves(service);
         // A record is stored before the finalizer is set, and deleted after that is removed. A copy
         // of a Service has the finalizer too, but no status.
@@ -71,6 +73,18 @@ impl Facts<'_> {
             }
             _ => Step::Apply(variable),
         }
+    }
+
+    /// In a copy of a cluster every Service is new, while the original still uses its load balancers.
+    fn without_service(&self) -> Step {
+        if !self.is_of_another_cluster {
+            return Step::Release;
+        }
+        let message = format!(
+            "A state comes from another cluster, so its load balancer is left alone; delete the \
+             state's Secret, or remove its annotation {CLUSTER} to have that load balancer destroyed"
+        );
+        Step::Wait(Reason::StateOfAnotherCluster, message)
     }
 
     fn state_lost(&self, is_served: bool) -> Step {
@@ -150,6 +164,7 @@ mod tests {
             nodes: &nodes,
             service: Some(service),
             progress: Some(&progress),
+            is_of_another_cluster: false,
             seeks_drift: false,
         };
         adjust(&mut facts);
@@ -179,6 +194,15 @@ mod tests {
         );
         let retyped = service(["spec", "type"], json!("ClusterIP"));
         assert_eq!(step(&retyped, |facts| facts.nodes = &[]), "Release");
+    }
+
+    #[test]
+    fn another_cluster_s_state_is_used_only_for_the_very_service_that_it_names() {
+        assert_eq!(step(&plain(), |facts| facts.is_of_another_cluster = true), "Confirm");
+        assert_eq!(step(&plain(), |facts| facts.service = None), "Release");
+        let copied =
+            |facts: &mut Facts<'_>| (facts.service, facts.is_of_another_cluster) = (None, true);
+        assert_eq!(step(&plain(), copied), "StateOfAnotherCluster");
     }
 
     #[test]

@@ -372,7 +372,6 @@ impl<K: Clone + Ord, I: Intent> Writer<K, I> {
 }
 
 /// A hash that is compared within this process only.
-/// For comparisons within one process.
 pub fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);

@@ -21,6 +21,15 @@ impl<'a> Cloud<'a> {
     pub(crate) fn new(lab: &'a Lab, name: &'a str) -> Self {
         let folder = lab.folder().join(format!("cloud-{name}"));
         fs::create_dir(&folder).unwrap();
+        Self::in_folder(lab, name, folder)
+    }
+
+    /// The same class and cloud in another cluster.
+    pub(crate) fn seen_from(&self, lab: &'a Lab) -> Self {
+        Self::in_folder(lab, self.name, self.folder.clone())
+    }
+
+    fn in_folder(lab: &'a Lab, name: &'a str, folder: PathBuf) -> Self {
         let variables = json!({"folder": folder, "ticket": "unused"});
         let mut class = Class::new(lab, name, "tests/tests/provider/folder", &["local"], variables);
         class
@@ -69,6 +78,16 @@ impl<'a> Cloud<'a> {
             Ok(all)
         })
     }
+}
+
+/// Creates a state's Secret as from a backup.
+pub(crate) fn restore(lab: &Lab, state: &Value) {
+    let mut state = state.clone();
+    for field in ["resourceVersion", "uid", "managedFields"] {
+        state["metadata"][field].take();
+    }
+    (state["apiVersion"], state["kind"]) = (json!("v1"), json!("Secret"));
+    lab.apply_json(state).unwrap();
 }
 
 impl<'a> Deref for Cloud<'a> {

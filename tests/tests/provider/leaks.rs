@@ -4,7 +4,7 @@ use anyhow::ensure;
 use serde_json::json;
 
 use crate::CLUSTER;
-use crate::cloud::Cloud;
+use crate::cloud::{Cloud, restore};
 
 #[test]
 #[ignore = "needs root"]
@@ -84,18 +84,14 @@ fn a_service_stays_while_its_state_is_missing_or_the_cloud_will_not_destroy() {
     let provider = cloud.start("a", &[]);
     cloud.apply("site", json!({}));
     cloud.await_reason("site", "Provisioned");
-    let mut state = cloud.states().unwrap().remove(0);
+    let state = cloud.states().unwrap().remove(0);
     let [namespace, name] =
         ["namespace", "name"].map(|key| state["metadata"][key].as_str().unwrap());
     lab.delete("Secret", namespace, name);
     cloud.delete("site");
     cloud.await_reason("site", "StateLost");
 
-    for field in ["resourceVersion", "uid", "managedFields"] {
-        state["metadata"][field].take();
-    }
-    (state["apiVersion"], state["kind"]) = (json!("v1"), json!("Secret"));
-    lab.apply_json(state).unwrap();
+    restore(&lab, &state);
     cloud.set("protect-site", "deletion protection is on");
     drop(provider);
     let _provider = cloud.start("a", &[]);

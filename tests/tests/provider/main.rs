@@ -4,6 +4,7 @@
 mod changes;
 mod cloud;
 mod commands;
+mod copies;
 mod failures;
 mod haproxy;
 mod interruptions;

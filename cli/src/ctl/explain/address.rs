@@ -4,12 +4,12 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use lodestone_allocator::{Decision, Standing};
 use lodestone_crds::ignored::Ignored;
-use lodestone_crds::service::{self, Handler};
+use lodestone_crds::service::{self, Handler, stored_condition};
 use lodestone_crds::{Key, Kind, names};
 
 use super::{Chain, not_in_effect};
 use crate::ctl::output::{Level, some_of};
-use crate::ctl::site::{Site, condition};
+use crate::ctl::site::Site;
 
 pub(super) fn requests(ignored: &[Ignored], chain: &mut Chain) {
     ignored.iter().for_each(|ignored| _ = chain.warn("request", ignored));
@@ -74,7 +74,7 @@ pub(super) fn allocation(
     chain: &mut Chain,
 ) -> Option<()> {
     if !service::is_load_balancer(service)
-        && let Some(warning) = condition(service, names::condition::ADDRESS_AT_RISK)
+        && let Some(warning) = stored_condition(service, names::condition::ADDRESS_AT_RISK)
     {
         chain.warn("address", warning.message.trim_end_matches('.'));
     }

@@ -4,11 +4,12 @@ use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use lodestone_crds::Key;
 use lodestone_crds::names::condition::PROVISIONED;
+use lodestone_crds::service::stored_condition;
 use lodestone_provider::{Class, Reason};
 use lodestone_speaker::cluster::Cluster;
 
 use super::{Chain, reach};
-use crate::ctl::site::{Providers, condition};
+use crate::ctl::site::Providers;
 
 pub(super) fn follow(
     service: &Service,
@@ -42,7 +43,7 @@ pub(super) fn follow(
     let is_under_way = |reason: &str| {
         [Reason::Provisioning, Reason::Destroying].iter().any(|it| it.name() == reason)
     };
-    match condition(service, PROVISIONED) {
+    match stored_condition(service, PROVISIONED) {
         Some(said) if said.holds() => chain.ok("load balancer", said.message),
         Some(said) if is_under_way(&said.reason) => chain.warn("load balancer", said.message),
         Some(said) => {

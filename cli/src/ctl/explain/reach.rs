@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
+use lodestone_crds::service::stored_condition;
 use lodestone_crds::spelling::nearest;
 use lodestone_crds::{Key, Kind, names};
 use lodestone_speaker::cluster::{Cluster, InPool, Service};
@@ -11,7 +12,7 @@ use lodestone_speaker::eligibility::{MisspeltPool, ServiceGap};
 
 use super::{Chain, not_in_effect};
 use crate::ctl::output::{count, some_of};
-use crate::ctl::site::{Site, condition};
+use crate::ctl::site::Site;
 
 /// How a Service is to be announced.
 pub(super) struct Protocols {
@@ -152,7 +153,7 @@ pub(crate) fn unserved_port<'a>(
 }
 
 pub(super) fn edge(service: &core::Service, chain: &mut Chain) {
-    match condition(service, names::condition::EDGE_READY) {
+    match stored_condition(service, names::condition::EDGE_READY) {
         Some(said) if said.holds() => chain.unknown("edge", said.message).details([
             "An edge agent wrote that, and may have stopped since; --probe tries the address"
                 .into(),

@@ -7,14 +7,14 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use lodestone_crds::Key;
 use lodestone_crds::ignored::Ignored;
 use lodestone_crds::names::condition::{ADDRESS_AT_RISK, ALLOCATED, ANNOUNCED, EDGE_READY};
-use lodestone_crds::service::{self, Classes};
+use lodestone_crds::service::{self, Classes, stored_condition};
 use lodestone_runtime::Source;
 use lodestone_speaker::cluster::Cluster;
 
 use super::{Chain, address, forwarding, provider, reach};
 use crate::ctl::connection::Connection;
 use crate::ctl::output::{Level, some_of};
-use crate::ctl::site::{Providers, add_slices, condition, service_of};
+use crate::ctl::site::{Providers, add_slices, service_of};
 
 pub(super) async fn follow(
     connection: &Connection,
@@ -42,7 +42,7 @@ fn links(
 ) -> Option<()> {
     // The daemons' class is not known here. A Service that they have judged has it.
     let class = service.spec.as_ref()?.load_balancer_class.as_deref();
-    let classes = Classes::new(class.filter(|_| condition(service, ALLOCATED).is_some()));
+    let classes = Classes::new(class.filter(|_| stored_condition(service, ALLOCATED).is_some()));
     address::requests(&Ignored::of(service, &classes), chain);
     let is_edge = service::external_addresses(service) != Ok(Vec::new());
     if !is_edge {
@@ -52,10 +52,10 @@ fn links(
     reach::endpoints(service, cluster, slices, chain)?;
     if is_edge
         || classes.edge == class.unwrap_or_default()
-        || condition(service, EDGE_READY).is_some()
+        || stored_condition(service, EDGE_READY).is_some()
     {
         reach::edge(service, chain);
-    } else if let Some(silence) = condition(service, ANNOUNCED) {
+    } else if let Some(silence) = stored_condition(service, ANNOUNCED) {
         chain.fail("announcement", silence.message.trim_end_matches('.'));
     } else {
         chain.unknown(
@@ -70,10 +70,10 @@ fn links(
 
 fn allocation(service: &Service, neighbours: &[Service], chain: &mut Chain) -> Option<()> {
     let held = service::assigned_addresses(service);
-    match condition(service, ALLOCATED) {
+    match stored_condition(service, ALLOCATED) {
         Some(said) if said.holds() && !held.is_empty() => {
             let is_plain =
-                said.reason == "Allocated" && condition(service, ADDRESS_AT_RISK).is_none();
+                said.reason == "Allocated" && stored_condition(service, ADDRESS_AT_RISK).is_none();
             chain.add(if is_plain { Level::Ok } else { Level::Warning }, "address", said.message)
         }
         Some(said) if !said.holds() => {

@@ -17,7 +17,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use lodestone_allocator::Decision;
 use lodestone_crds::ignored::Ignored;
 use lodestone_crds::reports::{bgp, layer2};
-use lodestone_crds::{Condition, Key, ServiceBGPStatus, ServiceL2Status, service};
+use lodestone_crds::{Key, ServiceBGPStatus, ServiceL2Status, service};
 use lodestone_runtime::Source;
 use lodestone_speaker::cluster::{self, Cluster, SliceReader};
 use serde::Serialize;
@@ -194,11 +194,6 @@ pub(super) fn is_on_subnet(link: &layer2::Link, address: IpAddr) -> bool {
 pub(super) fn addresses(object: &Service) -> Vec<IpAddr> {
     let exposed = service::external_addresses(object).unwrap_or_default();
     [service::assigned_addresses(object), exposed].concat()
-}
-
-/// A condition of a Service.
-pub(super) fn condition(service: &Service, type_: &str) -> Option<Condition> {
-    service::condition(service, type_).cloned().map(Condition::from)
 }
 
 fn speakers_view(inventory: &Inventory, slices: &[EndpointSlice]) -> Result<Cluster> {

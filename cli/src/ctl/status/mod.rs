@@ -18,7 +18,7 @@ use kube::ResourceExt;
 use lodestone_crds::kinds::Usage;
 use lodestone_crds::reports::bgp::Session;
 use lodestone_crds::reports::speaker_state_name;
-use lodestone_crds::service::{self, Handler};
+use lodestone_crds::service::{self, Handler, stored_condition};
 use lodestone_crds::{Family, Key, names};
 use serde::Serialize;
 
@@ -27,7 +27,7 @@ use self::problems::{missing_speakers, outdated_crds};
 use self::provided::ProvidedRow;
 use super::connection::Connection;
 use super::output::{Report, some_of};
-use super::site::{Absence, Site, addresses, condition, group};
+use super::site::{Absence, Site, addresses, group};
 use super::{Flags, exit_code, explain};
 
 #[derive(Args)]
@@ -175,7 +175,7 @@ fn service_row(site: &Site, service: &Service) -> Option<ServiceRow> {
         layer2: site.holder(&key).map(String::from),
         bgp: site.senders(&key).map(String::from).collect(),
         announced_by: match is_edge {
-            true => condition(service, names::condition::EDGE_READY)
+            true => stored_condition(service, names::condition::EDGE_READY)
                 .filter(|c| c.holds())
                 .map(|_| "edge".into()),
             false => pool.and_then(|pool| pool.announced_by.clone()),
@@ -187,7 +187,7 @@ fn service_row(site: &Site, service: &Service) -> Option<ServiceRow> {
         || row.layer2.is_none() && !is_routed_in_each_family(site, &key, &row.addresses)
         || site.conflict(service).is_some()
         || !site.cluster.endpoints(&key).any()
-        || condition(service, names::condition::ANNOUNCED).is_some()
+        || stored_condition(service, names::condition::ANNOUNCED).is_some()
         || explain::unserved_port(service, site.slices.get(&key).map_or(&[], Vec::as_slice))
             .is_some()
         || site.decisions.get(&key).is_some_and(|decision| !decision.is_served())

@@ -3,12 +3,13 @@
 use k8s_openapi::api::core::v1::Service;
 use lodestone_crds::Key;
 use lodestone_crds::names::condition::PROVISIONED;
+use lodestone_crds::service::stored_condition;
 use lodestone_provider::Class;
 use serde::Serialize;
 
 use crate::ctl::explain;
 use crate::ctl::output::cell;
-use crate::ctl::site::{Site, condition};
+use crate::ctl::site::Site;
 
 #[derive(Serialize)]
 pub(super) struct ProvidedRow {
@@ -32,7 +33,7 @@ impl ProvidedRow {
             service: Key::of(service).to_string(),
             class: Class::of(service).map(|class| class.to_string()),
             addresses: ingress.flat_map(|it| it.ip.iter().chain(&it.hostname)).cloned().collect(),
-            state: condition(service, PROVISIONED).map(|said| said.reason),
+            state: stored_condition(service, PROVISIONED).map(|said| said.reason),
             problem: explain::follow(site, service).problem().map(String::from),
         })
     }

@@ -1,0 +1,44 @@
+//! A cluster that was restored from another's backup shares that one's cloud.
+
+use anyhow::ensure;
+use lodestone_tests::{Lab, Options};
+use serde_json::json;
+
+use crate::CLUSTER;
+use crate::cloud::{Cloud, restore};
+
+#[test]
+#[ignore = "needs root"]
+fn a_copy_of_a_cluster_destroys_nothing_of_the_original_s_until_it_is_told_to() {
+    let lab = CLUSTER.concurrent();
+    let original = Cloud::new(&lab, "copied");
+    let provider = original.start("a", &[]);
+    original.apply("site", json!({}));
+    original.await_reason("site", "Provisioned");
+    let state = original.states().unwrap().remove(0);
+
+    let other_lab = Lab::start(Options { suffix: "-copy", ..Options::nodes(0) });
+    let copy = original.seen_from(&other_lab);
+    restore(&other_lab, &state);
+    let copied = copy.start("a", &["--drift-interval=2s"]);
+    copy.until("the copy has judged the state", || {
+        let events = other_lab.events("copied", "site")?;
+        ensure!(events.iter().any(|it| it["type"] == "Warning" || it["reason"] == "Destroyed"));
+        Ok(())
+    });
+    assert_eq!(original.balancers().unwrap().len(), 1);
+    assert_eq!(copied.metric("applies_total").unwrap(), 0.0);
+    let warning = other_lab.events("copied", "site").unwrap().remove(0);
+    assert_eq!(warning["reason"], "StateOfAnotherCluster");
+    assert!(warning["message"].as_str().unwrap().contains(ANNOTATION), "{warning}");
+
+    drop(provider);
+    let [namespace, name] =
+        ["namespace", "name"].map(|key| state["metadata"][key].as_str().unwrap());
+    let patch = json!({"metadata": {"annotations": {ANNOTATION: null}}});
+    other_lab.patch("Secret", namespace, name, patch);
+    copy.await_nothing_left();
+    original.await_balancers(0);
+}
+
+const ANNOTATION: &str = "provider.lodestone.io/cluster";
