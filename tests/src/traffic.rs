@@ -11,8 +11,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use crate::Lab;
 use crate::api::runtime;
+use crate::{Lab, eventually};
 
 /// Just short of the second after which TCP sends a lost SYN again, which would hide the loss.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(950);
@@ -80,6 +80,26 @@ impl Lab {
         Prober(Background::start(self, host, move |wanted| {
             runtime().block_on(probe(server, period, wanted))
         }))
+    }
+
+    /// Waits until every node has host rules for the addresses, and passes packets to all the others.
+    #[track_caller]
+    pub fn await_hand_over(&self, addresses: &[IpAddr]) {
+        let nodes = self.nodes();
+        for (node, address) in nodes.iter().flat_map(|it| addresses.iter().map(move |to| (it, to)))
+        {
+            let family = if address.is_ipv4() { "ip" } else { "ip6" };
+            eventually(&format!("{node} hands over {address}"), || {
+                let rules =
+                    self.try_run(node, &format!("nft list table {family} lodestone")).result()?;
+                let neighbors = rules.matches("numgen").count();
+                ensure!(
+                    rules.contains(&address.to_string()) && neighbors == nodes.len() - 1,
+                    "{rules}"
+                );
+                Ok(())
+            });
+        }
     }
 
     /// Opens connections to port 7 of an address, and keeps a trickle of data on each.

@@ -34,9 +34,10 @@ pub struct Service {
     pub tcp_port: Option<u16>,
     /// The usual proxy translates its addresses, whoever the client is.
     pub is_open: bool,
-    /// Hand-over keeps all that its clients rely on: it has only TCP ports, and no session affinity,
-    /// which each node's proxy keeps for itself.
-    pub is_movable: bool,
+    /// It has no UDP or SCTP port.
+    pub is_all_tcp: bool,
+    /// It has session affinity, which each node's proxy keeps for itself.
+    pub has_affinity: bool,
     /// It has the `allow-shared-ip` annotation, with any value.
     pub mentions_sharing: bool,
     /// When it got its addresses, if it may share them.
@@ -81,13 +82,18 @@ impl Service {
             cluster_ips: [0, 1].map(|position| cluster_ips.get(position)?.parse().ok()),
             tcp_port: ports.iter().find(|it| is_tcp(it)).and_then(|it| it.port.try_into().ok()),
             is_open: is_proxied && admits_all,
-            is_movable: ports.iter().all(is_tcp)
-                && spec.session_affinity.as_deref() != Some("ClientIP"),
+            is_all_tcp: ports.iter().all(is_tcp),
+            has_affinity: spec.session_affinity.as_deref() == Some("ClientIP"),
             mentions_sharing,
             grants,
             announced,
             kept,
         })
+    }
+
+    /// Whether hand-over keeps all that its clients rely on.
+    pub fn is_movable(&self) -> bool {
+        self.is_all_tcp && !self.has_affinity
     }
 
     /// The Service as the subject of an event.
@@ -109,7 +115,7 @@ mod tests {
             let status = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}});
             let object = serde_json::from_value(json!({"spec": spec, "status": status})).unwrap();
             let service = Service::read(object, &Classes::new(None)).unwrap();
-            (service.tcp_port, service.is_movable)
+            (service.tcp_port, service.is_movable())
         };
         let (tcp, udp) = (json!({"port": 80}), json!({"port": 53, "protocol": "UDP"}));
         assert_eq!(read(json!([tcp]), "None"), (Some(80), true));

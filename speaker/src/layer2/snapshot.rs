@@ -194,7 +194,7 @@ mod tests {
             let service = add(&mut cluster, &index.to_string(), &[&address], &["a", "b", "c"]);
             cluster.set_service(
                 service.key.clone(),
-                Some(Service { is_movable: index % 2 == 0, ..service }),
+                Some(Service { is_all_tcp: index % 2 == 0, ..service }),
             );
         }
         cluster.commit();

@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 use lodestone_crds::reports::host_rules::{Fault, NodeReport};
 use lodestone_crds::reports::proxy;
 use lodestone_host::nftables::{Edit, Family, Log, check_access};
-use lodestone_host::{Mac, link_address};
-use socket2::{Domain, Socket, Type};
 use tokio::sync::{mpsc, watch};
 use tracing::{debug, info, warn};
 
 use super::Options;
 use super::audit::Audit;
+use super::frames::Frames;
 use super::inquiries::{Action, Inquiries};
 use super::keeper::Keeper;
 use super::neighbors::{Hop, Neighbors, RETRY, Surroundings};
+use super::pulse::Pulse;
 use super::replies::{Replies, Wish};
 use super::segment::{LONGEST_HEADERS, Segment, probe_source};
 use super::sweeper::Sweeper;
@@ -62,7 +62,6 @@ pub(super) fn spawn(
 ) -> io::Result<Handle> {
     let (commands, inbox) = mpsc::unbounded_channel();
     let (outbox, findings) = watch::channel(Findings::default());
-    let frames = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), None)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // Two installations on one node differ in their port, so it names the tables and the log.
     let port = layer2.ml_bindport;
@@ -74,7 +73,8 @@ pub(super) fn spawn(
         keeper: Keeper::new(name, now),
         log_group: port,
         log: None,
-        frames,
+        frames: Frames::open()?,
+        pulse: Pulse::start()?,
         surroundings,
         wanted: None,
         neighbors: Neighbors::new(options.hand_over_wait),
@@ -96,8 +96,8 @@ struct Driver {
     replies: Replies,
     log_group: u16,
     log: Option<Log>,
-    /// What is sent here passes netfilter by, which would track it as a connection of its own.
-    frames: Socket,
+    frames: Frames,
+    pulse: Pulse,
     /// `None` until the other speakers have had time to be heard.
     surroundings: watch::Receiver<Option<Surroundings>>,
     wanted: Option<Wanted>,
@@ -171,6 +171,10 @@ impl Driver {
                 next_review = next_review.min(now + SHORTEST_REVIEW);
             }
         };
+        self.pulse.stop();
+        if keeps_rules && let Err(error) = self.keeper.forget_pulse() {
+            debug!("cannot keep the stand-ins from taking over: {error}");
+        }
         if !keeps_rules && let Err(error) = self.replies.remove() {
             debug!("cannot remove the routes of replies: {error}");
         }
@@ -212,7 +216,7 @@ impl Driver {
             return Findings { report, is_settled: true, ..Findings::default() };
         }
         for (hop, probe) in self.neighbors.poll_probes(now) {
-            self.send(hop, probe);
+            self.frames.send(hop, probe);
         }
         self.probe_translation(now);
         self.sweeper.note(self.translation.last_missed());
@@ -238,7 +242,7 @@ impl Driver {
         let (Some(wanted), Some(_)) = (&self.wanted, &self.written) else { return };
         for probe in [self.translation.poll_probes(now), self.audit.poll_probes(now)].concat() {
             if wanted.targets.contains_key(&probe.flow.family()) {
-                self.send(Hop { link: table::LOOPBACK, mac: Mac([0; 6]) }, probe);
+                self.frames.send(Hop::LOOPBACK, probe);
             }
         }
     }
@@ -266,10 +270,16 @@ impl Driver {
         let tables = || {
             let families = Family::ALL.into_iter().zip(&neighbors);
             Vec::from_iter(families.map(|(family, neighbors)| {
-                table(family, &wanted.addresses, neighbors, &surroundings.links, self.log_group)
+                table(family, wanted, neighbors, &surroundings.links, self.log_group)
             }))
         };
-        self.keeper.keep(self.written.as_ref() != Some(&neighbors), tables, now)?;
+        let have_changed = self.written.as_ref() != Some(&neighbors);
+        self.keeper.keep(have_changed, tables, now)?;
+        if have_changed {
+            let has_stand_ins =
+                |&of: &Family| wanted.stand_ins.keys().any(|&it| Family::of(it) == of);
+            self.pulse.set(Family::ALL.into_iter().filter(has_stand_ins).collect());
+        }
         self.keeper.make_edits(now);
         self.written = Some(neighbors);
         Ok(())
@@ -297,15 +307,7 @@ impl Driver {
             }
         }
         self.keeper.make_edits(now);
-        packets.into_iter().for_each(|(hop, segment)| self.send(hop, segment));
-    }
-
-    /// A packet that cannot be sent is lost, as it might be on the wire.
-    fn send(&self, Hop { link, mac }: Hop, segment: Segment) {
-        let to = link_address(link, segment.flow.family().ether_type(), mac.0);
-        if let Err(error) = self.frames.send_to(&segment.encode(), &to) {
-            debug!("cannot send to {mac}: {error}");
-        }
+        packets.into_iter().for_each(|(hop, segment)| self.frames.send(hop, segment));
     }
 }
 

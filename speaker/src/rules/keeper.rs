@@ -8,7 +8,7 @@ use lodestone_host::nftables::{Edit, Family, Table, Writer};
 use tracing::debug;
 
 use super::segment::Flow;
-use super::table::{FLOODED, LEASE, LEASE_TIME};
+use super::table::{FLOODED, LEASE, LEASE_TIME, RECENT_PULSE};
 
 pub(super) struct Keeper {
     writer: Writer,
@@ -84,6 +84,13 @@ impl Keeper {
                 debug!("cannot change the set {set}: {error}");
             }
         }
+    }
+
+    /// A speaker that stops on purpose has not died.
+    pub(super) fn forget_pulse(&self) -> io::Result<()> {
+        let mut families = Family::ALL.into_iter().filter(|&it| self.has_flag(it, RECENT_PULSE));
+        families
+            .try_for_each(|it| self.writer.edit(it, RECENT_PULSE, Edit::Replace, &BTreeSet::new()))
     }
 
     pub(super) fn delete(&mut self) -> io::Result<()> {

@@ -1,20 +1,23 @@
 //! The host rules: the speaker's own nftables tables. `docs/host-rules.md` says what they do.
 //!
-//! `wanted` takes from the cluster what they are about, and `table` makes them. The kernel then
-//! hands connections over by itself. `neighbors` finds out with which nodes that works, and
-//! `inquiries` gives up on the connections that no node knows. `translation` finds out whether
-//! the kernel has the proxy's rules, and `audit` which addresses they lack. All six are pure.
-//! `driver`, `keeper` and `sweeper` have the sockets, on a thread of its own, since a write to
-//! nftables can wait long for the kernel's lock.
+//! `wanted` and `stand_ins` take from the cluster what they are about, and `table` makes them. The
+//! kernel then hands connections over by itself. `neighbors` finds out with which nodes that works,
+//! and `inquiries` gives up on the connections that no node knows. `translation` finds out whether
+//! the kernel has the proxy's rules, and `audit` which addresses they lack. All of those are pure.
+//! `driver`, `keeper`, `frames` and `sweeper` have the sockets, on a thread of its own, since a write
+//! to nftables can wait long for the kernel's lock. `pulse` shows the tables that the speaker lives.
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 mod audit;
 mod driver;
+mod frames;
 mod inquiries;
 mod keeper;
 mod neighbors;
+mod pulse;
 mod replies;
 mod segment;
+mod stand_ins;
 mod sweeper;
 mod table;
 mod translation;
@@ -56,6 +59,8 @@ pub(crate) struct HostRules {
     driver: driver::Handle,
     /// The nodes with which layer 2 was told that hand-over works.
     partners: BTreeSet<NodeName>,
+    /// Those of them that are fit, and so can stand in.
+    able: BTreeSet<NodeName>,
     has_proxy_lost_its_rules: bool,
     has_findings: bool,
     /// The cluster has changed since the driver was told.
@@ -75,6 +80,7 @@ impl HostRules {
             state: context.state.clone(),
             driver: driver::spawn(options, layer2, surroundings)?,
             partners: BTreeSet::new(),
+            able: BTreeSet::new(),
             has_proxy_lost_its_rules: false,
             has_findings: false,
             is_outdated: false,
@@ -115,8 +121,9 @@ impl HostRules {
             // The work is in proportion to the Services, so its pace is too.
             self.next_update = now + PAUSE_PER_SERVICE * cluster.services().len() as u32;
             self.is_outdated = false;
+            let stand_ins = stand_ins::choose(cluster, &self.node, &self.able);
             // The thread ends only when it is told to.
-            let _ = self.driver.commands.send(Command::Want(Wanted::of(cluster)));
+            let _ = self.driver.commands.send(Command::Want(Wanted::of(cluster, stand_ins)));
             let _ = self.driver.commands.send(Command::Sample(translation::samples(cluster)));
             let _ = self.driver.commands.send(Command::Audit(audit::targets(cluster, &self.node)));
             let _ = self.driver.commands.send(Command::Route(replies::wishes(cluster, &self.node)));
@@ -133,6 +140,11 @@ impl HostRules {
             if is_settled {
                 bgp.handle(cluster, routing::Event::RulesSettled);
             }
+        }
+        // Able nodes come only after the first `update`, since probes need its addresses.
+        if !self.partners.intersection(layer2.fit_peers()).eq(&self.able) {
+            self.able = &self.partners & layer2.fit_peers();
+            self.is_outdated = true;
         }
     }
 

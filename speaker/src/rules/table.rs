@@ -2,6 +2,8 @@
 //!
 //! A node *passes* on a packet whose connection it does not know. The node that knows it takes the
 //! copy, and *answers* by sending one back. The TTL tells the three kinds of packet apart.
+//!
+//! Once the speaker's *pulse* has stopped, a node also passes new connections to a *stand-in*.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -14,12 +16,15 @@ use lodestone_host::nftables::{
     octets,
 };
 use lodestone_host::{Link, Mac};
+use lodestone_mesh::NodeId;
 
 use super::segment::probe_source;
+use super::wanted::Wanted;
 
 /// Another node, as it is reached on one link and in one family.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Neighbor {
+    pub node: NodeId,
     pub link: u32,
     pub mac: Mac,
     pub address: IpAddr,
@@ -32,7 +37,7 @@ pub(super) struct Neighbor {
 /// `links` are this node's own.
 pub(super) fn table(
     family: Family,
-    addresses: &BTreeSet<IpAddr>,
+    wanted: &Wanted,
     neighbors: &[Neighbor],
     links: &[Link],
     log_group: u16,
@@ -40,7 +45,8 @@ pub(super) fn table(
     let is_of_family = |address: &IpAddr| Family::of(*address) == family;
     let own = links.iter().flat_map(|link| &link.addresses).map(|it| it.addr());
     let own = Vec::from_iter(own.filter(is_of_family));
-    let addresses = addresses.iter().copied().filter(|it| is_of_family(it) && !own.contains(it));
+    let addresses =
+        wanted.addresses.iter().copied().filter(|it| is_of_family(it) && !own.contains(it));
     let addresses = BTreeSet::from_iter(addresses.map(octets));
     // Any chain would turn connection tracking on for all of the host's traffic.
     let has_chains = !addresses.is_empty();
@@ -57,10 +63,14 @@ pub(super) fn table(
         learnt(ANSWERED, flow(), ANSWER_INTERVAL * 2, false),
         learnt(ANSWERS, flow_from_node(), ANSWER_INTERVAL, false),
         learnt(UNKNOWN, flow(), Duration::from_secs(120), false),
+        learnt(PULSE, vec![Field::EtherType], PULSE_TIME, false),
+        learnt(RECENT_PULSE, vec![Field::EtherType], LONGEST_STAND_IN, false),
+        stand_ins(family, wanted, neighbors),
     ];
     let chains = [
         vec![sorting(family, neighbors)],
         passing(family, neighbors, &Log(log_group)),
+        vec![standing_in(family, neighbors)],
         taking(family, neighbors, &Log(log_group)),
         learning(family, neighbors, &Log(log_group)),
         pinging(family, &own),
@@ -90,12 +100,14 @@ fn passing(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
     };
     let unanswered = || NotIn(ANSWERED, flow());
     let has_moved = || IsMapped(MOVED, flow());
+    let has_died = [NotIn(PULSE, vec![Field::EtherType]), In(RECENT_PULSE, vec![Field::EtherType])];
     let mut pass = vec![
         // A copy of it would look like this node's probe.
         if_probe(family, [Drop]),
         [is_path_error(family), vec![is(INVALID), Goto("pass-invalid")]].concat(),
         vec![IsNot(Field::Protocol, vec![TCP]), Accept],
-        vec![is_tcp(), HasAny(Field::TCP_FLAGS, vec![SYN]), Accept],
+        [&is_opening()[..], &has_died, &[Goto("pass-opening")]].concat(),
+        [&is_opening()[..], &[Accept]].concat(),
         vec![HasNone(Field::State, (NEW | INVALID).to_ne_bytes().into()), Accept],
         vec![is_tracked(), Accept],
         vec![is_tcp(), unanswered(), In(UNKNOWN, flow()), Accept],
@@ -134,11 +146,32 @@ fn passing(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
     ]
 }
 
+/// The next hop of each address's stand-in, by the link that a packet came in on.
+fn stand_ins(family: Family, wanted: &Wanted, neighbors: &[Neighbor]) -> Set {
+    let of_family = wanted.stand_ins.iter().filter(|&(&it, _)| Family::of(it) == family);
+    let hops = of_family.flat_map(|(&address, &node)| {
+        let ways = neighbors.iter().filter(move |it| it.is_asked && it.node == node);
+        ways.map(move |it| ([it.link.to_ne_bytes().into(), octets(address)].concat(), it.address))
+    });
+    Set { name: STAND_INS, key: arrival(), content: Content::FixedMap(hops.collect()) }
+}
+
+/// The stand-in's answer makes the connection's other packets follow.
+fn standing_in(family: Family, neighbors: &[Neighbor]) -> Chain {
+    let passes = links_of(neighbors).map(|(link, _)| {
+        let may_pass =
+            [arrives_on(link), is(NEW), IsMapped(STAND_INS, arrival()), Limit(MOST_COPIES)];
+        let copy = Copy(NextHop::Mapped(STAND_INS, arrival()), link);
+        [may_pass.into(), vec![set_ttl(family, PASSED + 1), copy, Drop]].concat()
+    });
+    chain("pass-opening", [vec![is_tracked(), Accept]].into_iter().chain(passes))
+}
+
 /// Nothing here passes a packet on, so none can circle.
 fn taking(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
     let is_due = [NotIn(ANSWERS, flow_from_node()), Remember(ANSWERS, flow_from_node(), None)];
     let is_for_a_service = IsNot(Field::DESTINATION_PORT, CONTROL_PORT.to_be_bytes().into());
-    let take = [
+    let mut take = vec![
         // Where a proxy turns tracking off for the addresses, nothing is ever passed on.
         if_probe(family, [is(UNTRACKED), is_for_a_service, Drop]),
         if_probe(family, [Limit(MOST_ASKED), log.clone()]),
@@ -149,8 +182,15 @@ fn taking(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
         vec![is_tcp(), HasNone(Field::TCP_FLAGS, vec![SYN]), Drop],
         [is_path_error(family), vec![Drop]].concat(),
     ];
+    // From anyone else, a SYN with this TTL is traceroute's.
+    take.extend(
+        neighbors
+            .iter()
+            .map(|it| [vec![is_tcp()], comes_from(it), vec![Goto("take-opening")]].concat()),
+    );
+    let opening = [vec![Jump("answer")], vec![set_ttl(family, RESTORED)]];
     let answer = neighbors.iter().map(|it| [comes_from(it), vec![copy_to(it)]].concat());
-    vec![chain("take", take), chain("answer", answer)]
+    vec![chain("take", take), chain("take-opening", opening), chain("answer", answer)]
 }
 
 fn learning(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
@@ -197,10 +237,14 @@ fn refusing(links: &[Link]) -> Vec<Chain> {
     ]
 }
 
-/// Shows the speaker what NAT has made of its probes of the proxy's rules.
+/// Takes the speaker's pulse, and shows it what NAT has made of its probes of the proxy's rules.
 fn showing(family: Family, log: &Step) -> Chain {
-    let rule = [vec![arrives_on(LOOPBACK)], if_probe(family, [log.clone(), Drop])].concat();
-    Chain { name: "after-nat", hook: Some((Hook::Prerouting, -90)), rules: vec![rule] }
+    let [now, lately] =
+        [PULSE, RECENT_PULSE].map(|set| Remember(set, vec![Field::EtherType], None));
+    let pulse = vec![Is(Field::SOURCE_PORT, CONTROL_PORT.to_be_bytes().into()), now, lately, Drop];
+    let rules = [pulse, vec![log.clone(), Drop]]
+        .map(|then| [vec![arrives_on(LOOPBACK)], if_probe(family, then)].concat());
+    Chain { name: "after-nat", hook: Some((Hook::Prerouting, -90)), rules: rules.into() }
 }
 
 fn only_ours() -> [Rule; 2] {
@@ -225,6 +269,10 @@ fn chain(name: &'static str, rules: impl IntoIterator<Item = Rule>) -> Chain {
 
 fn flow() -> Vec<Field> {
     vec![Field::Source, Field::SOURCE_PORT, Field::Destination, Field::DESTINATION_PORT]
+}
+
+fn arrival() -> Vec<Field> {
+    vec![Field::InLink, Field::Destination]
 }
 
 fn flow_from_node() -> Vec<Field> {
@@ -258,6 +306,10 @@ pub(super) fn is_ethernet() -> Step {
 
 fn is_tcp() -> Step {
     Is(Field::Protocol, vec![TCP])
+}
+
+fn is_opening() -> [Step; 2] {
+    [is_tcp(), HasAny(Field::TCP_FLAGS, vec![SYN])]
 }
 
 fn is_icmp(family: Family, kind: u8) -> Vec<Step> {
@@ -313,6 +365,13 @@ const ANSWERS: &str = "answers";
 const ANSWER_INTERVAL: Duration = Duration::from_millis(250);
 /// The flows that no node knows, which are left to the proxy.
 pub(super) const UNKNOWN: &str = "unknown";
+/// It has the family while the speaker lives.
+const PULSE: &str = "pulse";
+pub(super) const PULSE_TIME: Duration = Duration::from_millis(250);
+/// It has the family for as long after that as the stand-ins can be trusted.
+pub(super) const RECENT_PULSE: &str = "recent-pulse";
+const LONGEST_STAND_IN: Duration = Duration::from_secs(5);
+const STAND_INS: &str = "stand-ins";
 
 /// Packets in a second that go to every neighbour on a link.
 const MOST_ASKED: u32 = 500;

@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod bfd;
+mod crash;
 mod diagnosis;
 mod manual;
 mod passwords;

@@ -28,7 +28,7 @@ fn the_rules_return_after_any_flush_and_can_be_saved_by_nft() {
         "flush chain ip lodestone copy-to-one",
     ] {
         lab.run("n3", &format!("nft {flush}"));
-        site.await_hand_over();
+        lab.await_hand_over(&site.addresses);
     }
     promptly("the rules act", || {
         lab.try_run("n3", &format!("busybox ping -c 1 -W 1 {}", site.addresses[1])).result()

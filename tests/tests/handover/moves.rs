@@ -89,7 +89,7 @@ fn a_new_node_joins_the_ecmp_set_only_once_it_has_its_rules() {
     lab.kubectl(&["taint", "node", "n2", "new:NoSchedule-"]);
     assert!(old_rules.is_err(), "{old_rules:?}");
     site.await_next_hops(3);
-    site.await_hand_over();
+    lab.await_hand_over(&site.addresses);
     assert_unbroken(held);
 }
 

@@ -40,7 +40,7 @@ impl<'a> Site<'a> {
         advertise_from(lab, "L2Advertisement", &[node]);
         let site = Self::new(lab, "198.18.16", "2001:db8::1");
         site.await_holder(node);
-        site.await_hand_over();
+        lab.await_hand_over(&site.addresses);
         site
     }
 
@@ -54,7 +54,7 @@ impl<'a> Site<'a> {
         lab.apply_configuration("BGPAdvertisement", "site", json!({}));
         let site = Self::new(lab, "198.18.128", "2001:db8:b:");
         site.await_next_hops(3);
-        site.await_hand_over();
+        lab.await_hand_over(&site.addresses);
         site
     }
 
@@ -101,20 +101,6 @@ impl<'a> Site<'a> {
             eventually(&format!("the router has {count} ways to {address}"), || {
                 let route = self.lab.run("router", &format!("ip -{family} route show {address}"));
                 ensure!(route.matches("via").count() == count, "{route}");
-                Ok(())
-            });
-        }
-    }
-
-    /// Waits until every node has rules for the addresses, and passes packets to all the others.
-    #[track_caller]
-    pub(crate) fn await_hand_over(&self) {
-        let nodes = self.lab.nodes();
-        for node in &nodes {
-            eventually(&format!("{node} has its rules"), || {
-                let rules = rules(self.lab, node)?;
-                ensure!(self.addresses.iter().all(|it| rules.contains(&it.to_string())), "{rules}");
-                ensure!(rules.matches("numgen").count() == 2 * (nodes.len() - 1), "{rules}");
                 Ok(())
             });
         }

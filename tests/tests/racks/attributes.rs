@@ -41,7 +41,7 @@ fn frr_bird_and_gobgp_receive_each_attribute() {
     let weights = lab.run("client", &format!("ip route show {address}"));
     assert_eq!(weights.matches("weight 1 ").count(), 2, "BIRD acts on weights: {weights}");
 
-    await_hand_over(&lab, address);
+    lab.await_hand_over(&[address]);
     cordon(&lab, "n1", true);
     frr.shows(&at_frr, &["graceful-shutdown"]);
     bird.shows(at_bird, &["BGP.community: (65535,0)"]);

@@ -19,7 +19,7 @@ fn routed<'a>(lab: &'a Lab, frr: &Router<'_>, number: u8) -> (Pods<'a>, IpAddr) 
     expose_pods(lab, "app", &[address], json!({"app": "pods"}));
     lab.patch("Service", "default", "app", json!({"spec": {"externalTrafficPolicy": "Cluster"}}));
     frr.forwards(address, &["n1", "n2", "n3"]);
-    await_hand_over(lab, address);
+    lab.await_hand_over(&[address]);
     eventually("n3 serves", || lab.fetch("n3", address));
     (pods, address)
 }

@@ -53,18 +53,6 @@ fn explains(lab: &Lab, service: &str, texts: &[&str]) {
     });
 }
 
-/// Waits until every node can pass an address's packets to the two others.
-#[track_caller]
-fn await_hand_over(lab: &Lab, address: IpAddr) {
-    for node in lab.nodes() {
-        eventually("the node hands over", || {
-            let rules = lab.try_run(&node, "nft list table ip lodestone").result()?;
-            ensure!(rules.contains(&address.to_string()) && rules.matches("numgen").count() == 2);
-            Ok(())
-        });
-    }
-}
-
 /// Backends with the label `app: pods`, each of which answers with its own name.
 struct Pods<'a>(&'a Lab);
 

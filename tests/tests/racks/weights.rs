@@ -45,7 +45,7 @@ fn each_pod_gets_its_share_through_frr_and_scaling_breaks_nothing() {
     println!("{counts:?}");
     assert!(counts.len() == 6 && counts.values().all(|it| (400..=600).contains(it)), "{counts:?}");
 
-    await_hand_over(&lab, address);
+    lab.await_hand_over(&[address]);
     let held = addresses.map(|address| lab.hold_connections("far", address, 40));
     pods.start(&["n2b", "n2c", "n2d"]);
     eventually_within(Duration::from_secs(10), "the weights follow", || has_weights([11, 44, 44]));

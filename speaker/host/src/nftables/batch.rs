@@ -1,12 +1,13 @@
 //! Requests about the tables of one name, as in `linux/netfilter/nf_tables.h`.
 
 use std::io;
+use std::net::IpAddr;
 
 use super::expression::expressions;
 use super::message::{
     NLM_F_DUMP, attribute, exchange, find, message, nested, number, open, text, value,
 };
-use super::{Chain, Content, Family, Field, Hook, Set};
+use super::{Chain, Content, Family, Field, Hook, Set, octets};
 
 /// Changes that the kernel makes all at once, or not at all.
 pub(super) struct Batch<'a> {
@@ -38,18 +39,18 @@ impl<'a> Batch<'a> {
         };
         let id = number(10, self.bytes.len() as u32);
         let mut attributes = vec![text(2, name), number(4, kind), number(5, length), id];
-        if let Content::Learnt { lifetime, is_map } = *content {
-            attributes.extend([
-                number(3, NFT_SET_TIMEOUT | NFT_SET_EVAL | if is_map { NFT_SET_MAP } else { 0 }),
-                attribute(11, &(lifetime.as_millis() as u64).to_be_bytes()),
-                nested(9, &[number(1, MOST_LEARNT)]),
-            ]);
-            if is_map {
-                let address = Field::Destination;
-                attributes.push(number(6, address.data_type(family)));
-                attributes.push(number(7, address.length(family)));
-            }
+        let mut flags = 0;
+        if let Content::Learnt { lifetime, .. } = *content {
+            flags |= NFT_SET_TIMEOUT | NFT_SET_EVAL;
+            attributes.push(attribute(11, &(lifetime.as_millis() as u64).to_be_bytes()));
+            attributes.push(nested(9, &[number(1, MOST_LEARNT)]));
         }
+        if matches!(content, Content::FixedMap(_) | Content::Learnt { is_map: true, .. }) {
+            flags |= NFT_SET_MAP;
+            attributes.push(number(6, Field::Destination.data_type(family)));
+            attributes.push(number(7, Field::Destination.length(family)));
+        }
+        attributes.push(number(3, flags));
         self.push(NFT_MSG_NEWSET, CREATE, family, &attributes);
     }
 
@@ -67,7 +68,18 @@ impl<'a> Batch<'a> {
         set: &str,
         keys: impl Iterator<Item = &'k Vec<u8>>,
     ) {
-        self.push_elements((NFT_MSG_NEWSETELEM, CREATE), family, set, keys);
+        self.push_elements((NFT_MSG_NEWSETELEM, CREATE), family, set, keys.map(|it| element(it)));
+    }
+
+    pub(super) fn add_mappings<'k>(
+        &mut self,
+        family: Family,
+        map: &str,
+        mappings: impl Iterator<Item = (&'k Vec<u8>, &'k IpAddr)>,
+    ) {
+        let elements =
+            mappings.map(|(key, &to)| nested(1, &[value(1, key), value(2, &octets(to))]));
+        self.push_elements((NFT_MSG_NEWSETELEM, CREATE), family, map, elements);
     }
 
     /// The batch fails if one of them is not there.
@@ -77,7 +89,7 @@ impl<'a> Batch<'a> {
         set: &str,
         keys: impl Iterator<Item = &'k Vec<u8>>,
     ) {
-        self.push_elements((NFT_MSG_DELSETELEM, 0), family, set, keys);
+        self.push_elements((NFT_MSG_DELSETELEM, 0), family, set, keys.map(|it| element(it)));
     }
 
     pub(super) fn declare_chain(&mut self, family: Family, Chain { name, hook, .. }: &Chain) {
@@ -121,17 +133,15 @@ impl<'a> Batch<'a> {
         exchange(&open()?, &self.bytes, |_| {})
     }
 
-    fn push_elements<'k>(
+    fn push_elements(
         &mut self,
         (kind, flags): (u16, u16),
         family: Family,
         set: &str,
-        mut keys: impl Iterator<Item = &'k Vec<u8>>,
+        mut elements: impl Iterator<Item = Vec<u8>>,
     ) {
-        // An attribute holds at most 64 KiB.
-        while let list @ [_, ..] =
-            &Vec::from_iter(keys.by_ref().take(1000).map(|it| element(it)))[..]
-        {
+        // An attribute holds at most 64 KiB, and an element up to 64 bytes.
+        while let list @ [_, ..] = &Vec::from_iter(elements.by_ref().take(1000))[..] {
             self.push(kind, flags, family, &[text(2, set), nested(3, list)]);
         }
     }

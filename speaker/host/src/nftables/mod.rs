@@ -10,7 +10,7 @@ mod log;
 pub(crate) mod message;
 mod writer;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -68,6 +68,8 @@ pub struct Set {
 pub enum Content {
     /// From the table. Each field is padded to a multiple of four bytes.
     Fixed(BTreeSet<Vec<u8>>),
+    /// The same, and each leads to an address of the table's family.
+    FixedMap(BTreeMap<Vec<u8>, IpAddr>),
     /// From packets or from an [`Edit`]. They expire, and writing the table leaves them alone.
     Learnt {
         lifetime: Duration,

@@ -114,17 +114,7 @@ fn change(batch: &mut Batch<'_>, old: Option<&Table>, new: &Table) {
         if known.is_none() {
             batch.declare_set(family, set);
         }
-        match (known.and_then(fixed), fixed(set)) {
-            (Some(before), Some(after)) => {
-                batch.delete_elements(family, set.name, before.difference(after));
-                batch.add_elements(family, set.name, after.difference(before));
-            }
-            (None, Some(after)) => {
-                batch.empty_set(family, set.name);
-                batch.add_elements(family, set.name, after.iter());
-            }
-            (_, None) => {}
-        }
+        change_elements(batch, family, known.map(|it| &it.content), set);
     }
     let before = old.map_or(&[][..], |old| &old.chains);
     let outdated = Vec::from_iter(before.iter().filter(|chain| !new.chains.contains(chain)));
@@ -142,20 +132,41 @@ fn change(batch: &mut Batch<'_>, old: Option<&Table>, new: &Table) {
     }
 }
 
+fn change_elements(batch: &mut Batch<'_>, family: Family, old: Option<&Content>, new: &Set) {
+    match (old, &new.content) {
+        (Some(Content::Fixed(before)), Content::Fixed(after)) => {
+            batch.delete_elements(family, new.name, before.difference(after));
+            batch.add_elements(family, new.name, after.difference(before));
+        }
+        (Some(Content::FixedMap(before)), Content::FixedMap(after)) => {
+            let outdated = before.iter().filter(|&(key, to)| after.get(key) != Some(to));
+            batch.delete_elements(family, new.name, outdated.map(|(key, _)| key));
+            let changed = after.iter().filter(|&(key, to)| before.get(key) != Some(to));
+            batch.add_mappings(family, new.name, changed);
+        }
+        (_, Content::Fixed(after)) => {
+            batch.empty_set(family, new.name);
+            batch.add_elements(family, new.name, after.iter());
+        }
+        (_, Content::FixedMap(after)) => {
+            batch.empty_set(family, new.name);
+            batch.add_mappings(family, new.name, after.iter());
+        }
+        (_, Content::Learnt { .. }) => {}
+    }
+}
+
 /// A cheap look, which notices a flush of the table, of a chain or of a set.
 fn is_there(name: &str, table: &Table) -> bool {
     let rules: usize = table.chains.iter().map(|chain| chain.rules.len()).sum();
     let has_first = |set: &Set| {
-        let first = fixed(set).and_then(BTreeSet::first);
+        let first = match &set.content {
+            Content::Fixed(keys) => keys.first(),
+            Content::FixedMap(mappings) => mappings.keys().next(),
+            Content::Learnt { .. } => None,
+        };
         first.is_none_or(|key| has_element(table.family, name, set.name, key))
     };
     count_rules(table.family, name).is_ok_and(|count| count == rules)
         && table.sets.iter().all(has_first)
-}
-
-fn fixed(set: &Set) -> Option<&BTreeSet<Vec<u8>>> {
-    match &set.content {
-        Content::Fixed(elements) => Some(elements),
-        Content::Learnt { .. } => None,
-    }
 }

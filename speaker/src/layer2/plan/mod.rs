@@ -186,7 +186,8 @@ impl Plan {
             addresses: addresses.copied().collect(),
             hosts: hosts.map(Box::from_iter),
             is_movable: services.iter().all(|service| {
-                service.is_movable && !service.addresses.iter().any(|it| self.of_nodes.contains(it))
+                service.is_movable()
+                    && !service.addresses.iter().any(|it| self.of_nodes.contains(it))
             }),
         })
     }

@@ -41,7 +41,7 @@ fn services_join_and_split_groups_which_the_oldest_names() {
     let joined = plan.group(&cluster, &plan.joined_to("192.0.2.1".parse().unwrap())).unwrap();
     assert_eq!(joined.hosts, Some([NodeId::of("b")].into()), "only b serves them all");
     assert!(joined.is_movable);
-    let udp = Service { is_movable: false, ..cluster.service(&key("young")).unwrap().clone() };
+    let udp = Service { is_all_tcp: false, ..cluster.service(&key("young")).unwrap().clone() };
     cluster.set_service(key("young"), Some(udp));
     let joined = plan.group(&cluster, &plan.joined_to("2001:db8::1".parse().unwrap())).unwrap();
     assert!(!joined.is_movable, "one sharer has a UDP port");

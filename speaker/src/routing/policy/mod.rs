@@ -120,7 +120,7 @@ impl Policy {
                 && !is_sent_by_any(cluster, service, &self.others.strangers)
         };
         cluster.nodes().get(&self.node).is_some_and(|node| node.cordoned)
-            && service.is_movable
+            && service.is_movable()
             && (sent.iter().any(|it| it.attributes.is_draining) || is_harmless())
     }
 }

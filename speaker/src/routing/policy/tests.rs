@@ -157,7 +157,7 @@ fn a_mark_lasts_until_the_cordon_ends_and_a_sharer_with_udp_prevents_it() {
     add(&mut site.cluster, "web", &["192.0.2.9"], &["a", "b"]);
     add(&mut site.cluster, "dns-tcp", &["192.0.2.10"], &["a", "b"]);
     let udp = add(&mut site.cluster, "dns-udp", &["192.0.2.10"], &["a", "b"]);
-    site.cluster.set_service(key("dns-udp"), Some(Service { is_movable: false, ..udp }));
+    site.cluster.set_service(key("dns-udp"), Some(Service { is_all_tcp: false, ..udp }));
     site.edit("a", |it| it.cordoned = true);
     site.cluster.commit();
     assert_eq!(site.draining(&["b"], &[]), [true, false]);

@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 use lodestone_crds::reports::host_rules::Obstacle;
 use lodestone_host::nftables::Family;
 use lodestone_host::{Gateway, Link, Mac, NextHop};
+use lodestone_mesh::NodeId;
 
 use super::inquiries::ENDPOINTS_LAG;
 use super::segment::{Flow, Segment, probe_source};
-use super::table::{ANSWER, CONTROL_PORT, Neighbor, PASSED};
+use super::table::{ANSWER, CONTROL_PORT, LOOPBACK, Neighbor, PASSED};
 use super::wanted::Wanted;
 use crate::cluster::NodeName;
 
@@ -44,6 +45,11 @@ pub(crate) struct Peer {
 pub(super) struct Hop {
     pub link: u32,
     pub mac: Mac,
+}
+
+impl Hop {
+    /// Into this node's own tables.
+    pub(super) const LOOPBACK: Self = Self { link: LOOPBACK, mac: Mac([0; 6]) };
 }
 
 pub(super) struct Neighbors {
@@ -189,7 +195,7 @@ impl Neighbors {
             let may_be_paused = down.is_some() && probes.answered.is_some();
             let is_missed = probes.has_worked && down.is_some_and(|it| now < it + ENDPOINTS_LAG);
             let is_asked = probes.is_answered(now) || may_be_paused;
-            Neighbor { link, mac, address, is_asked, is_missed }
+            Neighbor { node: NodeId::of(&path.peer), link, mac, address, is_asked, is_missed }
         });
         neighbors.collect()
     }

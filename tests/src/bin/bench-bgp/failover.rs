@@ -64,7 +64,6 @@ pub(crate) fn run(parts: &[Part]) {
     }
     // Last, since the node's Pods take a while to recover.
     if parts.contains(&Part::Crash) {
-        plain_peer();
         for name in ["FRR", "BIRD"] {
             run_part(Part::Crash, || crash(&lab, &start_router(name), address, name));
         }
@@ -107,26 +106,56 @@ fn rollout(lab: &Lab, router: &Router<'_>, address: IpAddr, setting: &str) {
     .print();
 }
 
-/// Times from just before the kill until the router's kernel has the new route.
+/// The default, against a BGPPeer that has graceful restart turned off.
 fn crash(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str) {
-    let samples = [(); 3].map(|()| {
-        router.forwards(address, &["n1", "n2"]);
-        let time =
-            time_to_lose_n1(lab, address, || sleep(Duration::from_secs(1)), || lab.stop("n1"));
-        lab.start_again("n1");
-        time
+    let [usual, plain] = [Value::Null, json!(false)].map(|restart| {
+        let options = json!({"connectTime": null, "enableGracefulRestart": restart});
+        apply_signed_peer(lab, "tor", "198.18.0.1", options);
+        let samples = [(); 3].map(|()| crash_once(lab, router, address));
+        lab.delete("BGPPeer", NAMESPACE, "tor");
+        router.forwards(address, &[]);
+        samples
     });
-    let worst = samples.into_iter().max().unwrap_or_default();
+    let times = |samples: [(Duration, Duration); 3]| {
+        let (losses, routes) = (samples.map(|it| it.0), samples.map(|it| it.1));
+        let worst = losses.into_iter().max().unwrap_or_default();
+        let [usual, route] = [losses, routes].map(|it| seconds(median(&it)));
+        (worst, format!("{usual} (worst of 3: {}); the route goes after {route}", seconds(worst)))
+    };
+    let (worst, lodestone) = times(usual);
     Row {
         measure: &format!(
-            "BGP: every process of a node dies, no options, until {name} stops using it"
+            "BGP: every process of a node dies, no options ({name}), until no new connection fails"
         ),
-        lodestone: &format!("{} (worst of 3: {})", seconds(median(&samples)), seconds(worst)),
-        baseline: "",
-        target: "at once, as with no graceful restart: within 0.5 s",
+        lodestone: &lodestone,
+        baseline: &format!("with no graceful restart {}", times(plain).1),
+        target: "as with no graceful restart: within 0.5 s",
         met: worst <= Duration::from_millis(500),
     }
     .print();
+}
+
+/// From just before the kill: until the last connection that failed was opened, and until the
+/// router's kernel has the new route.
+fn crash_once(lab: &Lab, router: &Router<'_>, address: IpAddr) -> (Duration, Duration) {
+    // The kubelet waits longer before each restart of one Pod's container.
+    lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
+    lab.kubectl(&["rollout", "restart", "daemonset/web"]);
+    lab.await_rollout("DaemonSet", "default", "web");
+    roll_speakers(lab);
+    router.forwards(address, &["n1", "n2"]);
+    lab.await_hand_over(&[address]);
+    let (prober, mut start) = (lab.probe("far", address), Instant::now());
+    let kill = || {
+        start = Instant::now();
+        lab.stop("n1");
+    };
+    let route = time_to_lose_n1(lab, address, || sleep(Duration::from_secs(3)), kill);
+    sleep(Duration::from_secs(1));
+    let attempts = prober.finish().attempts;
+    lab.start_again("n1");
+    let last = attempts.iter().rfind(|attempt| attempt.outcome.is_err()).expect("a failure");
+    (last.started.saturating_duration_since(start), route)
 }
 
 /// Times from just before the cut until the router's kernel has the new route.
