@@ -66,8 +66,9 @@ pub(crate) enum WriteResult<S> {
 pub(crate) struct Writer<K, I: Intent> {
     wanted: BTreeMap<K, I>,
     stored: BTreeMap<K, I::Stored>,
-    /// Only for objects that were written to or changed lately.
-    progress: BTreeMap<K, Progress<I::Stored>>,
+    /// Only for objects that were written to or changed lately. Boxed, because the map's nodes
+    /// are often half empty.
+    progress: BTreeMap<K, Box<Progress<I::Stored>>>,
     /// Objects that may be ours although the watch has not shown it.
     doubts: BTreeMap<K, Doubt>,
     /// Whether a list is under way, so that an absence means nothing.
@@ -190,7 +191,7 @@ impl<K: Clone + Ord, I: Intent> Writer<K, I> {
         });
         self.retries.resume = if failed { Some(now + FAILURE_PAUSE) } else { self.fresh.resume };
 
-        let progress = self.progress.entry(key.clone()).or_insert_with(Progress::new);
+        let progress = self.progress.entry(key.clone()).or_insert_with(|| Progress::new().into());
         let earlier = progress.last.filter(|last| last.fingerprint == flight.fingerprint);
         let repeats = earlier.map_or(0, |last| last.repeats + u32::from(!flight.is_second_call));
         let repeats = if failed { repeats.min(MOST_RETRY_DOUBLINGS) } else { repeats };
@@ -360,7 +361,7 @@ impl<K: Clone + Ord, I: Intent> Writer<K, I> {
 
     /// Has the object looked at no later than `time`.
     fn wake_at(&mut self, key: &K, time: Instant) {
-        let progress = self.progress.entry(key.clone()).or_insert_with(Progress::new);
+        let progress = self.progress.entry(key.clone()).or_insert_with(|| Progress::new().into());
         if progress.timer.is_some_and(|timer| timer <= time) {
             return;
         }

@@ -1,7 +1,8 @@
 //! Where a Service's Pods run, from its EndpointSlices.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use lodestone_crds::Key;
 use serde::Deserialize;
@@ -35,8 +36,8 @@ impl<'a> Endpoints<'a> {
     /// Whether `node` hosts a usable endpoint.
     pub fn on(self, node: &str) -> bool {
         self.hosts().any(|hosts| {
-            hosts.ready.binary_search_by(|it| (**it).cmp(node)).is_ok() && self.counts_ready(node)
-                || hosts.terminating.iter().any(|(it, _)| **it == *node)
+            hosts.ready.binary_search_by(|it| (***it).cmp(node)).is_ok() && self.counts_ready(node)
+                || hosts.terminating.iter().any(|(it, _)| ***it == *node)
                     && self.counts_terminating(node)
         })
     }
@@ -49,24 +50,28 @@ impl<'a> Endpoints<'a> {
 
     /// The nodes that host a ready endpoint.
     pub fn ready(self) -> impl Iterator<Item = &'a NodeName> {
-        self.hosts().flat_map(|hosts| &hosts.ready)
+        self.hosts().flat_map(|hosts| &hosts.ready).map(Arc::as_ref)
     }
 
     /// How many ready endpoints `node` hosts in the family of an address.
     pub fn ready_for(self, address: IpAddr, node: &str) -> usize {
         let in_family = self.hosts().filter(|hosts| hosts.is_ipv6 == address.is_ipv6());
-        in_family.flat_map(|hosts| &hosts.ready).filter(|it| ***it == *node).count()
+        in_family
+            .flat_map(|hosts| &hosts.ready)
+            .map(Arc::as_ref)
+            .filter(|it| ***it == *node)
+            .count()
     }
 
     /// The nodes that host an endpoint that is terminating and still serves.
     pub fn terminating(self) -> impl Iterator<Item = &'a NodeName> {
-        self.hosts().flat_map(|hosts| &hosts.terminating).map(|(node, _)| node)
+        self.hosts().flat_map(|hosts| &hosts.terminating).map(|(node, _)| node.as_ref())
     }
 
     /// The TCP ports of such endpoints on a node.
     pub fn terminating_ports(self, node: &str) -> impl Iterator<Item = SocketAddr> {
         let all = self.hosts().flat_map(|hosts| &hosts.terminating);
-        all.filter(move |(it, _)| **it == *node).filter_map(|&(_, port)| port)
+        all.filter(move |(it, _)| ***it == *node).filter_map(|&(_, port)| port)
     }
 
     fn counts_ready(self, node: &str) -> bool {
@@ -100,15 +105,18 @@ struct Hosts {
     /// That may be an endpoint on no node.
     has_ready: bool,
     /// Once for each endpoint.
-    ready: Box<[NodeName]>,
+    ready: Box<[SharedName]>,
     /// Those that have no ready one in this slice: each alone, and with each of its endpoints' TCP ports.
-    terminating: Box<[(NodeName, Option<SocketAddr>)]>,
+    terminating: Box<[(SharedName, Option<SocketAddr>)]>,
 }
+
+/// Half the size of a [`NodeName`], and there is one for every endpoint in the cluster.
+type SharedName = Arc<NodeName>;
 
 /// Trims EndpointSlices so that they share one copy of each node's name.
 #[derive(Debug, Default)]
 pub struct SliceReader {
-    names: HashSet<NodeName>,
+    names: HashMap<NodeName, SharedName>,
 }
 
 impl SliceReader {
@@ -131,7 +139,7 @@ impl SliceReader {
         let mut leaving = BTreeSet::new();
         for Endpoint { node_name, addresses, .. } in &terminating {
             let has_none_ready =
-                |node: &&str| ready.binary_search_by(|it| (**it).cmp(node)).is_err();
+                |node: &&str| ready.binary_search_by(|it| (***it).cmp(node)).is_err();
             let Some(node) = node_name.as_deref().filter(has_none_ready) else { continue };
             let (node, address) =
                 (self.share(node), addresses.first().and_then(|it| it.parse().ok()));
@@ -144,16 +152,15 @@ impl SliceReader {
         Some(Slice { service, hosts })
     }
 
-    fn share(&mut self, name: &str) -> NodeName {
+    fn share(&mut self, name: &str) -> SharedName {
         if let Some(shared) = self.names.get(name) {
             return shared.clone();
         }
         if self.names.len() == self.names.capacity() {
-            self.names.retain(|name| NodeName::strong_count(name) > 1);
+            self.names.retain(|_, shared| Arc::strong_count(shared) > 1);
         }
-        let shared = NodeName::from(name);
-        self.names.insert(shared.clone());
-        shared
+        let name = NodeName::from(name);
+        self.names.entry(name.clone()).or_insert(name.into()).clone()
     }
 }
 

@@ -107,6 +107,9 @@ fn serve_once(lab: &Lab, count: usize) -> ([Running<'_>; 2], [Duration; 2]) {
     let daemons = COMPONENTS.map(|component| Running::start(lab, component));
     load::await_quiet(lab);
 
+    eprintln!("creating the pool");
+    let cpu_times = || daemons.each_ref().map(|daemon| daemon.process.cpu_time());
+    let before = cpu_times();
     let time = lab.with_client(async |client| {
         let pools = format!("/apis/metallb.io/v1beta1/namespaces/{NAMESPACE}/ipaddresspools");
         let pool = |_| {
@@ -117,7 +120,8 @@ fn serve_once(lab: &Lab, count: usize) -> ([Running<'_>; 2], [Duration; 2]) {
         };
         load::time_until(&client, count, ASSIGNED, load::create(&client, &pools, 0..1, pool)).await
     });
-    eprintln!("the daemons took {}", seconds(time));
+    let [allocator, speaker] = [0, 1].map(|it| seconds(cpu_times()[it] - before[it]));
+    eprintln!("the daemons took {}, with {allocator} and {speaker} of CPU", seconds(time));
     (daemons, [time, baseline])
 }
 
