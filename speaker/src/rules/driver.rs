@@ -173,7 +173,7 @@ impl Driver {
         };
         self.pulse.stop();
         if keeps_rules && let Err(error) = self.keeper.forget_pulse() {
-            debug!("cannot keep the stand-ins from taking over: {error}");
+            debug!("cannot keep the deputies from taking over: {error}");
         }
         if !keeps_rules && let Err(error) = self.replies.remove() {
             debug!("cannot remove the routes of replies: {error}");
@@ -276,9 +276,9 @@ impl Driver {
         let have_changed = self.written.as_ref() != Some(&neighbors);
         self.keeper.keep(have_changed, tables, now)?;
         if have_changed {
-            let has_stand_ins =
-                |&of: &Family| wanted.stand_ins.keys().any(|&it| Family::of(it) == of);
-            self.pulse.set(Family::ALL.into_iter().filter(has_stand_ins).collect());
+            let has_deputies =
+                |&of: &Family| wanted.deputies.keys().any(|&it| Family::of(it) == of);
+            self.pulse.set(Family::ALL.into_iter().filter(has_deputies).collect());
         }
         self.keeper.make_edits(now);
         self.written = Some(neighbors);

@@ -1,6 +1,6 @@
 //! The host rules: the speaker's own nftables tables. `docs/host-rules.md` says what they do.
 //!
-//! `wanted` and `stand_ins` take from the cluster what they are about, and `table` makes them. The
+//! `wanted` and `deputies` take from the cluster what they are about, and `table` makes them. The
 //! kernel then hands connections over by itself. `neighbors` finds out with which nodes that works,
 //! and `inquiries` gives up on the connections that no node knows. `translation` finds out whether
 //! the kernel has the proxy's rules, and `audit` which addresses they lack. All of those are pure.
@@ -9,6 +9,7 @@
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 mod audit;
+mod deputies;
 mod driver;
 mod frames;
 mod inquiries;
@@ -17,7 +18,6 @@ mod neighbors;
 mod pulse;
 mod replies;
 mod segment;
-mod stand_ins;
 mod sweeper;
 mod table;
 mod translation;
@@ -59,7 +59,7 @@ pub(crate) struct HostRules {
     driver: driver::Handle,
     /// The nodes with which layer 2 was told that hand-over works.
     partners: BTreeSet<NodeName>,
-    /// Those of them that are fit, and so can stand in.
+    /// Those of them that are fit, and so can be deputies.
     able: BTreeSet<NodeName>,
     has_proxy_lost_its_rules: bool,
     has_findings: bool,
@@ -121,9 +121,9 @@ impl HostRules {
             // The work is in proportion to the Services, so its pace is too.
             self.next_update = now + PAUSE_PER_SERVICE * cluster.services().len() as u32;
             self.is_outdated = false;
-            let stand_ins = stand_ins::choose(cluster, &self.node, &self.able);
+            let deputies = deputies::choose(cluster, &self.node, &self.able);
             // The thread ends only when it is told to.
-            let _ = self.driver.commands.send(Command::Want(Wanted::of(cluster, stand_ins)));
+            let _ = self.driver.commands.send(Command::Want(Wanted::of(cluster, deputies)));
             let _ = self.driver.commands.send(Command::Sample(translation::samples(cluster)));
             let _ = self.driver.commands.send(Command::Audit(audit::targets(cluster, &self.node)));
             let _ = self.driver.commands.send(Command::Route(replies::wishes(cluster, &self.node)));

@@ -26,7 +26,7 @@ impl Pulse {
         Ok(Self { changes, thread })
     }
 
-    /// Names the tables that have stand-ins. With none, the thread sleeps.
+    /// Names the tables that have deputies. With none, the thread sleeps.
     pub(super) fn set(&self, families: Vec<Family>) {
         let _ = self.changes.send(families);
     }

@@ -3,7 +3,7 @@
 //! A node *passes* on a packet whose connection it does not know. The node that knows it takes the
 //! copy, and *answers* by sending one back. The TTL tells the three kinds of packet apart.
 //!
-//! Once the speaker's *pulse* has stopped, a node also passes new connections to a *stand-in*.
+//! Once the speaker's *pulse* has stopped, a node also passes new connections to a *deputy*.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -64,13 +64,13 @@ pub(super) fn table(
         learnt(ANSWERS, flow_from_node(), ANSWER_INTERVAL, false),
         learnt(UNKNOWN, flow(), Duration::from_secs(120), false),
         learnt(PULSE, vec![Field::EtherType], PULSE_TIME, false),
-        learnt(RECENT_PULSE, vec![Field::EtherType], LONGEST_STAND_IN, false),
-        stand_ins(family, wanted, neighbors),
+        learnt(RECENT_PULSE, vec![Field::EtherType], DEPUTIES_TIME, false),
+        deputies(family, wanted, neighbors),
     ];
     let chains = [
         vec![sorting(family, neighbors)],
         passing(family, neighbors, &Log(log_group)),
-        vec![standing_in(family, neighbors)],
+        vec![passing_to_deputies(family, neighbors)],
         taking(family, neighbors, &Log(log_group)),
         learning(family, neighbors, &Log(log_group)),
         pinging(family, &own),
@@ -146,22 +146,22 @@ fn passing(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
     ]
 }
 
-/// The next hop of each address's stand-in, by the link that a packet came in on.
-fn stand_ins(family: Family, wanted: &Wanted, neighbors: &[Neighbor]) -> Set {
-    let of_family = wanted.stand_ins.iter().filter(|&(&it, _)| Family::of(it) == family);
+/// The next hop of each address's deputy, by the link that a packet came in on.
+fn deputies(family: Family, wanted: &Wanted, neighbors: &[Neighbor]) -> Set {
+    let of_family = wanted.deputies.iter().filter(|&(&it, _)| Family::of(it) == family);
     let hops = of_family.flat_map(|(&address, &node)| {
         let ways = neighbors.iter().filter(move |it| it.is_asked && it.node == node);
         ways.map(move |it| ([it.link.to_ne_bytes().into(), octets(address)].concat(), it.address))
     });
-    Set { name: STAND_INS, key: arrival(), content: Content::FixedMap(hops.collect()) }
+    Set { name: DEPUTIES, key: arrival(), content: Content::FixedMap(hops.collect()) }
 }
 
-/// The stand-in's answer makes the connection's other packets follow.
-fn standing_in(family: Family, neighbors: &[Neighbor]) -> Chain {
+/// The deputy's answer makes the connection's other packets follow.
+fn passing_to_deputies(family: Family, neighbors: &[Neighbor]) -> Chain {
     let passes = links_of(neighbors).map(|(link, _)| {
         let may_pass =
-            [arrives_on(link), is(NEW), IsMapped(STAND_INS, arrival()), Limit(MOST_COPIES)];
-        let copy = Copy(NextHop::Mapped(STAND_INS, arrival()), link);
+            [arrives_on(link), is(NEW), IsMapped(DEPUTIES, arrival()), Limit(MOST_COPIES)];
+        let copy = Copy(NextHop::Mapped(DEPUTIES, arrival()), link);
         [may_pass.into(), vec![set_ttl(family, PASSED + 1), copy, Drop]].concat()
     });
     chain("pass-opening", [vec![is_tracked(), Accept]].into_iter().chain(passes))
@@ -368,10 +368,10 @@ pub(super) const UNKNOWN: &str = "unknown";
 /// It has the family while the speaker lives.
 const PULSE: &str = "pulse";
 pub(super) const PULSE_TIME: Duration = Duration::from_millis(250);
-/// It has the family for as long after that as the stand-ins can be trusted.
+/// It has the family for as long after that as the deputies can be trusted.
 pub(super) const RECENT_PULSE: &str = "recent-pulse";
-const LONGEST_STAND_IN: Duration = Duration::from_secs(5);
-const STAND_INS: &str = "stand-ins";
+const DEPUTIES_TIME: Duration = Duration::from_secs(5);
+const DEPUTIES: &str = "deputies";
 
 /// Packets in a second that go to every neighbour on a link.
 const MOST_ASKED: u32 = 500;

@@ -27,11 +27,11 @@ pub(super) struct Wanted {
     /// The layer 2 addresses for which no interfaces are named.
     pub unconfined: Vec<IpAddr>,
     /// The nodes that take new connections once this speaker has died.
-    pub stand_ins: BTreeMap<IpAddr, NodeId>,
+    pub deputies: BTreeMap<IpAddr, NodeId>,
 }
 
 impl Wanted {
-    pub(super) fn of(cluster: &Cluster, stand_ins: BTreeMap<IpAddr, NodeId>) -> Self {
+    pub(super) fn of(cluster: &Cluster, deputies: BTreeMap<IpAddr, NodeId>) -> Self {
         let own = BTreeSet::from_iter(cluster.nodes().values().flat_map(|node| &node.addresses));
         let adverts = &cluster.config().l2_advertisements;
         let mut listed = BTreeSet::from_iter(adverts.iter().flat_map(|it| it.interfaces.clone()));
@@ -68,7 +68,7 @@ impl Wanted {
             }
         }
         let targets = targets.into_iter().map(|(family, (_, target))| (family, target)).collect();
-        Self { addresses, targets, listed, routers, gateways, unconfined, stand_ins }
+        Self { addresses, targets, listed, routers, gateways, unconfined, deputies }
     }
 
     /// Whether the configuration has clients arrive on a link, of this node or another.

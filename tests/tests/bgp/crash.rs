@@ -1,4 +1,4 @@
-//! A router goes on using a node whose speaker has died, so another node stands in for it.
+//! A router goes on using a node whose speaker has died, so that node passes new connections to a deputy.
 #![expect(clippy::disallowed_methods, reason = "a test reads the clock")]
 
 use std::collections::BTreeSet;
@@ -28,8 +28,8 @@ fn new_connections_avoid_a_dead_node_before_the_router_does() {
         for address in addresses {
             router.forwards(address, &NODES);
             let family = if address.is_ipv4() { "ip" } else { "ip6" };
-            let list = format!("nft list map {family} lodestone stand-ins");
-            eventually("each node has a stand-in", || {
+            let list = format!("nft list map {family} lodestone deputies");
+            eventually("each node has a deputy", || {
                 NODES
                     .iter()
                     .try_for_each(|it| contains(&lab.run(it, &list), &[&address.to_string()]))

@@ -5,12 +5,12 @@ use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lodestone_tests::{Lab, binary, eventually_within, speakers};
+use lodestone_tests::{Daemon, Lab, NAMESPACE, Signal, binary, eventually_within, speakers};
 use serde_json::{Value, json};
 
 const NODES: [&str; 2] = ["n1", "n2"];
 
-type Job = fn(&Lab);
+type Job<'a> = &'a dyn Fn(&Lab);
 
 pub(crate) fn run(lab: &Lab) {
     for (node, number) in NODES.into_iter().zip(11..) {
@@ -24,15 +24,16 @@ pub(crate) fn run(lab: &Lab) {
         lab.run(node, &format!("ip route add 198.18.{pods}.0/24 via 198.18.0.{host}"));
         lab.run(node, &format!("ip route add 2001:db8:a:{other}::/64 via 2001:db8::{host}"));
     }
-    let _speakers = NODES.map(|node| speakers::spawn(lab, node, &[]));
-    let jobs: [(&str, Job); 7] = [
-        ("kube-proxy in IPVS mode", ipvs),
-        ("the host rules in IPVS mode", host_rules),
-        ("a VLAN", vlan),
-        ("replies by the VLAN in IPVS mode", replies),
-        ("a bond whose active member fails", bond),
-        ("BGP in a VRF", vrf),
-        ("the edge's IPVS mode", edge),
+    let daemons = NODES.map(|node| speakers::spawn(lab, node, &[]));
+    let jobs: [(&str, Job<'_>); 8] = [
+        ("kube-proxy in IPVS mode", &ipvs),
+        ("the host rules in IPVS mode", &host_rules),
+        ("a deputy in IPVS mode", &|lab| deputy(lab, &daemons[0])),
+        ("a VLAN", &vlan),
+        ("replies by the VLAN in IPVS mode", &replies),
+        ("a bond whose active member fails", &bond),
+        ("BGP in a VRF", &vrf),
+        ("the edge's IPVS mode", &edge),
     ];
     for (name, job) in jobs {
         job(lab);
@@ -156,6 +157,35 @@ fn host_rules(lab: &Lab) {
         let closed = lab.on("far", || TcpStream::connect((address, 81)));
         assert_eq!(closed.map_err(|error| error.kind()).err(), Some(ErrorKind::ConnectionRefused));
     }
+}
+
+/// The router's route stays, as it does under graceful restart.
+fn deputy(lab: &Lab, speaker: &Daemon<'_>) {
+    let pool = "deputy";
+    lab.apply_pool(pool, &["198.18.129.1/32", "2001:db8:c::1/128"]);
+    lab.apply_configuration("BGPAdvertisement", pool, json!({"ipAddressPools": [pool]}));
+    let ways = [("198.18.129.1", "198.18.0.11", "ip"), ("2001:db8:c::1", "2001:db8::11", "ip6")];
+    for (address, hop, family) in ways {
+        lab.run("router", &format!("ip route add {address} via {hop}"));
+        let (address, spec) =
+            (address.parse().expect("an address"), json!({"externalTrafficPolicy": "Local"}));
+        serve_from_a_pool(lab, &format!("deputy-{family}"), address, &[1, 2], spec);
+        let is_served_by = |node: &str| {
+            ensure!(lab.fetch("far", address)?.node == node);
+            Ok(())
+        };
+        let process = speaker.process();
+        slowly("the deputy serves while the speaker is frozen, and only then", || {
+            is_served_by("n1")?;
+            process.signal(Signal::SIGSTOP);
+            std::thread::sleep(Duration::from_millis(500));
+            let served = is_served_by("n2");
+            process.signal(Signal::SIGCONT);
+            std::thread::sleep(Duration::from_secs(5));
+            served
+        });
+    }
+    lab.delete("BGPAdvertisement", NAMESPACE, pool);
 }
 
 fn connect(lab: &Lab, address: IpAddr) -> TcpStream {

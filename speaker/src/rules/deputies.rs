@@ -10,7 +10,7 @@ use lodestone_runtime::hash;
 use crate::cluster::{Cluster, NodeName};
 use crate::eligibility::Coverage;
 
-/// A stand-in from among `able` for each address that node `own` may announce by BGP. Only `Local`
+/// A deputy from among `able` for each address that node `own` may announce by BGP. Only `Local`
 /// Services need one: for the others, a dead node's proxy rules are as good as any node's.
 pub(super) fn choose(
     cluster: &Cluster,
@@ -53,8 +53,8 @@ mod tests {
     use crate::cluster::Service;
     use crate::testing::{Object, add, bgp, cluster, key, l2, set_endpoints};
 
-    /// Node `a`'s stand-in for a Service with Pods on every node.
-    fn stand_in(advertisement: Object, able: &[&str], change: fn(&mut Cluster, Service)) -> String {
+    /// Node `a`'s deputy for a Service with Pods on every node.
+    fn deputy(advertisement: Object, able: &[&str], change: fn(&mut Cluster, Service)) -> String {
         let mut cluster = cluster(&[advertisement]);
         let service = add(&mut cluster, "web", &["192.0.2.1"], &["a", "b", "c"]);
         change(&mut cluster, service);
@@ -69,24 +69,24 @@ mod tests {
     }
 
     #[test]
-    fn a_stand_in_can_take_packets_may_announce_and_has_ready_pods_of_every_sharer() {
+    fn a_deputy_can_take_packets_may_announce_and_has_ready_pods_of_every_sharer() {
         for node in ["b", "c"] {
-            assert_eq!(stand_in(everywhere(), &[node], |_, _| {}), node);
+            assert_eq!(deputy(everywhere(), &[node], |_, _| {}), node);
             let names = json!({"key": "name", "operator": "In", "values": ["a", node]});
             let some = bgp("some", json!({"nodeSelectors": [{"matchExpressions": [names]}]}));
-            assert_eq!(stand_in(some, &["b", "c"], |_, _| {}), node);
+            assert_eq!(deputy(some, &["b", "c"], |_, _| {}), node);
         }
         let ending = |cluster: &mut Cluster, _| set_endpoints(cluster, "web", &["a"], &["b"]);
-        assert_eq!(stand_in(everywhere(), &["b", "c"], ending), "");
+        assert_eq!(deputy(everywhere(), &["b", "c"], ending), "");
         let sharing =
             |cluster: &mut Cluster, _| drop(add(cluster, "api", &["192.0.2.1"], &["a", "c"]));
-        assert_eq!(stand_in(everywhere(), &["b"], sharing), "");
-        assert_eq!(stand_in(everywhere(), &["b", "c"], sharing), "c");
+        assert_eq!(deputy(everywhere(), &["b"], sharing), "");
+        assert_eq!(deputy(everywhere(), &["b", "c"], sharing), "c");
     }
 
     #[test]
     fn only_a_local_service_that_this_node_routes_and_that_has_no_affinity_gets_one() {
-        assert_eq!(stand_in(l2("all", json!({})), &["b"], |_, _| {}), "");
+        assert_eq!(deputy(l2("all", json!({})), &["b"], |_, _| {}), "");
         let changes: [fn(&mut Cluster, Service); 4] = [
             |cluster, it| cluster.set_service(key("web"), Some(Service { local: false, ..it })),
             |cluster, it| cluster.set_service(key("web"), Some(Service { tcp_port: None, ..it })),
@@ -96,6 +96,6 @@ mod tests {
             },
             |cluster, _| set_endpoints(cluster, "web", &["b"], &[]),
         ];
-        assert_eq!(changes.map(|change| stand_in(everywhere(), &["b"], change)), [""; 4]);
+        assert_eq!(changes.map(|change| deputy(everywhere(), &["b"], change)), [""; 4]);
     }
 }
