@@ -43,7 +43,7 @@ pub async fn preview(
         nodes: &Source::nodes().list_trimmed(client, Node::of).await?,
         service: Some(service),
         progress: record.stored_progress(),
-        is_of_another_cluster: record.is_of_another_cluster(),
+        foreign_state: record.foreign_key(),
         seeks_drift: true,
     };
     let (variable, mode) = match (facts.step(), record.progress.variable()) {

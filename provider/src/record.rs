@@ -158,8 +158,9 @@ impl Record {
         self.stored_cluster.as_ref() == Some(&self.cluster)
     }
 
-    pub(crate) fn is_of_another_cluster(&self) -> bool {
-        self.stored_cluster.is_some() && !self.is_claimed()
+    /// The Secret's key, if it names another cluster.
+    pub(crate) fn foreign_key(&self) -> Option<Key> {
+        (self.stored_cluster.is_some() && !self.is_claimed()).then(|| self.key())
     }
 
     pub(crate) fn stored_progress(&self) -> Option<&Progress> {

@@ -112,7 +112,7 @@ impl<'a> Job<'a> {
             nodes: &self.order.nodes,
             service: service.as_ref(),
             progress: self.record.stored_progress(),
-            is_of_another_cluster: self.record.is_of_another_cluster(),
+            foreign_state: self.record.foreign_key(),
             seeks_drift: self.order.seeks_drift,
         };
         let step = facts.step();

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use lodestone_crds::names::annotation::ALLOW_REPLACE;
 use lodestone_crds::names::condition::PROVISIONED;
-use lodestone_crds::service;
+use lodestone_crds::{Key, service};
 
 use super::Reason;
 use crate::Class;
@@ -23,8 +23,8 @@ pub(crate) struct Facts<'a> {
     pub service: Option<&'a Service>,
     /// `None` if no record is stored.
     pub progress: Option<&'a Progress>,
-    /// The record was last written in another cluster.
-    pub is_of_another_cluster: bool,
+    /// The record's Secret, if it was last written in another cluster.
+    pub foreign_state: Option<Key>,
     pub seeks_drift: bool,
 }
 
@@ -77,12 +77,10 @@ impl Facts<'_> {
 
     /// In a copy of a cluster every Service is new, while the original still uses its load balancers.
     fn without_service(&self) -> Step {
-        if !self.is_of_another_cluster {
-            return Step::Release;
-        }
+        let Some(secret) = &self.foreign_state else { return Step::Release };
         let message = format!(
-            "A state comes from another cluster, so its load balancer is left alone; delete the \
-             state's Secret, or remove its annotation {CLUSTER} to have that load balancer destroyed"
+            "The state {secret} comes from another cluster, so its load balancer is left alone; \
+             delete that Secret, or remove its annotation {CLUSTER} to have the load balancer destroyed"
         );
         Step::Wait(Reason::StateOfAnotherCluster, message)
     }
@@ -164,7 +162,7 @@ mod tests {
             nodes: &nodes,
             service: Some(service),
             progress: Some(&progress),
-            is_of_another_cluster: false,
+            foreign_state: None,
             seeks_drift: false,
         };
         adjust(&mut facts);
@@ -198,10 +196,11 @@ mod tests {
 
     #[test]
     fn another_cluster_s_state_is_used_only_for_the_very_service_that_it_names() {
-        assert_eq!(step(&plain(), |facts| facts.is_of_another_cluster = true), "Confirm");
+        let foreign = || Some(Key::new("states", "lb1"));
+        assert_eq!(step(&plain(), |facts| facts.foreign_state = foreign()), "Confirm");
         assert_eq!(step(&plain(), |facts| facts.service = None), "Release");
         let copied =
-            |facts: &mut Facts<'_>| (facts.service, facts.is_of_another_cluster) = (None, true);
+            |facts: &mut Facts<'_>| (facts.service, facts.foreign_state) = (None, foreign());
         assert_eq!(step(&plain(), copied), "StateOfAnotherCluster");
     }
 

@@ -3,40 +3,40 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use lodestone_crds::BgpAdvert;
 use lodestone_mesh::NodeId;
 use lodestone_runtime::hash;
 
+use super::replies;
 use crate::cluster::{Cluster, NodeName};
-use crate::eligibility::Coverage;
+use crate::eligibility::protocols;
 
-/// A deputy from among `able` for each address that node `own` may announce by BGP. Only `Local`
+pub(super) type Deputies = BTreeMap<IpAddr, NodeId>;
+
+/// A deputy from among `able` for each address that node `own` announces by BGP. Only `Local`
 /// Services need one: for the others, a dead node's proxy rules are as good as any node's.
-pub(super) fn choose(
-    cluster: &Cluster,
-    own: &str,
-    able: &BTreeSet<NodeName>,
-) -> BTreeMap<IpAddr, NodeId> {
-    let nodes = cluster.nodes();
+pub(super) fn choose(cluster: &Cluster, own: &str, able: &BTreeSet<NodeName>) -> Deputies {
     let mut candidates = BTreeMap::<IpAddr, BTreeSet<&NodeName>>::new();
     for service in cluster.services().filter(|it| it.local && it.tcp_port.is_some()) {
-        let Ok(coverage) = Coverage::<BgpAdvert>::of(cluster, service) else { continue };
-        let may_announce =
-            |name: &str| nodes.get(name).is_some_and(|it| coverage.on(name, it).is_ok());
-        if !may_announce(own) {
+        let endpoints = cluster.endpoints(&service.key);
+        let routes = |name: &str| protocols(cluster, service, name)[1];
+        if !endpoints.on(own) || !routes(own) {
             continue;
         }
-        let hosts = cluster.endpoints(&service.key).ready();
-        let hosts = BTreeSet::from_iter(hosts.filter(|it| able.contains(*it) && may_announce(it)));
+        let hosts =
+            BTreeSet::from_iter(endpoints.ready().filter(|it| able.contains(*it) && routes(it)));
         for &address in &service.addresses {
             // One node must serve all that share the address.
             let shared = candidates.entry(address).or_insert_with(|| hosts.clone());
-            shared.retain(|name| hosts.contains(name));
+            shared.retain(|name| hosts.contains(name) && endpoints.ready_for(address, name) > 0);
         }
     }
-    for address in cluster.services().filter(|it| it.has_affinity).flat_map(|it| &it.addresses) {
+    let sticky = cluster.services().filter(|it| it.has_affinity).flat_map(|it| &it.addresses);
+    // A deputy could not tell which gateway a connection came by.
+    let wishes = replies::wishes(cluster, own);
+    for address in sticky.chain(wishes.iter().flat_map(|wish| &wish.addresses)) {
         candidates.remove(address);
     }
+    let nodes = cluster.nodes();
     // A change of the other candidates seldom changes the choice, and with it the tables.
     let chosen = candidates.into_iter().filter_map(|(address, names)| {
         let rank = |name: &&NodeName| (nodes[*name].cordoned, hash((address, own, name)));
@@ -47,46 +47,58 @@ pub(super) fn choose(
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::cluster::Service;
-    use crate::testing::{Object, add, bgp, cluster, key, l2, set_endpoints};
+    use crate::testing::{Object, add, bgp, cluster, key, l2, peer, set_endpoints};
 
-    /// Node `a`'s deputy for a Service with Pods on every node.
-    fn deputy(advertisement: Object, able: &[&str], change: fn(&mut Cluster, Service)) -> String {
-        let mut cluster = cluster(&[advertisement]);
-        let service = add(&mut cluster, "web", &["192.0.2.1"], &["a", "b", "c"]);
+    /// Node `a`'s deputy for a Service with IPv4 Pods on every node.
+    fn deputy(objects: [Object; 2], able: &[&str], change: fn(&mut Cluster, Service)) -> String {
+        let mut cluster = cluster(&objects);
+        let service = add(&mut cluster, "web", &["192.0.2.1", "2001:db8::1"], &["a", "b", "c"]);
         change(&mut cluster, service);
         cluster.commit();
         let chosen = choose(&cluster, "a", &able.iter().copied().map(Into::into).collect());
+        assert!(chosen.keys().all(IpAddr::is_ipv4));
         let is_chosen = |name: &&str| chosen.values().any(|id| *id == NodeId::of(name));
         ["a", "b", "c"].into_iter().filter(is_chosen).collect()
     }
 
-    fn everywhere() -> Object {
-        bgp("all", json!({}))
+    fn routed() -> [Object; 2] {
+        [bgp("all", json!({})), peer("tor", "198.18.0.254")]
+    }
+
+    /// The same, with a field set on one of the two.
+    fn routed_with(position: usize, field: &str, value: Value) -> [Object; 2] {
+        let mut objects = routed();
+        objects[position].2[field] = value;
+        objects
     }
 
     #[test]
-    fn a_deputy_can_take_packets_may_announce_and_has_ready_pods_of_every_sharer() {
-        for node in ["b", "c"] {
-            assert_eq!(deputy(everywhere(), &[node], |_, _| {}), node);
+    fn a_deputy_can_take_packets_announces_too_and_has_ready_pods_of_every_sharer() {
+        for (node, position) in [("b", 0), ("c", 0), ("b", 1), ("c", 1)] {
+            assert_eq!(deputy(routed(), &[node], |_, _| {}), node);
             let names = json!({"key": "name", "operator": "In", "values": ["a", node]});
-            let some = bgp("some", json!({"nodeSelectors": [{"matchExpressions": [names]}]}));
+            let some =
+                routed_with(position, "nodeSelectors", json!([{"matchExpressions": [names]}]));
             assert_eq!(deputy(some, &["b", "c"], |_, _| {}), node);
         }
         let ending = |cluster: &mut Cluster, _| set_endpoints(cluster, "web", &["a"], &["b"]);
-        assert_eq!(deputy(everywhere(), &["b", "c"], ending), "");
+        assert_eq!(deputy(routed(), &["b", "c"], ending), "");
         let sharing =
             |cluster: &mut Cluster, _| drop(add(cluster, "api", &["192.0.2.1"], &["a", "c"]));
-        assert_eq!(deputy(everywhere(), &["b"], sharing), "");
-        assert_eq!(deputy(everywhere(), &["b", "c"], sharing), "c");
+        assert_eq!(deputy(routed(), &["b"], sharing), "");
+        assert_eq!(deputy(routed(), &["b", "c"], sharing), "c");
     }
 
     #[test]
-    fn only_a_local_service_that_this_node_routes_and_that_has_no_affinity_gets_one() {
-        assert_eq!(deputy(l2("all", json!({})), &["b"], |_, _| {}), "");
+    fn only_a_local_service_that_this_node_routes_gets_one_if_any_node_would_serve_it_alike() {
+        let [_, peer] = routed();
+        for objects in [[l2("all", json!({})), peer], routed_with(1, "routeReplies", json!(true))] {
+            assert_eq!(deputy(objects, &["b"], |_, _| {}), "");
+        }
         let changes: [fn(&mut Cluster, Service); 4] = [
             |cluster, it| cluster.set_service(key("web"), Some(Service { local: false, ..it })),
             |cluster, it| cluster.set_service(key("web"), Some(Service { tcp_port: None, ..it })),
@@ -96,6 +108,6 @@ mod tests {
             },
             |cluster, _| set_endpoints(cluster, "web", &["b"], &[]),
         ];
-        assert_eq!(changes.map(|change| deputy(everywhere(), &["b"], change)), [""; 4]);
+        assert_eq!(changes.map(|change| deputy(routed(), &["b"], change)), [""; 4]);
     }
 }

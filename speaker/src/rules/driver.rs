@@ -14,6 +14,7 @@ use tracing::{debug, info, warn};
 
 use super::Options;
 use super::audit::Audit;
+use super::deputies::Deputies;
 use super::frames::Frames;
 use super::inquiries::{Action, Inquiries};
 use super::keeper::Keeper;
@@ -34,6 +35,7 @@ pub(super) enum Command {
     Sample(Vec<SocketAddr>),
     Audit(Vec<SocketAddr>),
     Route(Vec<Wish>),
+    Depute(Deputies),
     Stop { keeps_rules: bool },
 }
 
@@ -41,6 +43,8 @@ pub(super) enum Command {
 pub(super) struct Findings {
     /// The nodes with which hand-over works.
     pub partners: BTreeSet<NodeName>,
+    /// The same, whether or not packets are too many for a move.
+    pub reachable: BTreeSet<NodeName>,
     pub report: NodeReport,
     pub proxy: Option<proxy::NodeReport>,
     /// Hand-over works as far as it is going to.
@@ -63,7 +67,7 @@ pub(super) fn spawn(
     let (commands, inbox) = mpsc::unbounded_channel();
     let (outbox, findings) = watch::channel(Findings::default());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    // Two installations on one node differ in their port, so it names the tables and the log.
+    // Two installations on one node differ in their port, so it names the tables, the log and the pulse.
     let port = layer2.ml_bindport;
     let name: String =
         if port == USUAL_PORT { "lodestone".into() } else { format!("lodestone-{port}") };
@@ -74,9 +78,10 @@ pub(super) fn spawn(
         log_group: port,
         log: None,
         frames: Frames::open()?,
-        pulse: Pulse::start()?,
+        pulse: Pulse::start(port)?,
         surroundings,
         wanted: None,
+        deputies: Deputies::new(),
         neighbors: Neighbors::new(options.hand_over_wait),
         inquiries: Inquiries::new(layer2.failure_timeout, options.hand_over_wait),
         translation: Translation::default(),
@@ -101,6 +106,7 @@ struct Driver {
     /// `None` until the other speakers have had time to be heard.
     surroundings: watch::Receiver<Option<Surroundings>>,
     wanted: Option<Wanted>,
+    deputies: Deputies,
     neighbors: Neighbors,
     inquiries: Inquiries,
     translation: Translation,
@@ -157,6 +163,11 @@ impl Driver {
                         false
                     }
                     Some(Command::Route(wishes)) => self.replies.want(wishes),
+                    Some(Command::Depute(deputies)) if deputies == self.deputies => false,
+                    Some(Command::Depute(deputies)) => {
+                        (self.deputies, self.written) = (deputies, None);
+                        true
+                    }
                     Some(Command::Stop { keeps_rules }) => break keeps_rules,
                     None => break true,
                 },
@@ -223,8 +234,9 @@ impl Driver {
         let verdicts = self.neighbors.verdicts(now);
         // In a flood a moved connection is slow to be found, so no move is harmless.
         let is_calm = self.inherited_until.is_none() && !self.keeper.is_flooded();
-        let partners =
-            verdicts.iter().filter(|(_, it)| it.is_ok() && is_calm).map(|it| it.0.clone());
+        let reachable = verdicts.iter().filter(|(_, it)| it.is_ok()).map(|it| it.0.clone());
+        let reachable = BTreeSet::from_iter(reachable);
+        let partners = if is_calm { reachable.clone() } else { BTreeSet::new() };
         let obstacles = verdicts.iter().filter_map(|(name, it)| Some((&**name, it.err()?)));
         let replies = self.replies.review(&self.surroundings, now);
         let report = NodeReport { replies, ..NodeReport::on(obstacles) };
@@ -233,8 +245,8 @@ impl Driver {
             None => self.inherited_until.is_some() && self.keeper.has_lease(),
         };
         let has_proxy_lost_its_rules = self.translation.is_lost();
-        let (partners, proxy) = (partners.collect(), self.audit.report());
-        Findings { partners, report, proxy, is_settled, has_proxy_lost_its_rules }
+        let proxy = self.audit.report();
+        Findings { partners, reachable, report, proxy, is_settled, has_proxy_lost_its_rules }
     }
 
     /// Only this speaker's own tables are sure to drop the probes, in a family that has an address.
@@ -270,14 +282,14 @@ impl Driver {
         let tables = || {
             let families = Family::ALL.into_iter().zip(&neighbors);
             Vec::from_iter(families.map(|(family, neighbors)| {
-                table(family, wanted, neighbors, &surroundings.links, self.log_group)
+                let (addresses, links) = (&wanted.addresses, &surroundings.links);
+                table(family, addresses, &self.deputies, neighbors, links, self.log_group)
             }))
         };
         let have_changed = self.written.as_ref() != Some(&neighbors);
         self.keeper.keep(have_changed, tables, now)?;
         if have_changed {
-            let has_deputies =
-                |&of: &Family| wanted.deputies.keys().any(|&it| Family::of(it) == of);
+            let has_deputies = |&of: &Family| self.deputies.keys().any(|&it| Family::of(it) == of);
             self.pulse.set(Family::ALL.into_iter().filter(has_deputies).collect());
         }
         self.keeper.make_edits(now);

@@ -59,13 +59,40 @@ pub(crate) struct HostRules {
     driver: driver::Handle,
     /// The nodes with which layer 2 was told that hand-over works.
     partners: BTreeSet<NodeName>,
+    /// The same, whether or not packets are too many for a move.
+    reachable: BTreeSet<NodeName>,
     /// Those of them that are fit, and so can be deputies.
     able: BTreeSet<NodeName>,
     has_proxy_lost_its_rules: bool,
     has_findings: bool,
+    updates: Pace,
+    deputies: Pace,
+}
+
+/// Spaces out what the driver is told.
+struct Pace {
     /// The cluster has changed since the driver was told.
     is_outdated: bool,
-    next_update: Instant,
+    next: Instant,
+}
+
+impl Pace {
+    fn new() -> Self {
+        Self { is_outdated: false, next: Instant::now() }
+    }
+
+    fn due(&self) -> Option<Instant> {
+        self.is_outdated.then_some(self.next)
+    }
+
+    /// Whether to tell it now, and then not for `pause`.
+    fn take_turn(&mut self, pause: Duration, now: Instant) -> bool {
+        let is_due = self.due().is_some_and(|due| due <= now);
+        if is_due {
+            (self.is_outdated, self.next) = (false, now + pause);
+        }
+        is_due
+    }
 }
 
 impl HostRules {
@@ -80,17 +107,18 @@ impl HostRules {
             state: context.state.clone(),
             driver: driver::spawn(options, layer2, surroundings)?,
             partners: BTreeSet::new(),
+            reachable: BTreeSet::new(),
             able: BTreeSet::new(),
             has_proxy_lost_its_rules: false,
             has_findings: false,
-            is_outdated: false,
-            next_update: Instant::now(),
+            updates: Pace::new(),
+            deputies: Pace::new(),
         })
     }
 
     /// The cluster has changed. The first call comes once all of it has been listed.
     pub(crate) fn update(&mut self) {
-        self.is_outdated = true;
+        (self.updates.is_outdated, self.deputies.is_outdated) = (true, true);
     }
 
     /// The nodes with which hand-over works.
@@ -111,40 +139,47 @@ impl HostRules {
         };
         tokio::select! {
             () = findings => self.has_findings = true,
-            () = sleep_until(self.is_outdated.then_some(self.next_update)) => {}
+            () = sleep_until(self.updates.due().into_iter().chain(self.deputies.due()).min()) => {}
         }
     }
 
     pub(crate) fn advance(&mut self, cluster: &Cluster, (layer2, bgp): &mut (Layer2, Bgp)) {
         let now = Instant::now();
-        if self.is_outdated && now >= self.next_update {
-            // The work is in proportion to the Services, so its pace is too.
-            self.next_update = now + PAUSE_PER_SERVICE * cluster.services().len() as u32;
-            self.is_outdated = false;
-            let deputies = deputies::choose(cluster, &self.node, &self.able);
+        // The work is in proportion to the Services, so its pace is too.
+        let pause = PAUSE_PER_SERVICE * cluster.services().len() as u32;
+        if self.updates.take_turn(pause, now) {
             // The thread ends only when it is told to.
-            let _ = self.driver.commands.send(Command::Want(Wanted::of(cluster, deputies)));
+            let _ = self.driver.commands.send(Command::Want(Wanted::of(cluster)));
             let _ = self.driver.commands.send(Command::Sample(translation::samples(cluster)));
             let _ = self.driver.commands.send(Command::Audit(audit::targets(cluster, &self.node)));
             let _ = self.driver.commands.send(Command::Route(replies::wishes(cluster, &self.node)));
         }
         if std::mem::take(&mut self.has_findings) {
-            let Findings { partners, report, proxy, is_settled, has_proxy_lost_its_rules } =
-                self.driver.findings.borrow().clone();
+            let Findings {
+                partners,
+                reachable,
+                report,
+                proxy,
+                is_settled,
+                has_proxy_lost_its_rules,
+            } = self.driver.findings.borrow().clone();
             self.has_proxy_lost_its_rules = has_proxy_lost_its_rules;
             for node in partners.symmetric_difference(&self.partners) {
                 layer2.set_hand_over(cluster, node, partners.contains(node));
             }
-            self.partners = partners;
+            (self.partners, self.reachable) = (partners, reachable);
             self.state.set_host_rules(report, proxy);
             if is_settled {
                 bgp.handle(cluster, routing::Event::RulesSettled);
             }
         }
-        // Able nodes come only after the first `update`, since probes need its addresses.
-        if !self.partners.intersection(layer2.fit_peers()).eq(&self.able) {
-            self.able = &self.partners & layer2.fit_peers();
-            self.is_outdated = true;
+        if !self.reachable.intersection(layer2.fit_peers()).eq(&self.able) {
+            self.able = &self.reachable & layer2.fit_peers();
+            self.deputies.is_outdated = true;
+        }
+        if self.deputies.take_turn(pause + DEPUTIES_PAUSE, now) {
+            let deputies = deputies::choose(cluster, &self.node, &self.able);
+            let _ = self.driver.commands.send(Command::Depute(deputies));
         }
     }
 
@@ -160,3 +195,5 @@ fn parse_wait(text: &str) -> Result<Duration, String> {
 }
 
 const PAUSE_PER_SERVICE: Duration = Duration::from_micros(200);
+/// Deputies change with the endpoints, just when a write could make kube-proxy begin its own again.
+const DEPUTIES_PAUSE: Duration = Duration::from_secs(2);

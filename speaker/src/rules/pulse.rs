@@ -19,10 +19,12 @@ pub(super) struct Pulse {
 }
 
 impl Pulse {
-    pub(super) fn start() -> io::Result<Self> {
+    /// `port` tells it from another installation's.
+    pub(super) fn start(port: u16) -> io::Result<Self> {
         let frames = Frames::open()?;
         let (changes, inbox) = channel();
-        let thread = Builder::new().name("pulse".into()).spawn(move || beat(&frames, &inbox))?;
+        let thread =
+            Builder::new().name("pulse".into()).spawn(move || beat(&frames, port, &inbox))?;
         Ok(Self { changes, thread })
     }
 
@@ -38,7 +40,7 @@ impl Pulse {
     }
 }
 
-fn beat(frames: &Frames, changes: &Receiver<Vec<Family>>) {
+fn beat(frames: &Frames, port: u16, changes: &Receiver<Vec<Family>>) {
     let mut families = Vec::new();
     loop {
         match changes.recv_timeout(if families.is_empty() { Duration::MAX } else { INTERVAL }) {
@@ -47,19 +49,19 @@ fn beat(frames: &Frames, changes: &Receiver<Vec<Family>>) {
             Err(RecvTimeoutError::Disconnected) => return,
         }
         for &family in &families {
-            frames.send(Hop::LOOPBACK, segment(family));
+            frames.send(Hop::LOOPBACK, segment(family, port));
         }
     }
 }
 
 /// If the tables are gone, no route takes it off the node.
-fn segment(family: Family) -> Segment {
+fn segment(family: Family, port: u16) -> Segment {
     let localhost: IpAddr = match family {
         Family::V4 => Ipv4Addr::LOCALHOST.into(),
         Family::V6 => Ipv6Addr::LOCALHOST.into(),
     };
-    let [source, destination] =
-        [probe_source(family), localhost].map(|it| SocketAddr::new(it, CONTROL_PORT));
+    let source = SocketAddr::new(probe_source(family), port);
+    let destination = SocketAddr::new(localhost, CONTROL_PORT);
     Segment::bare(Flow { source, destination }, 64)
 }
 

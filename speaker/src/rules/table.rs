@@ -18,8 +18,8 @@ use lodestone_host::nftables::{
 use lodestone_host::{Link, Mac};
 use lodestone_mesh::NodeId;
 
+use super::deputies::Deputies;
 use super::segment::probe_source;
-use super::wanted::Wanted;
 
 /// Another node, as it is reached on one link and in one family.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,10 +34,11 @@ pub(super) struct Neighbor {
     pub is_missed: bool,
 }
 
-/// `links` are this node's own.
+/// `links` are this node's own. The log group's number is also the source port of the pulse.
 pub(super) fn table(
     family: Family,
-    wanted: &Wanted,
+    addresses: &BTreeSet<IpAddr>,
+    deputies: &Deputies,
     neighbors: &[Neighbor],
     links: &[Link],
     log_group: u16,
@@ -45,8 +46,7 @@ pub(super) fn table(
     let is_of_family = |address: &IpAddr| Family::of(*address) == family;
     let own = links.iter().flat_map(|link| &link.addresses).map(|it| it.addr());
     let own = Vec::from_iter(own.filter(is_of_family));
-    let addresses =
-        wanted.addresses.iter().copied().filter(|it| is_of_family(it) && !own.contains(it));
+    let addresses = addresses.iter().copied().filter(|it| is_of_family(it) && !own.contains(it));
     let addresses = BTreeSet::from_iter(addresses.map(octets));
     // Any chain would turn connection tracking on for all of the host's traffic.
     let has_chains = !addresses.is_empty();
@@ -65,7 +65,7 @@ pub(super) fn table(
         learnt(UNKNOWN, flow(), Duration::from_secs(120), false),
         learnt(PULSE, vec![Field::EtherType], PULSE_TIME, false),
         learnt(RECENT_PULSE, vec![Field::EtherType], DEPUTIES_TIME, false),
-        deputies(family, wanted, neighbors),
+        ways_to(deputies, family, neighbors),
     ];
     let chains = [
         vec![sorting(family, neighbors)],
@@ -75,7 +75,7 @@ pub(super) fn table(
         learning(family, neighbors, &Log(log_group)),
         pinging(family, &own),
         refusing(links),
-        vec![showing(family, &Log(log_group))],
+        vec![showing(family, log_group)],
     ];
     Table { family, sets, chains: if has_chains { chains.concat() } else { Vec::new() } }
 }
@@ -147,8 +147,8 @@ fn passing(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
 }
 
 /// The next hop of each address's deputy, by the link that a packet came in on.
-fn deputies(family: Family, wanted: &Wanted, neighbors: &[Neighbor]) -> Set {
-    let of_family = wanted.deputies.iter().filter(|&(&it, _)| Family::of(it) == family);
+fn ways_to(deputies: &Deputies, family: Family, neighbors: &[Neighbor]) -> Set {
+    let of_family = deputies.iter().filter(|&(&it, _)| Family::of(it) == family);
     let hops = of_family.flat_map(|(&address, &node)| {
         let ways = neighbors.iter().filter(move |it| it.is_asked && it.node == node);
         ways.map(move |it| ([it.link.to_ne_bytes().into(), octets(address)].concat(), it.address))
@@ -160,7 +160,7 @@ fn deputies(family: Family, wanted: &Wanted, neighbors: &[Neighbor]) -> Set {
 fn passing_to_deputies(family: Family, neighbors: &[Neighbor]) -> Chain {
     let passes = links_of(neighbors).map(|(link, _)| {
         let may_pass =
-            [arrives_on(link), is(NEW), IsMapped(DEPUTIES, arrival()), Limit(MOST_COPIES)];
+            [arrives_on(link), is(NEW), IsMapped(DEPUTIES, arrival()), Limit(MOST_OPENINGS)];
         let copy = Copy(NextHop::Mapped(DEPUTIES, arrival()), link);
         [may_pass.into(), vec![set_ttl(family, PASSED + 1), copy, Drop]].concat()
     });
@@ -238,12 +238,17 @@ fn refusing(links: &[Link]) -> Vec<Chain> {
 }
 
 /// Takes the speaker's pulse, and shows it what NAT has made of its probes of the proxy's rules.
-fn showing(family: Family, log: &Step) -> Chain {
+fn showing(family: Family, log_group: u16) -> Chain {
     let [now, lately] =
         [PULSE, RECENT_PULSE].map(|set| Remember(set, vec![Field::EtherType], None));
-    let pulse = vec![Is(Field::SOURCE_PORT, CONTROL_PORT.to_be_bytes().into()), now, lately, Drop];
-    let rules = [pulse, vec![log.clone(), Drop]]
-        .map(|then| [vec![arrives_on(LOOPBACK)], if_probe(family, then)].concat());
+    let is_pulse = || Is(Field::DESTINATION_PORT, CONTROL_PORT.to_be_bytes().into());
+    let is_own = Is(Field::SOURCE_PORT, log_group.to_be_bytes().into());
+    let rules = [
+        vec![is_pulse(), is_own, now, lately, Drop],
+        vec![is_pulse(), Accept],
+        vec![Log(log_group), Drop],
+    ]
+    .map(|then| [vec![arrives_on(LOOPBACK)], if_probe(family, then)].concat());
     Chain { name: "after-nat", hook: Some((Hook::Prerouting, -90)), rules: rules.into() }
 }
 
@@ -376,6 +381,8 @@ const DEPUTIES: &str = "deputies";
 /// Packets in a second that go to every neighbour on a link.
 const MOST_ASKED: u32 = 500;
 const MOST_COPIES: u32 = 10_000;
+/// SYNs in a second that go to deputies. Each takes a place in [`MOVED`].
+const MOST_OPENINGS: u32 = 5_000;
 
 const TCP: u8 = 6;
 const SYN: u8 = 0x02;

@@ -7,7 +7,6 @@ use lodestone_crds::config::PeerEndpoint;
 use lodestone_crds::{BgpAdvert, L2Advert};
 use lodestone_host::Link;
 use lodestone_host::nftables::Family;
-use lodestone_mesh::NodeId;
 
 use crate::cluster::{Cluster, Service};
 use crate::eligibility::{Advertisement, Coverage};
@@ -26,12 +25,10 @@ pub(super) struct Wanted {
     pub gateways: BTreeSet<lodestone_crds::Family>,
     /// The layer 2 addresses for which no interfaces are named.
     pub unconfined: Vec<IpAddr>,
-    /// The nodes that take new connections once this speaker has died.
-    pub deputies: BTreeMap<IpAddr, NodeId>,
 }
 
 impl Wanted {
-    pub(super) fn of(cluster: &Cluster, deputies: BTreeMap<IpAddr, NodeId>) -> Self {
+    pub(super) fn of(cluster: &Cluster) -> Self {
         let own = BTreeSet::from_iter(cluster.nodes().values().flat_map(|node| &node.addresses));
         let adverts = &cluster.config().l2_advertisements;
         let mut listed = BTreeSet::from_iter(adverts.iter().flat_map(|it| it.interfaces.clone()));
@@ -68,7 +65,7 @@ impl Wanted {
             }
         }
         let targets = targets.into_iter().map(|(family, (_, target))| (family, target)).collect();
-        Self { addresses, targets, listed, routers, gateways, unconfined, deputies }
+        Self { addresses, targets, listed, routers, gateways, unconfined }
     }
 
     /// Whether the configuration has clients arrive on a link, of this node or another.
@@ -103,7 +100,7 @@ mod tests {
         let addresses = vec!["192.0.2.1".parse().unwrap()];
         cluster.set_node("d", Some(NodeFacts { addresses, ..NodeFacts::default() }));
         cluster.commit();
-        Wanted::of(&cluster, BTreeMap::new())
+        Wanted::of(&cluster)
     }
 
     #[test]

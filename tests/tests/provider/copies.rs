@@ -30,11 +30,12 @@ fn a_copy_of_a_cluster_destroys_nothing_of_the_original_s_until_it_is_told_to() 
     assert_eq!(copied.metric("applies_total").unwrap(), 0.0);
     let warning = other_lab.events("copied", "site").unwrap().remove(0);
     assert_eq!(warning["reason"], "StateOfAnotherCluster");
-    assert!(warning["message"].as_str().unwrap().contains(ANNOTATION), "{warning}");
-
-    drop(provider);
     let [namespace, name] =
         ["namespace", "name"].map(|key| state["metadata"][key].as_str().unwrap());
+    let message = warning["message"].as_str().unwrap();
+    assert!(message.contains(ANNOTATION) && message.contains(name), "{message}");
+
+    drop(provider);
     let patch = json!({"metadata": {"annotations": {ANNOTATION: null}}});
     other_lab.patch("Secret", namespace, name, patch);
     copy.await_nothing_left();

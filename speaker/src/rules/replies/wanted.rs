@@ -15,7 +15,7 @@ pub(in crate::rules) struct Wish {
     /// The object selects this node. The others count too, since a connection stays on its node
     /// when the address moves.
     pub(super) is_selected: bool,
-    pub(super) addresses: BTreeSet<IpAddr>,
+    pub(in crate::rules) addresses: BTreeSet<IpAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

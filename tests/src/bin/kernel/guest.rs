@@ -164,6 +164,8 @@ fn deputy(lab: &Lab, speaker: &Daemon<'_>) {
     let pool = "deputy";
     lab.apply_pool(pool, &["198.18.129.1/32", "2001:db8:c::1/128"]);
     lab.apply_configuration("BGPAdvertisement", pool, json!({"ipAddressPools": [pool]}));
+    let peer = json!({"myASN": 64512, "peerASN": 64500, "peerAddress": "198.18.0.1"});
+    lab.apply_configuration("BGPPeer", pool, peer);
     let ways = [("198.18.129.1", "198.18.0.11", "ip"), ("2001:db8:c::1", "2001:db8::11", "ip6")];
     for (address, hop, family) in ways {
         lab.run("router", &format!("ip route add {address} via {hop}"));
@@ -185,7 +187,9 @@ fn deputy(lab: &Lab, speaker: &Daemon<'_>) {
             served
         });
     }
-    lab.delete("BGPAdvertisement", NAMESPACE, pool);
+    for kind in ["BGPAdvertisement", "BGPPeer"] {
+        lab.delete(kind, NAMESPACE, pool);
+    }
 }
 
 fn connect(lab: &Lab, address: IpAddr) -> TcpStream {
