@@ -5,6 +5,7 @@ mod module;
 mod plan;
 mod process;
 mod session;
+mod work_folder;
 
 use std::io;
 

@@ -1,7 +1,6 @@
 //! The administrator's module, copied and initialised once for all Services.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf, absolute};
 use std::time::Duration;
 use std::{fs, io};
@@ -9,9 +8,9 @@ use std::{fs, io};
 use clap::Args;
 use lodestone_runtime::duration_within;
 use prometheus_client::metrics::counter::Counter;
-use tempfile::TempDir;
 use tokio::process::Command;
 
+use super::work_folder::WorkFolder;
 use super::{Failure, Session, Stop};
 use crate::contract::{Declaration, Variable};
 use crate::digest;
@@ -37,8 +36,7 @@ pub struct ModuleOptions {
 }
 
 pub(crate) struct Module {
-    /// Only its owner can enter it, since plans hold secrets.
-    pub(super) work: TempDir,
+    pub(super) work: WorkFolder,
     pub(super) var_files: Vec<PathBuf>,
     pub(super) run_timeout: Duration,
     tofu: PathBuf,
@@ -53,7 +51,7 @@ impl Module {
     /// Writes nothing in the administrator's folder, which may be read-only.
     pub(crate) async fn prepare(options: &ModuleOptions, stop: &Stop) -> Result<Self, Failure> {
         let source = options.module.clone().unwrap_or_default();
-        let work = private_folder().map_err(Failure::to("make a folder in $TMPDIR"))?;
+        let work = WorkFolder::new().map_err(Failure::to("make a folder in $TMPDIR"))?;
         let (root, mut digests) = (work.path().join(ROOT), String::new());
         copy(&source, &root, &mut digests)
             .map_err(Failure::to(format!("copy --module {}", source.display())))?;
@@ -120,11 +118,6 @@ impl Module {
             self.tofu.display()
         ))
     }
-}
-
-fn private_folder() -> io::Result<TempDir> {
-    let permissions = fs::Permissions::from_mode(0o700);
-    tempfile::Builder::new().prefix("lodestone-provider-").permissions(permissions).tempdir()
 }
 
 /// Follows links, as a mounted ConfigMap is made of them, and adds each file's digest to `digests`.

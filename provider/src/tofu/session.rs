@@ -42,7 +42,8 @@ impl<'a> Session<'a> {
         stop: &'a Stop,
     ) -> Result<Self, Failure> {
         let backend = Backend::bind(state).await.map_err(Failure::to("listen on 127.0.0.1"))?;
-        let folder = TempDir::new_in(&module.work).map_err(Failure::to("write in $TMPDIR"))?;
+        let folder =
+            TempDir::new_in(module.work.path()).map_err(Failure::to("write in $TMPDIR"))?;
         let session = Self { module, stop, backend, folder };
         session.write(VARIABLE, json!({"service": variable}).to_string())?;
         Ok(session)

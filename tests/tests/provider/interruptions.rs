@@ -1,5 +1,6 @@
 //! An apply that is stopped, killed, or cut off from the API server.
 
+use std::fs;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -46,7 +47,10 @@ fn a_stop_saves_the_state_and_the_standby_goes_on_from_it() {
 #[ignore = "needs root"]
 fn a_standby_applies_nothing_until_the_leader_is_killed_and_then_finishes() {
     let lab = CLUSTER.concurrent();
-    let (cloud, flags) = (Cloud::new(&lab, "kill"), ["--lease-duration=6s"]);
+    let (mut cloud, flags) = (Cloud::new(&lab, "kill"), ["--lease-duration=6s"]);
+    let temporary = lab.folder().join("kill-tmp");
+    fs::create_dir(&temporary).unwrap();
+    cloud.class.environment.push(format!("TMPDIR={}", temporary.display()));
     let first = in_mid_apply(&cloud, &flags);
     let second = cloud.start("b", &flags);
     await_standby(&cloud, &second);
@@ -57,6 +61,10 @@ fn a_standby_applies_nothing_until_the_leader_is_killed_and_then_finishes() {
     drop(first);
     cloud.clear("slow-site");
     cloud.await_reason("site", "Provisioned");
+    // The next process removes the folder of the one that was killed, and no other.
+    cloud.plan("site", &[]).unwrap();
+    let names = fs::read_dir(&temporary).unwrap().flatten().map(|entry| entry.file_name());
+    assert_eq!(names.filter(|it| it.to_string_lossy().starts_with("lodestone")).count(), 1);
     cloud.delete("site");
     cloud.await_nothing_left();
     cloud.await_balancers(0);
