@@ -5,17 +5,30 @@ SECTIONS {
   .text.elsewhere : {
     /* Every start builds the flags of all subcommands. */
     *(.text*clap_builder*)
-    *(.text*lodestone3ctl* .text*lodestone..ctl* .text*clap_complete* .text*schemars* .text*jsonpath*
-      .text*pest* .text*gimli* .text*addr2line*)
+    /* The compiler merges many of these small functions and keeps any one name, so every daemon uses them. */
+    *(.text*drop_in_place* .text*new_uninit_in* .text*7raw_vec* .text*_5alloc4sync* .text*5btree* .text*hashbrown*
+      .text*FieldVisitor* .text*7type_id* .text*5Error6source* .text*6borrow* .text*6thread5local*
+      .text*_4core3fmtR* .text*5tokio4sync* .text*idle_notified_set*)
+    *(.text*9lodestone3ctl* .text*clap_complete* .text*schemars* .text*jsonpath* .text*pest*
+      .text*gimli* .text*addr2line* .text*rustc_demangle* .text*backtrace*)
     *(.text*lodestone_edge* .text*minijinja*)
     *(.text*lodestone_provider* .text*flate2* .text*miniz* .text*tempfile*)
-    *(.text*saphyr* .text*granit* .text*annotate* .text*encoding_rs*)
+    *(.text*regex_automata* .text*regex_syntax* .text*aho_corasick* .text*annotate_snippets*
+      .text*encoding_rs*)
+    /* YAML: first the kubeconfig's, then the configuration's, which only the command reads. */
+    *(.text*saphyr*kube_client* .text*kube_client*saphyr*)
+    *(.text*saphyr*lodestone_crds* .text*lodestone_crds*saphyr*)
+    *(.text*saphyr* .text*granit*)
     *(.text*lodestone_allocator*)
-    *(.text*lodestone_speaker* .text*lodestone_bgp* .text*lodestone_bfd* .text*nftables*)
+    *(.text*lodestone_bgp* .text*lodestone_bfd*)
+    *(.text*lodestone_speaker*)
+    *(.text*lodestone_control_plane*)
+    *(.text*lodestone_mesh* .text*lodestone_neighbor* .text*lodestone_host* .text*netlink* .text*regex_lite*)
     /* What the daemons with a Kubernetes client share. `lodestone control-plane` has little use for it. */
-    *(.text*lodestone_crds* .text*lodestone_runtime* .text*k8s_openapi* .text*kube* .text*jiff*
-      .text*serde* .text*regex* .text*aho_corasick* .text*_ZN2h2* .text*h2..* .text*hyper_util*
-      .text*tower* .text*futures* .text*rcgen* .text*yasna* .text*webpki* .text*hashbrown*
-      .text*core5slice4sort* .text*tokio7runtime4task*)
+    *(.text*lodestone_runtime*)
+    *(.text*lodestone_crds*_9lodestone .text*k8s_openapi*_9lodestone .text*serde*_9lodestone)
+    *(.text*lodestone_crds*)
+    *(.text*k8s_openapi* .text*kube* .text*jiff* .text*serde* .text*_2h2* .text*hyper_util* .text*tower*
+      .text*futures* .text*rcgen* .text*yasna* .text*webpki*)
   }
 } INSERT AFTER .text;
