@@ -156,7 +156,8 @@ fn ways_to(deputies: &Deputies, family: Family, neighbors: &[Neighbor]) -> Set {
     Set { name: DEPUTIES, key: arrival(), content: Content::FixedMap(hops.collect()) }
 }
 
-/// The deputy's answer makes the connection's other packets follow.
+/// A connection is new until a Pod replies, so a repeated SYN goes too. The deputy's answer makes
+/// the other packets follow.
 fn passing_to_deputies(family: Family, neighbors: &[Neighbor]) -> Chain {
     let passes = links_of(neighbors).map(|(link, _)| {
         let may_pass =
@@ -164,7 +165,7 @@ fn passing_to_deputies(family: Family, neighbors: &[Neighbor]) -> Chain {
         let copy = Copy(NextHop::Mapped(DEPUTIES, arrival()), link);
         [may_pass.into(), vec![set_ttl(family, PASSED + 1), copy, Drop]].concat()
     });
-    chain("pass-opening", [vec![is_tracked(), Accept]].into_iter().chain(passes))
+    chain("pass-opening", passes)
 }
 
 /// Nothing here passes a packet on, so none can circle.

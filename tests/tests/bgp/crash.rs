@@ -41,13 +41,26 @@ fn new_connections_avoid_a_dead_node_before_the_router_does() {
 
     // The router keeps a frozen speaker's routes for the hold time.
     settle();
+    // Attempts that went to a Pod that was already dead. Their clients try again.
+    let attempt =
+        format!("-p tcp -s 198.19.255.100 -d {} --dport 80 --state SYN_SENT -t 60", addresses[0]);
+    lab.run(
+        "n1",
+        &format!("for port in $(seq 901 920); do conntrack -I {attempt} --sport $port; done"),
+    );
+    let again = format!(
+        "for port in $(seq 901 920); do curl -fsSm 1 --local-port $port {}; done",
+        addresses[0]
+    );
     let (n1, older) = (lab.speaker_process("n1"), hold());
     n1.signal(Signal::SIGSTOP);
     sleep(NOTICED);
     let (served, newer) = (addresses.map(|address| servers(&lab, address).ok()), hold());
+    let repeated = lab.try_run("far", &again).result().map(drop);
     let hops = addresses.map(|address| router.next_hops(address).unwrap().len());
     n1.signal(Signal::SIGCONT);
     assert_eq!((served, hops), ([(); 2].map(|()| Some(set(&["n2"]))), [2, 2]));
+    repeated.unwrap();
     settle();
     assert_eq!([older, newer].map(|held| held.map(|it| it.finish())), [[0, 0]; 2]);
 

@@ -20,7 +20,7 @@ use lodestone_tests::{Install, Lab, Options, Shared};
 
 static CLUSTER: Shared = Shared::new(|| {
     let lab = Lab::start(Options::nodes(2));
-    lab.need(&["bird", "birdc", "gobgp", "gobgpd", "tcpdump"]);
+    lab.need(&["bird", "birdc", "conntrack", "curl", "gobgp", "gobgpd", "tcpdump"]);
     lab.install(&Install::default());
     lab.deploy_web();
     lab
