@@ -43,7 +43,7 @@ pub(super) enum Command {
 pub(super) struct Findings {
     /// The nodes with which hand-over works.
     pub partners: BTreeSet<NodeName>,
-    /// The same, whether or not packets are too many for a move.
+    /// The nodes to which this one can pass a SYN.
     pub reachable: BTreeSet<NodeName>,
     pub report: NodeReport,
     pub proxy: Option<proxy::NodeReport>,
@@ -234,9 +234,12 @@ impl Driver {
         let verdicts = self.neighbors.verdicts(now);
         // In a flood a moved connection is slow to be found, so no move is harmless.
         let is_calm = self.inherited_until.is_none() && !self.keeper.is_flooded();
-        let reachable = verdicts.iter().filter(|(_, it)| it.is_ok()).map(|it| it.0.clone());
-        let reachable = BTreeSet::from_iter(reachable);
-        let partners = if is_calm { reachable.clone() } else { BTreeSet::new() };
+        let working = |is_of_use: bool| {
+            let works = verdicts.iter().filter(|(_, it)| it.is_ok() && is_of_use);
+            BTreeSet::from_iter(works.map(|it| it.0.clone()))
+        };
+        // IPVS would take the copy of a SYN for a connection that this host opens.
+        let (partners, reachable) = (working(is_calm), working(self.translation.is_by_nat()));
         let obstacles = verdicts.iter().filter_map(|(name, it)| Some((&**name, it.err()?)));
         let replies = self.replies.review(&self.surroundings, now);
         let report = NodeReport { replies, ..NodeReport::on(obstacles) };

@@ -59,7 +59,7 @@ pub(crate) struct HostRules {
     driver: driver::Handle,
     /// The nodes with which layer 2 was told that hand-over works.
     partners: BTreeSet<NodeName>,
-    /// The same, whether or not packets are too many for a move.
+    /// The nodes to which this one can pass a SYN.
     reachable: BTreeSet<NodeName>,
     /// Those of them that are fit, and so can be deputies.
     able: BTreeSet<NodeName>,

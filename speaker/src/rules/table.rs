@@ -156,12 +156,12 @@ fn ways_to(deputies: &Deputies, family: Family, neighbors: &[Neighbor]) -> Set {
     Set { name: DEPUTIES, key: arrival(), content: Content::FixedMap(hops.collect()) }
 }
 
-/// A connection is new until a Pod replies, so a repeated SYN goes too. The deputy's answer makes
-/// the other packets follow.
+/// A connection is new until a Pod replies, so a repeated SYN goes too. The other packets find the
+/// deputy as those of any moved connection do.
 fn passing_to_deputies(family: Family, neighbors: &[Neighbor]) -> Chain {
     let passes = links_of(neighbors).map(|(link, _)| {
         let may_pass =
-            [arrives_on(link), is(NEW), IsMapped(DEPUTIES, arrival()), Limit(MOST_OPENINGS)];
+            [arrives_on(link), is(NEW), IsMapped(DEPUTIES, arrival()), Limit(MOST_COPIES)];
         let copy = Copy(NextHop::Mapped(DEPUTIES, arrival()), link);
         [may_pass.into(), vec![set_ttl(family, PASSED + 1), copy, Drop]].concat()
     });
@@ -183,15 +183,11 @@ fn taking(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
         vec![is_tcp(), HasNone(Field::TCP_FLAGS, vec![SYN]), Drop],
         [is_path_error(family), vec![Drop]].concat(),
     ];
-    // From anyone else, a SYN with this TTL is traceroute's.
-    take.extend(
-        neighbors
-            .iter()
-            .map(|it| [vec![is_tcp()], comes_from(it), vec![Goto("take-opening")]].concat()),
-    );
-    let opening = [vec![Jump("answer")], vec![set_ttl(family, RESTORED)]];
+    // What is left of TCP is a SYN. From a node it is for a deputy, and from others traceroute's.
+    let restore = |it| [vec![is_tcp()], comes_from(it), vec![set_ttl(family, RESTORED)]].concat();
+    take.extend(neighbors.iter().map(restore));
     let answer = neighbors.iter().map(|it| [comes_from(it), vec![copy_to(it)]].concat());
-    vec![chain("take", take), chain("take-opening", opening), chain("answer", answer)]
+    vec![chain("take", take), chain("answer", answer)]
 }
 
 fn learning(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
@@ -382,8 +378,6 @@ const DEPUTIES: &str = "deputies";
 /// Packets in a second that go to every neighbour on a link.
 const MOST_ASKED: u32 = 500;
 const MOST_COPIES: u32 = 10_000;
-/// SYNs in a second that go to deputies. Each takes a place in [`MOVED`].
-const MOST_OPENINGS: u32 = 5_000;
 
 const TCP: u8 = 6;
 const SYN: u8 = 0x02;

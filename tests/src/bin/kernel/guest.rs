@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
+use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -28,7 +29,7 @@ pub(crate) fn run(lab: &Lab) {
     let jobs: [(&str, Job<'_>); 8] = [
         ("kube-proxy in IPVS mode", &ipvs),
         ("the host rules in IPVS mode", &host_rules),
-        ("a deputy in IPVS mode", &|lab| deputy(lab, &daemons[0])),
+        ("a frozen speaker of routes in IPVS mode", &|lab| frozen(lab, &daemons[0])),
         ("a VLAN", &vlan),
         ("replies by the VLAN in IPVS mode", &replies),
         ("a bond whose active member fails", &bond),
@@ -159,9 +160,10 @@ fn host_rules(lab: &Lab) {
     }
 }
 
-/// The router's route stays, as it does under graceful restart.
-fn deputy(lab: &Lab, speaker: &Daemon<'_>) {
-    let pool = "deputy";
+/// IPVS lets no SYN go to a deputy, so the node must go on serving. The router's route stays, as it
+/// does under graceful restart.
+fn frozen(lab: &Lab, speaker: &Daemon<'_>) {
+    let pool = "frozen";
     lab.apply_pool(pool, &["198.18.129.1/32", "2001:db8:c::1/128"]);
     lab.apply_configuration("BGPAdvertisement", pool, json!({"ipAddressPools": [pool]}));
     let peer = json!({"myASN": 64512, "peerASN": 64500, "peerAddress": "198.18.0.1"});
@@ -171,21 +173,20 @@ fn deputy(lab: &Lab, speaker: &Daemon<'_>) {
         lab.run("router", &format!("ip route add {address} via {hop}"));
         let (address, spec) =
             (address.parse().expect("an address"), json!({"externalTrafficPolicy": "Local"}));
-        serve_from_a_pool(lab, &format!("deputy-{family}"), address, &[1, 2], spec);
-        let is_served_by = |node: &str| {
-            ensure!(lab.fetch("far", address)?.node == node);
-            Ok(())
-        };
-        let process = speaker.process();
-        slowly("the deputy serves while the speaker is frozen, and only then", || {
-            is_served_by("n1")?;
-            process.signal(Signal::SIGSTOP);
-            std::thread::sleep(Duration::from_millis(500));
-            let served = is_served_by("n2");
-            process.signal(Signal::SIGCONT);
-            std::thread::sleep(Duration::from_secs(5));
-            served
+        serve_from_a_pool(lab, &format!("frozen-{family}"), address, &[1, 2], spec);
+        slowly("the node serves, and passes packets on", || {
+            let rules = lab.run("n1", &format!("nft list table {family} lodestone"));
+            ensure!(rules.contains("numgen"), "{rules}");
+            lab.fetch("far", address)
         });
+        // Long enough for a deputy to be named.
+        sleep(Duration::from_secs(15));
+        let process = speaker.process();
+        process.signal(Signal::SIGSTOP);
+        sleep(Duration::from_millis(500));
+        let page = lab.fetch("far", address);
+        process.signal(Signal::SIGCONT);
+        assert_eq!(page.expect("a page").node, "n1");
     }
     for kind in ["BGPAdvertisement", "BGPPeer"] {
         lab.delete(kind, NAMESPACE, pool);
