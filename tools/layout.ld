@@ -6,9 +6,15 @@ SECTIONS {
     /* Every start builds the flags of all subcommands. */
     *(.text*clap_builder*)
     /* The compiler merges many of these small functions and keeps any one name, so every daemon uses them. */
-    *(.text*drop_in_place* .text*new_uninit_in* .text*7raw_vec* .text*_5alloc4sync* .text*5btree* .text*hashbrown*
-      .text*FieldVisitor* .text*7type_id* .text*5Error6source* .text*6borrow* .text*6thread5local*
-      .text*_4core3fmtR* .text*5tokio4sync* .text*idle_notified_set*)
+    *(.text*new_uninit_in* .text*7raw_vec* .text*_5alloc4sync* .text*7type_id* .text*5Error6source*
+      .text*6borrow* .text*6thread5local* .text*_4core3fmtR* .text*5tokio4sync* .text*6poison*
+      .text*_matches* .text*4hash3sip* .text*9from_elem* .text*17prometheus_client7metrics*)
+    /* A symbol ends with the crate that it was made in. */
+    *(.text*lodestone_control_plane* .text*lodestone_mesh .text*lodestone_neighbor .text*lodestone_host)
+    *(.text*drop_in_place*)
+    *(.text*5btree4node* .text*5btree8navigate* .text*5btree6search* .text*5btree3map*4Drop4drop*
+      .text*5btree3map*Iterator4next* .text*5btree3map*dying_next*)
+    *(.text*FieldVisitor*)
     *(.text*9lodestone3ctl* .text*clap_complete* .text*schemars* .text*jsonpath* .text*pest*
       .text*gimli* .text*addr2line* .text*rustc_demangle* .text*backtrace*)
     *(.text*lodestone_edge* .text*minijinja*)
@@ -22,7 +28,6 @@ SECTIONS {
     *(.text*lodestone_allocator*)
     *(.text*lodestone_bgp* .text*lodestone_bfd*)
     *(.text*lodestone_speaker*)
-    *(.text*lodestone_control_plane*)
     *(.text*lodestone_mesh* .text*lodestone_neighbor* .text*lodestone_host* .text*netlink* .text*regex_lite*)
     /* What the daemons with a Kubernetes client share. `lodestone control-plane` has little use for it. */
     *(.text*lodestone_runtime*)

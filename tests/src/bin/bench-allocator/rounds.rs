@@ -99,6 +99,8 @@ fn serve_once(lab: &Lab, count: usize) -> ([Running<'_>; 2], [Duration; 2]) {
     };
     let undo = |_| json!({"metadata": {"annotations": null}, "status": {"loadBalancer": null, "conditions": null}});
     write_all(0, undo);
+    // The daemons start on a server that has been idle, so this must too.
+    load::await_quiet(lab);
     eprintln!("timing the API server's own status writes");
     let baseline = write_all(count, assignment);
     eprintln!("they took {}; undoing them", seconds(baseline));
