@@ -14,6 +14,11 @@ SECTIONS {
     *(.text*drop_in_place*)
     *(.text*5btree4node* .text*5btree8navigate* .text*5btree6search* .text*5btree3map*4Drop4drop*
       .text*5btree3map*Iterator4next* .text*5btree3map*dying_next*)
+    /* Every daemon uses these, whichever crate they were made in. */
+    *(.text*short_backtrace* .text*_5alloc3str* .text*_4core3str4iter* .text*changed_impl* .text*3Vec*5Clone5clone*
+      .text*5btree3set* .text*5btree3map*6IpAddr*3get* .text*5btree3map*6IpAddr*5entry* .text*5chain5Chain*7Instant*)
+    *(.text*_4http7request7Builder* .text*_4http6header3map* .text*_6rustls5enums* .text*tracing_subscriber*
+      .text*17prometheus_client8registry*)
     *(.text*FieldVisitor*)
     *(.text*9lodestone3ctl* .text*clap_complete* .text*schemars* .text*jsonpath* .text*pest*
       .text*gimli* .text*addr2line* .text*rustc_demangle* .text*backtrace*)
