@@ -97,6 +97,10 @@ fn each_node_takes_its_router_from_its_labels_and_a_bad_one_harms_no_other() {
     frr.forwards(address, &["n1"]);
     bird.forwards(address, &["n2"]);
     bird.shows("birdc show route all", &["BGP.as_path: 64513\n"]);
+    // A router that has just started may have turned the first connection away.
+    let opens =
+        || metric(&lab, "n1", r#"metallb_bgp_opens_sent{peer="198.18.0.1:179",vrf="default"}"#);
+    let before = opens().unwrap();
 
     let own = "198.18.0.213";
     let _address = Tweak::new(
@@ -123,6 +127,5 @@ fn each_node_takes_its_router_from_its_labels_and_a_bad_one_harms_no_other() {
     eventually("n3 connects from its own address", || {
         equal(frr.next_hops(address)?, vec!["198.18.0.11".into(), own.into()])
     });
-    let opens = r#"metallb_bgp_opens_sent{peer="198.18.0.1:179",vrf="default"}"#;
-    assert_eq!(metric(&lab, "n1", opens).unwrap(), 1);
+    assert_eq!(opens().unwrap(), before);
 }
