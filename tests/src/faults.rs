@@ -1,14 +1,32 @@
-//! Faults of the network that look like a dead node and are none.
+//! Faults that look like a dead node and are none.
 
+use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
+use anyhow::ensure;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
-use crate::{Lab, Output, Process, Signal};
+use crate::speakers::Tweak;
+use crate::{Lab, Output, Process, Signal, eventually};
 
 impl Lab {
+    /// Kills a node's speaker. The kubelet starts no other until the result is dropped.
+    #[track_caller]
+    pub fn kill_speaker(&self, node: &str) -> Tweak<'_> {
+        let speaker = self.speaker_process(node);
+        let kubelet = self.program(node, "kubelet").expect("a kubelet").0;
+        let [freeze, thaw] = ["STOP", "CONT"].map(|signal| format!("kill -{signal} {kubelet}"));
+        let frozen = Tweak::new(self, node, &freeze, &thaw);
+        speaker.signal(Signal::SIGKILL);
+        eventually("each of its threads has ended", || {
+            ensure!(!fs::exists(format!("/proc/{}", speaker.0))?);
+            Ok(())
+        });
+        frozen
+    }
+
     /// Drops the frames that match any of these nftables expressions. `name` tells it from other faults.
     pub fn drop_at_switch(&self, name: &str, matches: &[&str]) -> Filter<'_> {
         let rules = String::from_iter(matches.iter().map(|words| format!("{words} drop\n")));

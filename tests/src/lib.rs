@@ -56,7 +56,7 @@ pub use marks::{Mark, Marks};
 pub use nix::sys::signal::Signal;
 pub use process::Process;
 pub use shared::{Shared, Turn};
-pub use traffic::{Attempt, Connections, Page, Probe, Prober};
+pub use traffic::{Attempt, Connections, Page, Probe, Prober, UdpFlow};
 pub use wait::{eventually, eventually_within, holds_for, promptly};
 pub use wire::{Claim, Mac, Wire};
 pub use workload::web_service;

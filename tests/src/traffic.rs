@@ -1,7 +1,7 @@
 //! Traffic as a client sees it: single pages, a stream of new connections, and held connections.
 
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpStream, UdpSocket};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -82,6 +82,16 @@ impl Lab {
         }))
     }
 
+    /// A flow to UDP port 7 of an address, which a Pod has answered.
+    pub fn udp_flow(&self, host: &str, address: IpAddr) -> Result<UdpFlow> {
+        let any = if address.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" };
+        let socket = self.on(host, || UdpSocket::bind(any))?;
+        socket.connect((address, 7))?;
+        socket.set_read_timeout(Some(Duration::from_secs(2)))?;
+        let flow = UdpFlow(socket);
+        flow.echo(1).map(|()| flow)
+    }
+
     /// Waits until every node has host rules for the addresses, and passes packets to all the others.
     #[track_caller]
     pub fn await_hand_over(&self, addresses: &[IpAddr]) {
@@ -97,6 +107,20 @@ impl Lab {
                     rules.contains(&address.to_string()) && neighbors == nodes.len() - 1,
                     "{rules}"
                 );
+                Ok(())
+            });
+        }
+    }
+
+    /// Waits until every node has a deputy for the addresses.
+    #[track_caller]
+    pub fn await_deputies(&self, addresses: &[IpAddr]) {
+        self.await_hand_over(addresses);
+        let list = "nft list map ip lodestone deputies; nft list map ip6 lodestone deputies";
+        for node in self.nodes() {
+            eventually(&format!("{node} has a deputy for {addresses:?}"), || {
+                let deputies = self.run(&node, list);
+                ensure!(addresses.iter().all(|it| deputies.contains(&format!("{it} "))), deputies);
                 Ok(())
             });
         }
@@ -121,6 +145,24 @@ impl Lab {
         let streams = self.on(host, || (0..count).map(|_| open()).collect::<io::Result<_>>());
         let streams = streams.expect("open the connections");
         Connections(Background::start(self, host, move |wanted| trickle(streams, wanted)))
+    }
+}
+
+/// A client of the backend's UDP echo.
+pub struct UdpFlow(UdpSocket);
+
+impl UdpFlow {
+    /// Sends so many bytes, once, and awaits them.
+    pub fn echo(&self, length: usize) -> Result<()> {
+        let mut bytes = vec![0; length];
+        self.0.send(&bytes)?;
+        ensure!(self.0.recv(&mut bytes)? == length, "the echo is cut short");
+        Ok(())
+    }
+
+    /// The client's port.
+    pub fn port(&self) -> u16 {
+        self.0.local_addr().expect("a bound socket").port()
     }
 }
 

@@ -1,8 +1,9 @@
-//! Which node takes an address's new connections if this one dies while a router still uses it.
+//! Which node takes an address's traffic if this one dies while a router still uses it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use lodestone_host::nftables::Family;
 use lodestone_mesh::NodeId;
 use lodestone_runtime::hash;
 
@@ -10,39 +11,59 @@ use super::replies;
 use crate::cluster::{Cluster, NodeName};
 use crate::eligibility::protocols;
 
-pub(super) type Deputies = BTreeMap<IpAddr, NodeId>;
+#[derive(Default, PartialEq)]
+pub(super) struct Deputies {
+    pub of: BTreeMap<IpAddr, NodeId>,
+    /// They take UDP and SCTP from its Pods, as the routers are about to. Not so if a router waits
+    /// for the next speaker: then they take only what a live Pod would not miss.
+    pub take_all: bool,
+}
 
-/// A deputy from among `able` for each address that node `own` announces by BGP. Only `Local`
-/// Services need one: for the others, a dead node's proxy rules are as good as any node's.
-pub(super) fn choose(cluster: &Cluster, own: &str, able: &BTreeSet<NodeName>) -> Deputies {
-    let mut candidates = BTreeMap::<IpAddr, BTreeSet<&NodeName>>::new();
-    for service in cluster.services().filter(|it| it.local && it.tcp_port.is_some()) {
-        let endpoints = cluster.endpoints(&service.key);
-        let routes = |name: &str| protocols(cluster, service, name)[1];
-        if !endpoints.on(own) || !routes(own) {
-            continue;
+impl Deputies {
+    /// A deputy from among `able` for each address that node `own` announces by BGP. Only `Local`
+    /// Services need one: for the others, a dead node's proxy rules are as good as any node's.
+    pub(super) fn choose(cluster: &Cluster, own: &str, able: &BTreeSet<NodeName>) -> Self {
+        let nodes = cluster.nodes();
+        let Some(node) = nodes.get(own).filter(|_| !able.is_empty()) else {
+            return Self::default();
+        };
+        let mut candidates = BTreeMap::<IpAddr, BTreeSet<&NodeName>>::new();
+        for service in cluster.services().filter(|it| it.local) {
+            let endpoints = cluster.endpoints(&service.key);
+            let routes = |name: &str| protocols(cluster, service, name)[1];
+            if !endpoints.on(own) || !routes(own) {
+                continue;
+            }
+            let hosts = endpoints.ready().filter(|it| able.contains(*it) && routes(it));
+            let hosts = BTreeSet::from_iter(hosts);
+            for &address in &service.addresses {
+                // One node must serve all that share the address.
+                let shared = candidates.entry(address).or_insert_with(|| hosts.clone());
+                shared.retain(|it| hosts.contains(it) && endpoints.ready_for(address, it) > 0);
+            }
         }
-        let hosts =
-            BTreeSet::from_iter(endpoints.ready().filter(|it| able.contains(*it) && routes(it)));
-        for &address in &service.addresses {
-            // One node must serve all that share the address.
-            let shared = candidates.entry(address).or_insert_with(|| hosts.clone());
-            shared.retain(|name| hosts.contains(name) && endpoints.ready_for(address, name) > 0);
+        let mut peers = cluster.config().peers.iter();
+        let waits = peers.any(|it| it.graceful_restart.is_some() && it.on(node).is_some());
+        if waits {
+            let sticky = cluster.services().filter(|it| it.has_affinity);
+            // Of several gateways on a link, a deputy cannot tell which a connection came by.
+            let wishes = replies::wishes(cluster, own);
+            let with_gateway = wishes.iter().flat_map(|wish| &wish.addresses);
+            for address in sticky.flat_map(|it| &it.addresses).chain(with_gateway) {
+                candidates.remove(address);
+            }
         }
+        // A change of the other candidates seldom changes the choice, and with it the tables.
+        let of = BTreeMap::from_iter(candidates.into_iter().filter_map(|(address, names)| {
+            let rank = |name: &&NodeName| (nodes[*name].cordoned, hash((address, own, name)));
+            Some((address, NodeId::of(names.into_iter().min_by_key(rank)?)))
+        }));
+        Self { take_all: !waits && !of.is_empty(), of }
     }
-    let sticky = cluster.services().filter(|it| it.has_affinity).flat_map(|it| &it.addresses);
-    // A deputy could not tell which gateway a connection came by.
-    let wishes = replies::wishes(cluster, own);
-    for address in sticky.chain(wishes.iter().flat_map(|wish| &wish.addresses)) {
-        candidates.remove(address);
+
+    pub(super) fn are_in(&self, family: Family) -> bool {
+        self.of.keys().any(|&address| Family::of(address) == family)
     }
-    let nodes = cluster.nodes();
-    // A change of the other candidates seldom changes the choice, and with it the tables.
-    let chosen = candidates.into_iter().filter_map(|(address, names)| {
-        let rank = |name: &&NodeName| (nodes[*name].cordoned, hash((address, own, name)));
-        Some((address, NodeId::of(names.into_iter().min_by_key(rank)?)))
-    });
-    chosen.collect()
 }
 
 #[cfg(test)]
@@ -59,7 +80,8 @@ mod tests {
         let service = add(&mut cluster, "web", &["192.0.2.1", "2001:db8::1"], &["a", "b", "c"]);
         change(&mut cluster, service);
         cluster.commit();
-        let chosen = choose(&cluster, "a", &able.iter().copied().map(Into::into).collect());
+        let able = able.iter().copied().map(Into::into).collect();
+        let chosen = Deputies::choose(&cluster, "a", &able).of;
         assert!(chosen.keys().all(IpAddr::is_ipv4));
         let is_chosen = |name: &&str| chosen.values().any(|id| *id == NodeId::of(name));
         ["a", "b", "c"].into_iter().filter(is_chosen).collect()
@@ -94,20 +116,30 @@ mod tests {
     }
 
     #[test]
-    fn only_a_local_service_that_this_node_routes_gets_one_if_any_node_would_serve_it_alike() {
+    fn only_a_local_service_that_this_node_routes_gets_one() {
         let [_, peer] = routed();
-        for objects in [[l2("all", json!({})), peer], routed_with(1, "routeReplies", json!(true))] {
-            assert_eq!(deputy(objects, &["b"], |_, _| {}), "");
-        }
-        let changes: [fn(&mut Cluster, Service); 4] = [
+        assert_eq!(deputy([l2("all", json!({})), peer], &["b"], |_, _| {}), "");
+        assert_eq!(deputy(routed_with(1, "routeReplies", json!(true)), &["b"], |_, _| {}), "b");
+        let changes: [fn(&mut Cluster, Service); 3] = [
             |cluster, it| cluster.set_service(key("web"), Some(Service { local: false, ..it })),
-            |cluster, it| cluster.set_service(key("web"), Some(Service { tcp_port: None, ..it })),
-            |cluster, it| {
-                let sharer = Service { local: false, has_affinity: true, ..it };
-                cluster.set_service(key("api"), Some(sharer));
-            },
             |cluster, _| set_endpoints(cluster, "web", &["b"], &[]),
+            |cluster, it| cluster.set_service(key("web"), Some(Service { tcp_port: None, ..it })),
         ];
-        assert_eq!(changes.map(|change| deputy(routed(), &["b"], change)), [""; 4]);
+        assert_eq!(changes.map(|change| deputy(routed(), &["b"], change)), ["", "", "b"]);
+    }
+
+    #[test]
+    fn affinity_and_gateways_are_kept_where_a_router_of_this_node_waits_for_the_next_speaker() {
+        let sticky = |cluster: &mut Cluster, it| {
+            let sharer = Service { local: false, has_affinity: true, ..it };
+            cluster.set_service(key("api"), Some(sharer));
+        };
+        assert_eq!(deputy(routed(), &["b"], sticky), "b");
+        let waiting = routed_with(1, "enableGracefulRestart", json!(true));
+        assert_eq!(deputy(waiting.clone(), &["b"], sticky), "");
+        assert_eq!(deputy(waiting.clone(), &["b"], |_, _| {}), "b");
+        let mut gateway = waiting;
+        gateway[1].2["routeReplies"] = json!(true);
+        assert_eq!(deputy(gateway, &["b"], |_, _| {}), "");
     }
 }

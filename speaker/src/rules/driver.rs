@@ -18,8 +18,8 @@ use super::deputies::Deputies;
 use super::frames::Frames;
 use super::inquiries::{Action, Inquiries};
 use super::keeper::Keeper;
+use super::lifeline::Lifeline;
 use super::neighbors::{Hop, Neighbors, RETRY, Surroundings};
-use super::pulse::Pulse;
 use super::replies::{Replies, Wish};
 use super::segment::{LONGEST_HEADERS, Segment, probe_source};
 use super::sweeper::Sweeper;
@@ -43,7 +43,7 @@ pub(super) enum Command {
 pub(super) struct Findings {
     /// The nodes with which hand-over works.
     pub partners: BTreeSet<NodeName>,
-    /// The nodes to which this one can pass a SYN.
+    /// The same, even in a flood.
     pub reachable: BTreeSet<NodeName>,
     pub report: NodeReport,
     pub proxy: Option<proxy::NodeReport>,
@@ -67,7 +67,7 @@ pub(super) fn spawn(
     let (commands, inbox) = mpsc::unbounded_channel();
     let (outbox, findings) = watch::channel(Findings::default());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    // Two installations on one node differ in their port, so it names the tables, the log and the pulse.
+    // Two installations on one node differ in their port, so it names the tables and the log.
     let port = layer2.ml_bindport;
     let name: String =
         if port == USUAL_PORT { "lodestone".into() } else { format!("lodestone-{port}") };
@@ -78,10 +78,10 @@ pub(super) fn spawn(
         log_group: port,
         log: None,
         frames: Frames::open()?,
-        pulse: Pulse::start(port)?,
+        lifelines: [None, None],
         surroundings,
         wanted: None,
-        deputies: Deputies::new(),
+        deputies: Deputies::default(),
         neighbors: Neighbors::new(options.hand_over_wait),
         inquiries: Inquiries::new(layer2.failure_timeout, options.hand_over_wait),
         translation: Translation::default(),
@@ -102,7 +102,8 @@ struct Driver {
     log_group: u16,
     log: Option<Log>,
     frames: Frames,
-    pulse: Pulse,
+    /// For each family that has had a deputy.
+    lifelines: [Option<Lifeline>; 2],
     /// `None` until the other speakers have had time to be heard.
     surroundings: watch::Receiver<Option<Surroundings>>,
     wanted: Option<Wanted>,
@@ -125,6 +126,9 @@ impl Driver {
         mut inbox: mpsc::UnboundedReceiver<Command>,
         outbox: watch::Sender<Findings>,
     ) {
+        if let Err(error) = self.keeper.forget_death() {
+            debug!("cannot take the traffic back from the deputies: {error}");
+        }
         let (mut next_review, mut next_actions) = (Instant::now(), Instant::now());
         let keeps_rules = loop {
             let now = Instant::now();
@@ -182,8 +186,7 @@ impl Driver {
                 next_review = next_review.min(now + SHORTEST_REVIEW);
             }
         };
-        self.pulse.stop();
-        if keeps_rules && let Err(error) = self.keeper.forget_pulse() {
+        if let Err(error) = self.lifelines.into_iter().flatten().try_for_each(Lifeline::release) {
             debug!("cannot keep the deputies from taking over: {error}");
         }
         if !keeps_rules && let Err(error) = self.replies.remove() {
@@ -234,12 +237,9 @@ impl Driver {
         let verdicts = self.neighbors.verdicts(now);
         // In a flood a moved connection is slow to be found, so no move is harmless.
         let is_calm = self.inherited_until.is_none() && !self.keeper.is_flooded();
-        let working = |is_of_use: bool| {
-            let works = verdicts.iter().filter(|(_, it)| it.is_ok() && is_of_use);
-            BTreeSet::from_iter(works.map(|it| it.0.clone()))
-        };
-        // IPVS would take the copy of a SYN for a connection that this host opens.
-        let (partners, reachable) = (working(is_calm), working(self.translation.is_by_nat()));
+        let working = verdicts.iter().filter(|(_, it)| it.is_ok());
+        let reachable = BTreeSet::from_iter(working.map(|it| it.0.clone()));
+        let partners = if is_calm { reachable.clone() } else { BTreeSet::new() };
         let obstacles = verdicts.iter().filter_map(|(name, it)| Some((&**name, it.err()?)));
         let replies = self.replies.review(&self.surroundings, now);
         let report = NodeReport { replies, ..NodeReport::on(obstacles) };
@@ -282,19 +282,24 @@ impl Driver {
             return Ok(());
         }
         let neighbors = Family::ALL.map(|family| self.neighbors.neighbors(family, now));
+        let have_changed = self.written.as_ref() != Some(&neighbors);
+        for (family, lifeline) in Family::ALL.into_iter().zip(&mut self.lifelines) {
+            if have_changed && lifeline.is_none() && self.deputies.are_in(family) {
+                let explain = |error: &_| {
+                    warn!("deputies are off, for want of a connection to localhost: {error}")
+                };
+                *lifeline = Lifeline::open(family).inspect_err(explain).ok();
+            }
+        }
         let tables = || {
             let families = Family::ALL.into_iter().zip(&neighbors);
             Vec::from_iter(families.map(|(family, neighbors)| {
                 let (addresses, links) = (&wanted.addresses, &surroundings.links);
-                table(family, addresses, &self.deputies, neighbors, links, self.log_group)
+                let lifeline = self.lifelines[family as usize].as_ref().map(|it| it.flow);
+                table(family, addresses, &self.deputies, lifeline, neighbors, links, self.log_group)
             }))
         };
-        let have_changed = self.written.as_ref() != Some(&neighbors);
         self.keeper.keep(have_changed, tables, now)?;
-        if have_changed {
-            let has_deputies = |&of: &Family| self.deputies.keys().any(|&it| Family::of(it) == of);
-            self.pulse.set(Family::ALL.into_iter().filter(has_deputies).collect());
-        }
         self.keeper.make_edits(now);
         self.written = Some(neighbors);
         Ok(())

@@ -8,7 +8,7 @@ use lodestone_host::nftables::{Edit, Family, Table, Writer};
 use tracing::debug;
 
 use super::segment::Flow;
-use super::table::{FLOODED, LEASE, LEASE_TIME, RECENT_PULSE};
+use super::table::{DIED, FLOODED, LEASE, LEASE_TIME};
 
 pub(super) struct Keeper {
     writer: Writer,
@@ -86,11 +86,10 @@ impl Keeper {
         }
     }
 
-    /// A speaker that stops on purpose has not died.
-    pub(super) fn forget_pulse(&self) -> io::Result<()> {
-        let mut families = Family::ALL.into_iter().filter(|&it| self.has_flag(it, RECENT_PULSE));
-        families
-            .try_for_each(|it| self.writer.edit(it, RECENT_PULSE, Edit::Replace, &BTreeSet::new()))
+    /// Takes the traffic back from the last speaker's deputies.
+    pub(super) fn forget_death(&self) -> io::Result<()> {
+        let mut families = Family::ALL.into_iter().filter(|&it| self.has_flag(it, DIED));
+        families.try_for_each(|it| self.writer.edit(it, DIED, Edit::Replace, &BTreeSet::new()))
     }
 
     pub(super) fn delete(&mut self) -> io::Result<()> {

@@ -5,7 +5,7 @@
 //! and `inquiries` gives up on the connections that no node knows. `translation` finds out whether
 //! the kernel has the proxy's rules, and `audit` which addresses they lack. All of those are pure.
 //! `driver`, `keeper`, `frames` and `sweeper` have the sockets, on a thread of its own, since a write
-//! to nftables can wait long for the kernel's lock. `pulse` shows the tables that the speaker lives.
+//! to nftables can wait long for the kernel's lock. `lifeline` shows the tables when the speaker dies.
 #![expect(clippy::disallowed_methods, reason = "a driver owns the clock")]
 
 mod audit;
@@ -14,8 +14,8 @@ mod driver;
 mod frames;
 mod inquiries;
 mod keeper;
+mod lifeline;
 mod neighbors;
-mod pulse;
 mod replies;
 mod segment;
 mod sweeper;
@@ -32,6 +32,7 @@ use clap::Args;
 use lodestone_runtime::duration_within;
 use tokio::sync::watch;
 
+use self::deputies::Deputies;
 use self::driver::{Command, Findings};
 pub(crate) use self::neighbors::{Peer, Surroundings};
 use self::wanted::Wanted;
@@ -59,7 +60,7 @@ pub(crate) struct HostRules {
     driver: driver::Handle,
     /// The nodes with which layer 2 was told that hand-over works.
     partners: BTreeSet<NodeName>,
-    /// The nodes to which this one can pass a SYN.
+    /// The nodes with which it works, even in a flood.
     reachable: BTreeSet<NodeName>,
     /// Those of them that are fit, and so can be deputies.
     able: BTreeSet<NodeName>,
@@ -178,7 +179,7 @@ impl HostRules {
             self.deputies.is_outdated = true;
         }
         if self.deputies.take_turn(pause + DEPUTIES_PAUSE, now) {
-            let deputies = deputies::choose(cluster, &self.node, &self.able);
+            let deputies = Deputies::choose(cluster, &self.node, &self.able);
             let _ = self.driver.commands.send(Command::Depute(deputies));
         }
     }

@@ -3,7 +3,7 @@
 //! A node *passes* on a packet whose connection it does not know. The node that knows it takes the
 //! copy, and *answers* by sending one back. The TTL tells the three kinds of packet apart.
 //!
-//! Once the speaker's *pulse* has stopped, a node also passes new connections to a *deputy*.
+//! Once the speaker's *lifeline* has closed, a node also passes traffic to a *deputy*.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -19,7 +19,7 @@ use lodestone_host::{Link, Mac};
 use lodestone_mesh::NodeId;
 
 use super::deputies::Deputies;
-use super::segment::probe_source;
+use super::segment::{Flow, probe_source};
 
 /// Another node, as it is reached on one link and in one family.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,11 +34,12 @@ pub(super) struct Neighbor {
     pub is_missed: bool,
 }
 
-/// `links` are this node's own. The log group's number is also the source port of the pulse.
+/// `links` are this node's own.
 pub(super) fn table(
     family: Family,
     addresses: &BTreeSet<IpAddr>,
     deputies: &Deputies,
+    lifeline: Option<Flow>,
     neighbors: &[Neighbor],
     links: &[Link],
     log_group: u16,
@@ -63,14 +64,14 @@ pub(super) fn table(
         learnt(ANSWERED, flow(), ANSWER_INTERVAL * 2, false),
         learnt(ANSWERS, flow_from_node(), ANSWER_INTERVAL, false),
         learnt(UNKNOWN, flow(), Duration::from_secs(120), false),
-        learnt(PULSE, vec![Field::EtherType], PULSE_TIME, false),
-        learnt(RECENT_PULSE, vec![Field::EtherType], DEPUTIES_TIME, false),
+        learnt(DIED, vec![Field::EtherType], DEPUTIES_TIME, false),
         ways_to(deputies, family, neighbors),
     ];
     let chains = [
-        vec![sorting(family, neighbors)],
+        vec![sorting(family, deputies, neighbors)],
         passing(family, neighbors, &Log(log_group)),
         vec![passing_to_deputies(family, neighbors)],
+        sending(family, lifeline),
         taking(family, neighbors, &Log(log_group)),
         learning(family, neighbors, &Log(log_group)),
         pinging(family, &own),
@@ -81,9 +82,13 @@ pub(super) fn table(
 }
 
 /// Before NAT, which would take a stray packet for the first of a connection.
-fn sorting(family: Family, neighbors: &[Neighbor]) -> Chain {
-    let mut rules =
-        vec![vec![Exceeds(ttl(family), vec![PASSED]), is(ESTABLISHED | RELATED), Accept]];
+fn sorting(family: Family, deputies: &Deputies, neighbors: &[Neighbor]) -> Chain {
+    let is_no_copy = || Exceeds(ttl(family), vec![PASSED]);
+    let protocols = [UDP, SCTP].into_iter().filter(|_| deputies.take_all);
+    let mut rules = Vec::from_iter(protocols.map(|protocol| {
+        vec![Is(Field::Protocol, vec![protocol]), has_died(), is_no_copy(), Jump("pass-to-deputy")]
+    }));
+    rules.push(vec![is_no_copy(), is(ESTABLISHED | RELATED), Accept]);
     rules.extend(only_ours());
     rules.push(vec![Is(ttl(family), vec![ANSWER]), Goto("learn")]);
     rules.push(vec![Is(ttl(family), vec![PASSED]), Goto("take")]);
@@ -100,13 +105,14 @@ fn passing(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
     };
     let unanswered = || NotIn(ANSWERED, flow());
     let has_moved = || IsMapped(MOVED, flow());
-    let has_died = [NotIn(PULSE, vec![Field::EtherType]), In(RECENT_PULSE, vec![Field::EtherType])];
     let mut pass = vec![
         // A copy of it would look like this node's probe.
         if_probe(family, [Drop]),
         [is_path_error(family), vec![is(INVALID), Goto("pass-invalid")]].concat(),
         vec![IsNot(Field::Protocol, vec![TCP]), Accept],
-        [&is_opening()[..], &has_died, &[Goto("pass-opening")]].concat(),
+        // A connection is new until a Pod replies, so a repeated SYN goes too. The other packets
+        // find the deputy as those of any moved connection do.
+        [&is_opening()[..], &[has_died(), is(NEW), Jump("pass-to-deputy")]].concat(),
         [&is_opening()[..], &[Accept]].concat(),
         vec![HasNone(Field::State, (NEW | INVALID).to_ne_bytes().into()), Accept],
         vec![is_tracked(), Accept],
@@ -148,7 +154,7 @@ fn passing(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
 
 /// The next hop of each address's deputy, by the link that a packet came in on.
 fn ways_to(deputies: &Deputies, family: Family, neighbors: &[Neighbor]) -> Set {
-    let of_family = deputies.iter().filter(|&(&it, _)| Family::of(it) == family);
+    let of_family = deputies.of.iter().filter(|&(&it, _)| Family::of(it) == family);
     let hops = of_family.flat_map(|(&address, &node)| {
         let ways = neighbors.iter().filter(move |it| it.is_asked && it.node == node);
         ways.map(move |it| ([it.link.to_ne_bytes().into(), octets(address)].concat(), it.address))
@@ -156,16 +162,46 @@ fn ways_to(deputies: &Deputies, family: Family, neighbors: &[Neighbor]) -> Set {
     Set { name: DEPUTIES, key: arrival(), content: Content::FixedMap(hops.collect()) }
 }
 
-/// A connection is new until a Pod replies, so a repeated SYN goes too. The other packets find the
-/// deputy as those of any moved connection do.
+/// One packet makes one copy, so it needs no limit.
 fn passing_to_deputies(family: Family, neighbors: &[Neighbor]) -> Chain {
     let passes = links_of(neighbors).map(|(link, _)| {
-        let may_pass =
-            [arrives_on(link), is(NEW), IsMapped(DEPUTIES, arrival()), Limit(MOST_COPIES)];
+        let (has_deputy, mark) = (IsMapped(DEPUTIES, arrival()), set_ttl(family, PASSED + 1));
         let copy = Copy(NextHop::Mapped(DEPUTIES, arrival()), link);
-        [may_pass.into(), vec![set_ttl(family, PASSED + 1), copy, Drop]].concat()
+        vec![arrives_on(link), has_deputy, mark, copy, Drop]
     });
-    chain("pass-opening", passes)
+    chain("pass-to-deputy", passes)
+}
+
+/// Watches the lifeline, and takes copies past IPVS. At -99 and -98, that would serve them on this
+/// node, so in between they have the number of a protocol that it does not know.
+fn sending(family: Family, lifeline: Option<Flow>) -> Vec<Chain> {
+    let closes = lifeline.map(|Flow { source, destination }| {
+        vec![
+            Is(Field::OutLink, LOOPBACK.to_ne_bytes().into()),
+            is_tcp(),
+            Is(Field::SOURCE_PORT, source.port().to_be_bytes().into()),
+            Is(Field::DESTINATION_PORT, destination.port().to_be_bytes().into()),
+            HasAny(Field::TCP_FLAGS, vec![FIN]),
+            Remember(DIED, vec![Field::EtherType], None),
+        ]
+    });
+    let offset = if family == Family::V4 { 9 } else { 6 };
+    let renumber = |from, to| {
+        let is_of_protocol = Is(Field::Network { offset, length: 1 }, vec![from]);
+        let write = Write { offset, bytes: vec![to], checksum: None };
+        vec![is_of_protocol, is(UNTRACKED), In(ADDRESSES, vec![Field::Destination]), write]
+    };
+    let only_copies = || vec![IsNot(ttl(family), vec![PASSED]), Accept];
+    let mut before = Vec::from_iter(closes.into_iter().chain([only_copies()]));
+    let mut after = vec![only_copies()];
+    for (protocol, unassigned) in [TCP, UDP, SCTP].into_iter().zip(250..) {
+        before.push(renumber(protocol, unassigned));
+        after.push(renumber(unassigned, protocol));
+    }
+    vec![
+        Chain { name: "output", hook: Some((Hook::Output, -105)), rules: before },
+        Chain { name: "after-ipvs", hook: Some((Hook::Output, -95)), rules: after },
+    ]
 }
 
 /// Nothing here passes a packet on, so none can circle.
@@ -183,8 +219,8 @@ fn taking(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
         vec![is_tcp(), HasNone(Field::TCP_FLAGS, vec![SYN]), Drop],
         [is_path_error(family), vec![Drop]].concat(),
     ];
-    // What is left of TCP is a SYN. From a node it is for a deputy, and from others traceroute's.
-    let restore = |it| [vec![is_tcp()], comes_from(it), vec![set_ttl(family, RESTORED)]].concat();
+    // What is left begins a flow. From a node it is for a deputy, and from others traceroute's.
+    let restore = |it| [comes_from(it), vec![set_ttl(family, RESTORED)]].concat();
     take.extend(neighbors.iter().map(restore));
     let answer = neighbors.iter().map(|it| [comes_from(it), vec![copy_to(it)]].concat());
     vec![chain("take", take), chain("answer", answer)]
@@ -234,19 +270,10 @@ fn refusing(links: &[Link]) -> Vec<Chain> {
     ]
 }
 
-/// Takes the speaker's pulse, and shows it what NAT has made of its probes of the proxy's rules.
+/// Shows the speaker what NAT has made of its probes of the proxy's rules.
 fn showing(family: Family, log_group: u16) -> Chain {
-    let [now, lately] =
-        [PULSE, RECENT_PULSE].map(|set| Remember(set, vec![Field::EtherType], None));
-    let is_pulse = || Is(Field::DESTINATION_PORT, CONTROL_PORT.to_be_bytes().into());
-    let is_own = Is(Field::SOURCE_PORT, log_group.to_be_bytes().into());
-    let rules = [
-        vec![is_pulse(), is_own, now, lately, Drop],
-        vec![is_pulse(), Accept],
-        vec![Log(log_group), Drop],
-    ]
-    .map(|then| [vec![arrives_on(LOOPBACK)], if_probe(family, then)].concat());
-    Chain { name: "after-nat", hook: Some((Hook::Prerouting, -90)), rules: rules.into() }
+    let rule = [vec![arrives_on(LOOPBACK)], if_probe(family, [Log(log_group), Drop])].concat();
+    Chain { name: "after-nat", hook: Some((Hook::Prerouting, -90)), rules: vec![rule] }
 }
 
 fn only_ours() -> [Rule; 2] {
@@ -296,6 +323,10 @@ fn ttl_offset(family: Family) -> u32 {
 
 fn is(states: u32) -> Step {
     HasAny(Field::State, states.to_ne_bytes().into())
+}
+
+fn has_died() -> Step {
+    In(DIED, vec![Field::EtherType])
 }
 
 fn is_tracked() -> Step {
@@ -367,11 +398,8 @@ const ANSWERS: &str = "answers";
 const ANSWER_INTERVAL: Duration = Duration::from_millis(250);
 /// The flows that no node knows, which are left to the proxy.
 pub(super) const UNKNOWN: &str = "unknown";
-/// It has the family while the speaker lives.
-const PULSE: &str = "pulse";
-pub(super) const PULSE_TIME: Duration = Duration::from_millis(250);
-/// It has the family for as long after that as the deputies can be trusted.
-pub(super) const RECENT_PULSE: &str = "recent-pulse";
+/// It has the family after the speaker has died, for as long as the deputies can be trusted.
+pub(super) const DIED: &str = "died";
 const DEPUTIES_TIME: Duration = Duration::from_secs(5);
 const DEPUTIES: &str = "deputies";
 
@@ -380,4 +408,7 @@ const MOST_ASKED: u32 = 500;
 const MOST_COPIES: u32 = 10_000;
 
 const TCP: u8 = 6;
+const UDP: u8 = 17;
+const SCTP: u8 = 132;
+const FIN: u8 = 0x01;
 const SYN: u8 = 0x02;

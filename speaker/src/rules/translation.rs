@@ -78,11 +78,6 @@ impl Translation {
         Family::ALL.into_iter().any(|family| self.is_lost_in(family))
     }
 
-    /// Whether the proxy translates by NAT now, as IPVS does not.
-    pub(super) fn is_by_nat(&self) -> bool {
-        self.samples.values().any(|sample| sample.is_translated)
-    }
-
     /// When the rules were last known to be lost. Only a proxy that uses NAT can lose them.
     pub(super) fn last_missed(&self) -> Option<Instant> {
         self.last_missed

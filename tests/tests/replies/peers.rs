@@ -62,6 +62,28 @@ fn each_peer_gets_the_replies_to_its_own_requests() {
 
 #[test]
 #[ignore = "needs root: run `make test`"]
+fn a_deputy_replies_by_the_peer_too() {
+    let lab = cluster();
+    let (addresses, _routes) = serve_routed(&lab);
+    let local = &addresses[2..];
+    peer(&lab, "dmz", json!({"peerAddress": "198.51.100.1"}));
+    peer(&lab, "dmz-six", json!({"peerAddress": "2001:db8:2::1"}));
+    await_served(&lab, "beyond", &addresses);
+    eventually("n1 has a deputy on the peer's link", || {
+        let rules = lab.run("n1", "nft list ruleset");
+        ensure!(local.iter().all(|it| rules.contains(&format!(r#""eth1" . {it} :"#))), rules);
+        Ok(())
+    });
+    let dead = lab.kill_speaker("n1");
+    let served = Vec::from_iter(local.iter().map(|&it| lab.fetch("beyond", it).unwrap().node));
+    drop(dead);
+    assert_eq!(served, ["n2"; 2]);
+    lab.reset();
+    lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
 fn an_unnumbered_peer_carries_both_families() {
     let lab = cluster();
     let (addresses, _routes) = serve_routed(&lab);

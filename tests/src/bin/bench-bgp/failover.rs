@@ -119,18 +119,19 @@ fn crash(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str) {
     let times = |samples: [(Duration, Duration); 3]| {
         let (losses, routes) = (samples.map(|it| it.0), samples.map(|it| it.1));
         let worst = losses.into_iter().max().unwrap_or_default();
-        let [usual, route] = [losses, routes].map(|it| seconds(median(&it)));
-        (worst, format!("{usual} (worst of 3: {}); the route goes after {route}", seconds(worst)))
+        let [usual, route] = [losses, routes].map(|it| median(&it));
+        let [usual, longest, gone] = [usual, worst, route].map(seconds);
+        (worst, route, format!("{usual} (worst of 3: {longest}); the route goes after {gone}"))
     };
-    let (worst, lodestone) = times(usual);
+    let [(worst, _, lodestone), (_, limit, baseline)] = [usual, plain].map(times);
     Row {
         measure: &format!(
             "BGP: every process of a node dies, no options ({name}), until no new connection fails"
         ),
         lodestone: &lodestone,
-        baseline: &format!("with no graceful restart {}", times(plain).1),
-        target: "as with no graceful restart: within 0.5 s",
-        met: worst <= Duration::from_millis(500),
+        baseline: &format!("with no graceful restart {baseline}"),
+        target: "before the route would go with no graceful restart",
+        met: worst <= limit,
     }
     .print();
 }
@@ -144,7 +145,7 @@ fn crash_once(lab: &Lab, router: &Router<'_>, address: IpAddr) -> (Duration, Dur
     lab.await_rollout("DaemonSet", "default", "web");
     roll_speakers(lab);
     router.forwards(address, &["n1", "n2"]);
-    lab.await_hand_over(&[address]);
+    lab.await_deputies(&[address]);
     let (prober, mut start) = (lab.probe("far", address), Instant::now());
     let kill = || {
         start = Instant::now();
@@ -154,8 +155,8 @@ fn crash_once(lab: &Lab, router: &Router<'_>, address: IpAddr) -> (Duration, Dur
     sleep(Duration::from_secs(1));
     let attempts = prober.finish().attempts;
     lab.start_again("n1");
-    let last = attempts.iter().rfind(|attempt| attempt.outcome.is_err()).expect("a failure");
-    (last.started.saturating_duration_since(start), route)
+    let last = attempts.iter().rfind(|attempt| attempt.outcome.is_err());
+    (last.map_or(Duration::ZERO, |it| it.started.saturating_duration_since(start)), route)
 }
 
 /// Times from just before the cut until the router's kernel has the new route.

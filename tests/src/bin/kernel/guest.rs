@@ -1,8 +1,8 @@
 //! What runs in the guest: two nodes with kube-proxy in IPVS mode, and speakers with default settings.
 
+use std::cell::RefCell;
 use std::io::{ErrorKind, Read, Write};
-use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
-use std::thread::sleep;
+use std::net::{IpAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -25,11 +25,14 @@ pub(crate) fn run(lab: &Lab) {
         lab.run(node, &format!("ip route add 198.18.{pods}.0/24 via 198.18.0.{host}"));
         lab.run(node, &format!("ip route add 2001:db8:a:{other}::/64 via 2001:db8::{host}"));
     }
-    let daemons = NODES.map(|node| speakers::spawn(lab, node, &[]));
+    let daemons = NODES.map(|node| RefCell::new(speakers::spawn(lab, node, &[])));
     let jobs: [(&str, Job<'_>); 8] = [
         ("kube-proxy in IPVS mode", &ipvs),
         ("the host rules in IPVS mode", &host_rules),
-        ("a frozen speaker of routes in IPVS mode", &|lab| frozen(lab, &daemons[0])),
+        ("a deputy in IPVS mode", &|_| {
+            deputy(lab, &daemons[0].borrow());
+            daemons[0].replace(speakers::spawn(lab, "n1", &[]));
+        }),
         ("a VLAN", &vlan),
         ("replies by the VLAN in IPVS mode", &replies),
         ("a bond whose active member fails", &bond),
@@ -160,33 +163,37 @@ fn host_rules(lab: &Lab) {
     }
 }
 
-/// IPVS lets no SYN go to a deputy, so the node must go on serving. The router's route stays, as it
-/// does under graceful restart.
-fn frozen(lab: &Lab, speaker: &Daemon<'_>) {
-    let pool = "frozen";
+/// The router's route stays, as it does under graceful restart.
+fn deputy(lab: &Lab, speaker: &Daemon<'_>) {
+    let pool = "deputy";
     lab.apply_pool(pool, &["198.18.129.1/32", "2001:db8:c::1/128"]);
     lab.apply_configuration("BGPAdvertisement", pool, json!({"ipAddressPools": [pool]}));
     let peer = json!({"myASN": 64512, "peerASN": 64500, "peerAddress": "198.18.0.1"});
     lab.apply_configuration("BGPPeer", pool, peer);
     let ways = [("198.18.129.1", "198.18.0.11", "ip"), ("2001:db8:c::1", "2001:db8::11", "ip6")];
-    for (address, hop, family) in ways {
+    let addresses = ways.map(|(address, hop, family)| {
         lab.run("router", &format!("ip route add {address} via {hop}"));
-        let (address, spec) =
-            (address.parse().expect("an address"), json!({"externalTrafficPolicy": "Local"}));
-        serve_from_a_pool(lab, &format!("frozen-{family}"), address, &[1, 2], spec);
-        slowly("the node serves, and passes packets on", || {
-            let rules = lab.run("n1", &format!("nft list table {family} lodestone"));
-            ensure!(rules.contains("numgen"), "{rules}");
-            lab.fetch("far", address)
+        let ports =
+            json!([{"name": "http", "port": 80}, {"name": "udp", "port": 7, "protocol": "UDP"}]);
+        let spec = json!({"externalTrafficPolicy": "Local", "ports": ports});
+        let address = address.parse().expect("an address");
+        serve_from_a_pool(lab, &format!("deputy-{family}"), address, &[1, 2], spec);
+        slowly("the node has a deputy, and both serve", || {
+            let deputies = lab.run("n1", &format!("nft list map {family} lodestone deputies"));
+            ensure!(deputies.contains(&address.to_string()), "{deputies}");
+            ensure!(lab.fetch("far", address)?.node == "n1" && lab.fetch("n2", address).is_ok());
+            Ok(())
         });
-        // Long enough for a deputy to be named.
-        sleep(Duration::from_secs(15));
-        let process = speaker.process();
-        process.signal(Signal::SIGSTOP);
-        sleep(Duration::from_millis(500));
-        let page = lab.fetch("far", address);
-        process.signal(Signal::SIGCONT);
-        assert_eq!(page.expect("a page").node, "n1");
+        address
+    });
+    let flows = addresses.map(|address| slowly("UDP is echoed", || lab.udp_flow("far", address)));
+    speaker.process().signal(Signal::SIGKILL);
+    slowly("the speaker has died", || speaker.exit_code());
+    flows.iter().for_each(|flow| flow.echo(1).expect("an echo"));
+    assert_eq!(addresses.map(|it| lab.fetch("far", it).expect("a page").node), ["n2"; 2]);
+    let served = lab.run("n2", "ipvsadm --list --connection --numeric");
+    for port in flows.map(|flow| flow.port()) {
+        assert!(served.contains(&format!(":{port} ")), "{port} is not in {served}");
     }
     for kind in ["BGPAdvertisement", "BGPPeer"] {
         lab.delete(kind, NAMESPACE, pool);
@@ -333,16 +340,8 @@ fn a_udp_flow_leaves_a_removed_node(lab: &Lab) {
     let ports = json!([{"name": "udp", "port": 7, "protocol": "UDP"}]);
     let spec = json!({"loadBalancerClass": "lodestone.io/edge", "ports": ports});
     let address = serve(lab, "edge-udp", "198.18.17.2", &[1, 2], spec);
-    let echo = |flow: &UdpSocket| {
-        flow.set_read_timeout(Some(Duration::from_secs(2)))?;
-        flow.send_to(b".", (address, 7))?;
-        Ok(flow.recv(&mut [0])?)
-    };
-    let flow = slowly("UDP is echoed", || {
-        let flow = lab.on("client", || UdpSocket::bind("0.0.0.0:0"))?;
-        echo(&flow).map(|_| flow)
-    });
-    let port = flow.local_addr().expect("a port").port();
+    let flow = slowly("UDP is echoed", || lab.udp_flow("client", address));
+    let port = flow.port();
     let entry =
         lab.run("edge", &format!("ipvsadm --list --connection --numeric | grep ':{port} '"));
     let is_used = |node: &&str| entry.contains(&format!(" {}:", lab.ipv4(node)));
@@ -354,7 +353,7 @@ fn a_udp_flow_leaves_a_removed_node(lab: &Lab) {
         ensure!(!servers.contains(&format!(" {}:", lab.ipv4(node))), "{servers}");
         Ok(())
     });
-    slowly("the flow goes on", || echo(&flow));
+    slowly("the flow goes on", || flow.echo(1));
 }
 
 /// Gives `n1` another link to the LAN. The switch's port has the same name.
