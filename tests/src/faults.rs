@@ -27,6 +27,16 @@ impl Lab {
         frozen
     }
 
+    /// Requires that a node calls on its deputies, and makes that last until its next speaker.
+    #[track_caller]
+    pub fn prolong_deputies(&self, node: &str) {
+        let renewals = ["ip", "ip6"].map(|family| {
+            let set = format!("element {family} lodestone died");
+            format!("delete {set} {{ {family} }}; add {set} {{ {family} timeout 10m }}")
+        });
+        self.run(node, &format!("nft '{}'", renewals.join("; ")));
+    }
+
     /// Drops the frames that match any of these nftables expressions. `name` tells it from other faults.
     pub fn drop_at_switch(&self, name: &str, matches: &[&str]) -> Filter<'_> {
         let rules = String::from_iter(matches.iter().map(|words| format!("{words} drop\n")));

@@ -14,9 +14,9 @@ use crate::eligibility::protocols;
 #[derive(Default, PartialEq)]
 pub(super) struct Deputies {
     pub of: BTreeMap<IpAddr, NodeId>,
-    /// They take UDP and SCTP from its Pods, as the routers are about to. Not so if a router waits
-    /// for the next speaker: then they take only what a live Pod would not miss.
-    pub take_all: bool,
+    /// The addresses that the routers are about to take from the node, even if only its speaker has
+    /// died. Of the others, a deputy takes only what a live Pod would not miss.
+    pub whole: BTreeSet<IpAddr>,
 }
 
 impl Deputies {
@@ -27,13 +27,19 @@ impl Deputies {
         let Some(node) = nodes.get(own).filter(|_| !able.is_empty()) else {
             return Self::default();
         };
+        let mut peers = cluster.config().peers.iter();
+        let waits = peers.any(|it| it.graceful_restart.is_some() && it.on(node).is_some());
+        // The addresses that stay on the node until its speaker is back.
+        let mut staying = BTreeSet::<IpAddr>::new();
         let mut candidates = BTreeMap::<IpAddr, BTreeSet<&NodeName>>::new();
         for service in cluster.services().filter(|it| it.local) {
             let endpoints = cluster.endpoints(&service.key);
-            let routes = |name: &str| protocols(cluster, service, name)[1];
-            if !endpoints.on(own) || !routes(own) {
+            if !endpoints.on(own) {
                 continue;
             }
+            let [by_layer2, true] = protocols(cluster, service, own) else { continue };
+            staying.extend(service.addresses.iter().filter(|_| waits || by_layer2));
+            let routes = |name: &str| protocols(cluster, service, name)[1];
             let hosts = endpoints.ready().filter(|it| able.contains(*it) && routes(it));
             let hosts = BTreeSet::from_iter(hosts);
             for &address in &service.addresses {
@@ -42,23 +48,20 @@ impl Deputies {
                 shared.retain(|it| hosts.contains(it) && endpoints.ready_for(address, it) > 0);
             }
         }
-        let mut peers = cluster.config().peers.iter();
-        let waits = peers.any(|it| it.graceful_restart.is_some() && it.on(node).is_some());
-        if waits {
-            let sticky = cluster.services().filter(|it| it.has_affinity);
+        if !staying.is_empty() {
+            let sticky =
+                cluster.services().filter(|it| it.has_affinity).flat_map(|it| &it.addresses);
             // Of several gateways on a link, a deputy cannot tell which a connection came by.
             let wishes = replies::wishes(cluster, own);
-            let with_gateway = wishes.iter().flat_map(|wish| &wish.addresses);
-            for address in sticky.flat_map(|it| &it.addresses).chain(with_gateway) {
-                candidates.remove(address);
-            }
+            let missed = sticky.chain(wishes.iter().flat_map(|wish| &wish.addresses));
+            missed.filter(|it| staying.contains(it)).for_each(|it| drop(candidates.remove(it)));
         }
         // A change of the other candidates seldom changes the choice, and with it the tables.
         let of = BTreeMap::from_iter(candidates.into_iter().filter_map(|(address, names)| {
             let rank = |name: &&NodeName| (nodes[*name].cordoned, hash((address, own, name)));
             Some((address, NodeId::of(names.into_iter().min_by_key(rank)?)))
         }));
-        Self { take_all: !waits && !of.is_empty(), of }
+        Self { whole: of.keys().copied().filter(|it| !staying.contains(it)).collect(), of }
     }
 
     pub(super) fn are_in(&self, family: Family) -> bool {
@@ -126,6 +129,20 @@ mod tests {
             |cluster, it| cluster.set_service(key("web"), Some(Service { tcp_port: None, ..it })),
         ];
         assert_eq!(changes.map(|change| deputy(routed(), &["b"], change)), ["", "", "b"]);
+    }
+
+    #[test]
+    fn an_address_that_layer_2_keeps_on_the_node_is_not_taken_whole() {
+        let [advertisement, peer] = routed();
+        let all = [advertisement, peer, l2("all", json!({}))];
+        let counts = [&all[..2], &all].map(|objects| {
+            let mut cluster = cluster(objects);
+            add(&mut cluster, "web", &["192.0.2.1"], &["a", "b"]);
+            cluster.commit();
+            let Deputies { of, whole } = Deputies::choose(&cluster, "a", &["b".into()].into());
+            (of.len(), whole.len())
+        });
+        assert_eq!(counts, [(1, 1), (1, 0)]);
     }
 
     #[test]

@@ -173,7 +173,8 @@ impl Driver {
                         true
                     }
                     Some(Command::Stop { keeps_rules }) => break keeps_rules,
-                    None => break true,
+                    // The daemon has failed, so the lifelines close as in a crash.
+                    None => return,
                 },
                 Ok(()) = self.surroundings.changed() => {
                     self.take_inputs();

@@ -25,6 +25,8 @@ impl Lifeline {
         let listener = TcpListener::bind((localhost, 0))?;
         let destination = listener.local_addr()?;
         let client = TcpStream::connect_timeout(&destination, PATIENCE)?;
+        // A firewall may drop the FIN, and each repeat would show the death anew.
+        SockRef::from(&client).set_tcp_user_timeout(Some(PATIENCE))?;
         SockRef::from(&listener).set_read_timeout(Some(PATIENCE))?;
         let (server, source) = listener.accept()?;
         if source != client.local_addr()? {

@@ -56,8 +56,12 @@ pub(super) fn table(
         key,
         content: Content::Learnt { lifetime, is_map },
     };
+    let fixed =
+        |name, keys| Set { name, key: vec![Field::Destination], content: Content::Fixed(keys) };
+    let whole = BTreeSet::from_iter(deputies.whole.iter().copied().map(octets));
     let sets = vec![
-        Set { name: ADDRESSES, key: vec![Field::Destination], content: Content::Fixed(addresses) },
+        fixed(WHOLLY_DEPUTED, &whole & &addresses),
+        fixed(ADDRESSES, addresses),
         learnt(LEASE, vec![Field::EtherType], LEASE_TIME, false),
         learnt(FLOODED, vec![Field::EtherType], Duration::from_secs(5), false),
         learnt(MOVED, flow(), Duration::from_secs(600), true),
@@ -68,7 +72,7 @@ pub(super) fn table(
         ways_to(deputies, family, neighbors),
     ];
     let chains = [
-        vec![sorting(family, deputies, neighbors)],
+        vec![sorting(family, neighbors)],
         passing(family, neighbors, &Log(log_group)),
         vec![passing_to_deputies(family, neighbors)],
         sending(family, lifeline),
@@ -82,11 +86,12 @@ pub(super) fn table(
 }
 
 /// Before NAT, which would take a stray packet for the first of a connection.
-fn sorting(family: Family, deputies: &Deputies, neighbors: &[Neighbor]) -> Chain {
+fn sorting(family: Family, neighbors: &[Neighbor]) -> Chain {
     let is_no_copy = || Exceeds(ttl(family), vec![PASSED]);
-    let protocols = [UDP, SCTP].into_iter().filter(|_| deputies.take_all);
-    let mut rules = Vec::from_iter(protocols.map(|protocol| {
-        vec![Is(Field::Protocol, vec![protocol]), has_died(), is_no_copy(), Jump("pass-to-deputy")]
+    let mut rules = Vec::from([UDP, SCTP].map(|protocol| {
+        let (is_of_protocol, is_taken) =
+            (Is(Field::Protocol, vec![protocol]), In(WHOLLY_DEPUTED, vec![Field::Destination]));
+        vec![is_of_protocol, has_died(), is_taken, is_no_copy(), Jump("pass-to-deputy")]
     }));
     rules.push(vec![is_no_copy(), is(ESTABLISHED | RELATED), Accept]);
     rules.extend(only_ours());
@@ -173,7 +178,7 @@ fn passing_to_deputies(family: Family, neighbors: &[Neighbor]) -> Chain {
 }
 
 /// Watches the lifeline, and takes copies past IPVS. At -99 and -98, that would serve them on this
-/// node, so in between they have the number of a protocol that it does not know.
+/// node, so in between they have another port.
 fn sending(family: Family, lifeline: Option<Flow>) -> Vec<Chain> {
     let closes = lifeline.map(|Flow { source, destination }| {
         vec![
@@ -185,22 +190,17 @@ fn sending(family: Family, lifeline: Option<Flow>) -> Vec<Chain> {
             Remember(DIED, vec![Field::EtherType], None),
         ]
     });
-    let offset = if family == Family::V4 { 9 } else { 6 };
-    let renumber = |from, to| {
-        let is_of_protocol = Is(Field::Network { offset, length: 1 }, vec![from]);
-        let write = Write { offset, bytes: vec![to], checksum: None };
-        vec![is_of_protocol, is(UNTRACKED), In(ADDRESSES, vec![Field::Destination]), write]
-    };
-    let only_copies = || vec![IsNot(ttl(family), vec![PASSED]), Accept];
-    let mut before = Vec::from_iter(closes.into_iter().chain([only_copies()]));
-    let mut after = vec![only_copies()];
-    for (protocol, unassigned) in [TCP, UDP, SCTP].into_iter().zip(250..) {
-        before.push(renumber(protocol, unassigned));
-        after.push(renumber(unassigned, protocol));
-    }
+    let invert = vec![
+        vec![Exceeds(ttl(family), vec![ANSWERING]), Accept],
+        vec![HasNone(Field::State, UNTRACKED.to_ne_bytes().into()), Accept],
+        vec![NotIn(ADDRESSES, vec![Field::Destination]), Accept],
+        vec![IsNot(Field::Protocol, vec![family.icmp()]), InvertDestinationPort],
+    ];
+    let answer = vec![Is(ttl(family), vec![ANSWERING]), set_ttl(family, ANSWER)];
+    let rules = closes.into_iter().chain(invert.clone()).chain([answer]).collect();
     vec![
-        Chain { name: "output", hook: Some((Hook::Output, -105)), rules: before },
-        Chain { name: "after-ipvs", hook: Some((Hook::Output, -95)), rules: after },
+        Chain { name: "output", hook: Some((Hook::Output, -105)), rules },
+        Chain { name: "after-ipvs", hook: Some((Hook::Output, -95)), rules: invert },
     ]
 }
 
@@ -222,8 +222,8 @@ fn taking(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
     // What is left begins a flow. From a node it is for a deputy, and from others traceroute's.
     let restore = |it| [comes_from(it), vec![set_ttl(family, RESTORED)]].concat();
     take.extend(neighbors.iter().map(restore));
-    let answer = neighbors.iter().map(|it| [comes_from(it), vec![copy_to(it)]].concat());
-    vec![chain("take", take), chain("answer", answer)]
+    let answer = |it| [comes_from(it), vec![set_ttl(family, ANSWERING + 1), copy_to(it)]].concat();
+    vec![chain("take", take), chain("answer", neighbors.iter().map(answer))]
 }
 
 fn learning(family: Family, neighbors: &[Neighbor], log: &Step) -> Vec<Chain> {
@@ -376,6 +376,8 @@ fn copy_to(neighbor: &Neighbor) -> Step {
 pub(super) const PASSED: u8 = 1;
 /// No router forwards a packet with this TTL, so only a neighbour can answer.
 pub(super) const ANSWER: u8 = 0;
+/// That of an answer until it leaves, since a kernel may refuse to make a copy whose TTL is 0.
+const ANSWERING: u8 = 2;
 const RESTORED: u8 = 64;
 /// No Service has it, so no proxy translates a probe that goes there.
 pub(super) const CONTROL_PORT: u16 = 0;
@@ -402,6 +404,8 @@ pub(super) const UNKNOWN: &str = "unknown";
 pub(super) const DIED: &str = "died";
 const DEPUTIES_TIME: Duration = Duration::from_secs(5);
 const DEPUTIES: &str = "deputies";
+/// The addresses whose deputies take UDP and SCTP too.
+const WHOLLY_DEPUTED: &str = "wholly-deputed";
 
 /// Packets in a second that go to every neighbour on a link.
 const MOST_ASKED: u32 = 500;

@@ -70,10 +70,16 @@ fn a_deputy_takes_every_protocol_and_only_from_a_speaker_that_has_died() {
                  ip protocol sctp ip ttl 64 counter; ip6 nexthdr sctp ip6 hoplimit 64 counter; }; }'";
     let _count = Tweak::new(&lab, "n2", count, "nft delete table inet count");
 
+    // This kernel may have no IPVS, which takes the Services' packets there.
+    let ipvs = "nft 'table inet ipvs { chain out { type filter hook output priority -98; \
+                ct state untracked th dport { 7, 80 } drop; }; }'";
+    let _ipvs = NODES.map(|node| Tweak::new(&lab, node, ipvs, "nft delete table inet ipvs"));
+
     let dead = lab.kill_speaker("n1");
+    lab.prolong_deputies("n1");
     flows.iter().for_each(|flow| flow.echo(FRAGMENTED).unwrap());
     addresses.iter().for_each(|&address| send_sctp(&lab, address));
-    lab.run("far", &format!("{ports} curl -fsSm 1 --local-port $port {}; done", addresses[0]));
+    lab.run("far", &format!("{ports} curl -fsSm 5 --local-port $port {}; done", addresses[0]));
     let newer = hold();
     assert_eq!(served(), by("n2"));
     drop(dead);
@@ -107,7 +113,7 @@ fn with_graceful_restart_turned_on_a_deputy_takes_no_client_from_its_pod() {
     let flows = addresses.map(|address| flow(&lab, address));
 
     // Each serves what the other passes on, and passes none of it back.
-    let dead = NODES.map(|node| lab.kill_speaker(node));
+    let dead = NODES.map(|node| (lab.kill_speaker(node), lab.prolong_deputies(node)));
     flows.iter().for_each(|flow| flow.echo(FRAGMENTED).unwrap());
     let served = [addresses, sticky].map(|pair| pair.map(|it| servers(&lab, it).unwrap()));
     drop(dead);

@@ -173,7 +173,7 @@ fn an_edit_of_the_keepalive_time_resets_no_session_and_a_restart_is_no_shutdown(
     let options = json!({"enableGracefulRestart": false, "nodeSelectors": only("n1")});
     apply_peer(&lab, "tor", "198.18.0.1", options);
     let neighbour = "show bgp neighbors 198.18.0.11";
-    let first = ["Hold time is 9", "Connections established 1; dropped 0"];
+    let first = ["Hold time is 9 ", "Connections established 1; dropped 0"];
     frr.shows(neighbour, &first);
     for time in ["20s", "2s", "30s"] {
         lab.patch("BGPPeer", NAMESPACE, "tor", json!({"spec": {"keepaliveTime": time}}));

@@ -74,12 +74,19 @@ fn a_deputy_replies_by_the_peer_too() {
         ensure!(local.iter().all(|it| rules.contains(&format!(r#""eth1" . {it} :"#))), rules);
         Ok(())
     });
+    eventually("n2 has its routes for replies too", || {
+        ensure!(traces(&lab, "n2").len() == traces(&lab, "n1").len());
+        Ok(())
+    });
     let dead = lab.kill_speaker("n1");
+    lab.prolong_deputies("n1");
     let served = Vec::from_iter(local.iter().map(|&it| lab.fetch("beyond", it).unwrap().node));
     drop(dead);
     assert_eq!(served, ["n2"; 2]);
-    lab.reset();
-    lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
+    eventually("n1 serves again", || {
+        ensure!(lab.fetch("beyond", local[0])?.node == "n1");
+        Ok(())
+    });
 }
 
 #[test]

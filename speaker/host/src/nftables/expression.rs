@@ -62,6 +62,13 @@ pub(super) fn expressions(step: &Step, family: Family) -> Vec<Vec<u8>> {
             place.extend(checksum.iter().flat_map(|&at| [number(6, 1), number(7, at)]));
             vec![immediate(FIRST, bytes), expression("payload", &place)]
         }
+        Step::InvertDestinationPort => {
+            let place = [number(1, FIRST), number(2, FIRST), number(3, 2)].concat();
+            let invert =
+                expression("bitwise", &[place, value(4, &[0xff; 2]), value(5, &[0xff; 2])]);
+            let port = [number(5, FIRST), number(2, TRANSPORT), number(3, 2), number(4, 2)];
+            with_key(&[Field::DESTINATION_PORT], &[invert, expression("payload", &port)])
+        }
         Step::Copy(next_hop, link) => {
             let address = match next_hop {
                 NextHop::Fixed(address) => vec![immediate(FIRST, &octets(*address))],

@@ -131,12 +131,14 @@ pub enum Step {
     OneIn(u32),
     /// Adds the packet's key to a set, with an address if that is a map, or renews it there.
     Remember(&'static str, Vec<Field>, Option<IpAddr>),
-    /// Into the IP header, whose checksum is at `checksum`.
+    /// Into the IP header, whose checksum is at `checksum`. Linux skips a write of its protocol.
     Write {
         offset: u32,
         bytes: Vec<u8>,
         checksum: Option<u32>,
     },
+    /// Inverts its bits, and leaves the checksum alone. So it has to be done twice.
+    InvertDestinationPort,
     /// Sends a copy to a neighbour on a link. Before routing, the copy's TTL is one less.
     Copy(NextHop, u32),
     /// Shows the packet to the [`Log`] of this group.

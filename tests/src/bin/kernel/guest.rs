@@ -189,6 +189,7 @@ fn deputy(lab: &Lab, speaker: &Daemon<'_>) {
     let flows = addresses.map(|address| slowly("UDP is echoed", || lab.udp_flow("far", address)));
     speaker.process().signal(Signal::SIGKILL);
     slowly("the speaker has died", || speaker.exit_code());
+    lab.prolong_deputies("n1");
     flows.iter().for_each(|flow| flow.echo(1).expect("an echo"));
     assert_eq!(addresses.map(|it| lab.fetch("far", it).expect("a page").node), ["n2"; 2]);
     let served = lab.run("n2", "ipvsadm --list --connection --numeric");
