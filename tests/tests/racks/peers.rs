@@ -127,5 +127,5 @@ fn each_node_takes_its_router_from_its_labels_and_a_bad_one_harms_no_other() {
     eventually("n3 connects from its own address", || {
         equal(frr.next_hops(address)?, vec!["198.18.0.11".into(), own.into()])
     });
-    assert_eq!(opens().unwrap(), before);
+    assert_eq!(opens().unwrap(), before, "{}", reports(&lab, "n1", "tor", "peer", "tor"));
 }
