@@ -66,6 +66,7 @@ pub(super) struct Neighbors {
 /// The way to one peer, on one link and in one family.
 struct Path {
     peer: NodeName,
+    node: NodeId,
     address: IpAddr,
     /// Clients may well arrive on this link. The others are only named alike.
     matters: bool,
@@ -130,7 +131,8 @@ impl Neighbors {
                     || wanted.names(own)
                     || uplinks.contains(&own)
                     || uses_all;
-                self.paths.insert(key, Path { peer: peer.name.clone(), address, matters, probes });
+                let (peer, node) = (peer.name.clone(), NodeId::of(&peer.name));
+                self.paths.insert(key, Path { peer, node, address, matters, probes });
             }
         }
     }
@@ -191,11 +193,11 @@ impl Neighbors {
     pub(super) fn neighbors(&self, family: Family, now: Instant) -> Vec<Neighbor> {
         let paths = self.paths.iter().filter(|((of, _), _)| *of == family);
         let neighbors = paths.map(|(&(_, Hop { link, mac }), path)| {
-            let (&Path { address, probes, .. }, down) = (path, self.peers[&path.peer]);
+            let (&Path { node, address, probes, .. }, down) = (path, self.peers[&path.peer]);
             let may_be_paused = down.is_some() && probes.answered.is_some();
             let is_missed = probes.has_worked && down.is_some_and(|it| now < it + ENDPOINTS_LAG);
             let is_asked = probes.is_answered(now) || may_be_paused;
-            Neighbor { node: NodeId::of(&path.peer), link, mac, address, is_asked, is_missed }
+            Neighbor { node, link, mac, address, is_asked, is_missed }
         });
         neighbors.collect()
     }
