@@ -177,7 +177,9 @@ impl Neighbors {
             if probes.due > now {
                 continue;
             }
-            let is_hopeful = now < probes.answered.unwrap_or(probes.began) + LONGEST_SILENCE;
+            // An outage of the network may end at any time, and nothing else would tell.
+            let is_hopeful = probes.has_worked && self.peers[peer].is_none()
+                || now < probes.answered.unwrap_or(probes.began) + LONGEST_SILENCE;
             probes.due = now + if is_hopeful { RETRY } else { INTERVAL };
             probes.sent = Some(now);
             let (target, is_answered) = (self.targets[&family], probes.is_answered(now));

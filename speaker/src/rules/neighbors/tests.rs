@@ -105,6 +105,17 @@ fn a_proxy_that_translates_first_is_told_from_a_network_that_drops() {
 }
 
 #[test]
+fn hand_over_is_back_a_second_after_an_outage_of_any_length() {
+    for seconds in (5..300).step_by(7) {
+        let mut pair = Pair::new();
+        pair.run(10, |_, _| true);
+        pair.run(seconds, |_, _| false);
+        pair.run(1, |_, _| true);
+        assert_eq!(pair.ask(), [true; 2], "after {seconds} s");
+    }
+}
+
+#[test]
 fn one_family_that_fails_is_enough() {
     let mut pair = Pair::new();
     pair.run(20, |_, it| it.flow.family() == Family::V4);
