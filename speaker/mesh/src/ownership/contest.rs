@@ -89,6 +89,8 @@ pub(super) enum Decision {
     Offer(NodeId, Offer),
     StandIn(NodeId),
     WaitUntil(Instant),
+    /// Leaves its own claim as it is, and holds nothing until then.
+    ResumeAt(Instant),
     /// A claim is due, and the gateway must be asked first.
     NeedsWitness,
     Stranded(Stranded),
@@ -359,6 +361,12 @@ impl Contest {
 
     fn keep(&mut self, claim: Claim, greatest: Claim, view: &View<'_>) -> Decision {
         self.vacant_since = None;
+        // An earlier speaker made it beyond a fault, so a former holder may override it yet (C2).
+        let is_in_doubt = !claim.is_firm() && !matches!(self.outcome, Outcome::Here(..));
+        let due = self.arrival.map(|(arrived, _)| arrived + view.timing.timeout);
+        if let Some(due) = due.filter(|&due| is_in_doubt && view.now < due) {
+            return Decision::ResumeAt(due);
+        }
         if !view.may_act {
             return Decision::Hold(claim);
         }

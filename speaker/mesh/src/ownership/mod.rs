@@ -425,7 +425,7 @@ impl Ownership {
                     outbox.timers.set(Timer::Confirm, moment.now + self.timing.recovery);
                 }
             }
-            Decision::WaitUntil(due) => {
+            Decision::WaitUntil(due) | Decision::ResumeAt(due) => {
                 self.waiting.insert((due, key));
             }
             Decision::Offer(to, offer) => self.offers.make(to, offer, moment.now),
@@ -452,7 +452,7 @@ impl Ownership {
             };
             // The address has joined a group that another holds (C3).
             if let Some(claim) = known.filter(|it| it.holder == me && moment.may_act)
-                && !matches!(decision, Decision::Hold(_))
+                && !matches!(decision, Decision::Hold(_) | Decision::ResumeAt(_))
                 && !claim.released
             {
                 self.make(

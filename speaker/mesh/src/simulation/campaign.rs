@@ -182,7 +182,11 @@ fn edit(world: &mut World) {
     let node = world.lan.rng.random_range(0..world.nodes.len());
     let key = address(world.lan.rng.random_range(0..ADDRESSES));
     match (world.lan.rng.random_range(0..8), world.api.groups.get_mut(&key)) {
-        (0 | 1, _) if !world.settings.failback => world.nodes[node].member.cordoned ^= true,
+        (0 | 1, _) if !world.settings.failback => {
+            world.nodes[node].member.cordoned ^= true;
+            let is_cordoned = world.nodes[node].member.cordoned;
+            world.trace(format_args!("node {node} is cordoned: {is_cordoned}"));
+        }
         (2, Some(group)) => group.is_movable ^= true,
         _ => {}
     }

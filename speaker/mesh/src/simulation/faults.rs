@@ -371,3 +371,29 @@ fn behind_a_firewall_the_api_carries_the_claims() {
     world.assert_settled();
     assert_eq!(world.moves, moves);
 }
+
+#[test]
+fn a_far_side_s_claim_that_comes_back_to_its_restarted_maker_moves_nothing() {
+    for seed in 0..16 {
+        let mut world = World::settled(seed, 5, 1);
+        let holder = world.cache[&address(0)];
+        let far = [1, 2].map(|it| (holder + it) % 5);
+        world.lan.sides.extend(far.map(|node| (node, 1)));
+        world.run(2.0);
+        let (maker, other): (Vec<_>, Vec<_>) =
+            far.into_iter().partition(|&node| world.nodes[node].holds(address(0)));
+        world.nodes[other[0]].is_frozen = true;
+        world.stop(maker[0], true);
+        world.lan.heal();
+        world.start(maker[0]);
+        world.run(4.0);
+        // The holder is not the first to learn of the claim.
+        world.lan.link_loss.insert((other[0], holder), 1.0);
+        world.nodes[other[0]].is_frozen = false;
+        world.run(0.2);
+        world.lan.heal();
+        world.run(3.0);
+        world.assert_settled();
+        assert_eq!(world.moves, 0, "seed {seed}");
+    }
+}
