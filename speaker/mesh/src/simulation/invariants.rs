@@ -23,8 +23,10 @@ pub(super) struct Invariants {
     pub merged: BTreeSet<IpAddr>,
     /// The moves of each address since the world last changed.
     moves: BTreeMap<IpAddr, usize>,
-    /// Each address with each term in which a node has had a firm claim on it.
-    firm_claims: BTreeSet<(IpAddr, u64, usize)>,
+    /// Every firm claim under which a node has held an address.
+    firm_claims: BTreeSet<(IpAddr, Claim)>,
+    /// When each node was last cordoned.
+    cordons: BTreeMap<usize, Instant>,
 }
 
 /// What a fault bears on.
@@ -104,6 +106,7 @@ impl World {
             self.invariants.merged.clear();
         }
         for (index, node) in self.nodes.iter().enumerate() {
+            self.invariants.cordons.extend(node.member.cordoned.then_some((index, now)));
             // The former holder may override these (C2).
             let held = node.speaker.iter().flat_map(|speaker| &speaker.held);
             let provisional = held.filter(|(_, claim)| claim.provisional > 0);
@@ -114,7 +117,7 @@ impl World {
 
     pub(super) fn note_gain(&mut self, node: usize, address: IpAddr, claim: Claim) {
         let (now, subject) = (self.now(), Subject::Claim(node, address));
-        self.invariants.firm_claims.extend(claim.is_firm().then_some((address, claim.term, node)));
+        self.invariants.firm_claims.extend(claim.is_firm().then_some((address, claim)));
         let stay = self.invariants.cut_off.get(&node);
         let was_just_cut_off = stay.is_some_and(|&(start, end)| end == now && now < start + MOMENT);
         // The gateway's last answer is still fresh (C1).
@@ -136,7 +139,8 @@ impl World {
 
     /// How often two nodes have taken one address in the same term.
     pub(super) fn double_claims(&self) -> usize {
-        let claims = &self.invariants.firm_claims;
+        let claims = self.invariants.firm_claims.iter();
+        let claims = BTreeSet::from_iter(claims.map(|(address, it)| (address, it.term, it.holder)));
         claims.len() - BTreeSet::from_iter(claims.iter().map(|it| (it.0, it.1))).len()
     }
 
@@ -150,10 +154,11 @@ impl World {
             return;
         };
         let has_resumed = self.now() < to.start + AFTERMATH
-            && self.invariants.firm_claims.contains(&(address, claim.term, taker));
+            && self.invariants.firm_claims.contains(&(address, claim));
         let is_offered = from.held.get(&address).is_some_and(|it| it.term + 1 == claim.term)
             && matches!(claim.cause, Cause::Rebalanced | Cause::Preferred)
             && !to.held.contains_key(&address)
+            && !self.invariants.merged.contains(&address)
             && !has_resumed;
         if !is_offered || !self.invariants.are_checked {
             return;
@@ -175,7 +180,10 @@ impl World {
         let group = groups(taker).find(|it| it.addresses.contains(&address)).expect(&what);
         assert!(group.is_movable && self.has_hand_over(giver, taker), "{what} breaks connections");
         assert!(claim.is_firm() && !is_cordoned(taker), "{what} is unsafe");
-        if !is_cordoned(giver) && group.key() == address {
+        // The end of a cordon has to reach the giver, and its last offer the taker.
+        let cordon = self.invariants.cordons.get(&giver);
+        let was_just_cordoned = cordon.is_some_and(|&it| self.now() < it + MOMENT * 2);
+        if !is_cordoned(giver) && !was_just_cordoned && group.key() == address {
             let steady = self.now() - from.judged.max(to.judged);
             assert!(steady >= Duration::from_secs(60), "{what} after {steady:?}");
             let score = |node: usize| self.api.placement[&self.nodes[node].id].score;
