@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use flate2::Compression;
 use flate2::read::{GzDecoder, GzEncoder};
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::{Secret, Service};
+use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
 use lodestone_crds::Key;
@@ -132,10 +132,9 @@ impl Store {
         Ok(record)
     }
 
-    /// Each cluster makes its API server's Service itself, so no restore of objects copies that UID.
+    /// Each cluster makes this namespace itself, and refuses to delete it.
     async fn cluster(&self) -> Result<Box<str>, ApiError> {
-        let services = Source::namespaced::<Service>("default");
-        Ok(services.get::<Slim>(&self.client, "kubernetes").await?.metadata.uid)
+        Ok(Source::all::<Namespace>().get::<Slim>(&self.client, "kube-system").await?.metadata.uid)
     }
 
     fn api(&self) -> Api<Secret> {

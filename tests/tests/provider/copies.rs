@@ -42,4 +42,20 @@ fn a_copy_of_a_cluster_destroys_nothing_of_the_original_s_until_it_is_told_to() 
     original.await_balancers(0);
 }
 
+/// `kubectl delete services --all` does this, and the API server's Service returns with a new UID.
+#[test]
+#[ignore = "needs root"]
+fn a_cluster_that_loses_the_api_server_s_service_is_no_copy() {
+    let lab = Lab::start(Options { suffix: "-same", ..Options::nodes(0) });
+    let cloud = Cloud::new(&lab, "same");
+    let provider = cloud.start("a", &[]);
+    cloud.apply("site", json!({}));
+    cloud.await_reason("site", "NoNodes");
+
+    lab.delete("Service", "default", "kubernetes");
+    cloud.delete("site");
+    cloud.await_nothing_left();
+    assert_eq!(provider.metric("failures_total").unwrap(), 0.0);
+}
+
 const ANNOTATION: &str = "provider.lodestone.io/cluster";
