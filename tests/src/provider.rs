@@ -207,7 +207,8 @@ impl Drop for Class<'_> {
         if thread::panicking() {
             self.lab.heal();
         }
-        for service in self.lab.list("Service", self.name, "").unwrap_or_default() {
+        let services = self.lab.list("Service", self.name, "provider!=kubernetes");
+        for service in services.unwrap_or_default() {
             let name = service["metadata"]["name"].as_str().expect("a name");
             let patch = r#"--patch={"metadata":{"finalizers":null}}"#;
             self.lab.try_kubectl(
