@@ -2,6 +2,7 @@
 
 mod changes;
 mod extension;
+mod knock;
 mod negotiation;
 mod proposal;
 mod status;
@@ -14,6 +15,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use self::extension::Extension;
+use self::knock::Knock;
 use self::negotiation::Terms;
 use self::proposal::Proposal;
 pub use self::status::{Counters, State, Status};
@@ -86,6 +88,7 @@ struct Connection {
     end_of_rib_written: bool,
     /// When End-of-RIB left the output too.
     routes_sent: Option<Instant>,
+    knock: Knock,
 }
 
 impl Session {
@@ -181,6 +184,7 @@ impl Session {
             end_of_rib_held: None,
             end_of_rib_written: false,
             routes_sent: None,
+            knock: Knock::Untried,
         });
         if delay.is_none() {
             self.send_offer();
@@ -257,6 +261,8 @@ impl Session {
         } else if due(self.trial.end()) {
             self.trial = Trial::Failed;
             self.disconnect(Some(now));
+        } else if due(self.knock_timeout()) {
+            self.handle_knock_timeout(now);
         } else if due(self.deadline) {
             self.handle_deadline(now);
         } else if due(self.connection.as_ref().and_then(|connection| connection.offer_at)) {
@@ -272,7 +278,7 @@ impl Session {
     pub fn poll_timeout(&self) -> Option<Instant> {
         let message = self.connection.as_ref().and_then(|it| it.offer_at.or(it.keepalive_at));
         let extension = self.extension.as_ref().map(Extension::end);
-        let trial = self.trial_start().or(self.trial.end());
+        let trial = self.trial_start().or(self.trial.end()).or(self.knock_timeout());
         let held = self.connection.as_ref().and_then(|it| it.end_of_rib_held);
         let all = [self.deadline, self.send_deadline(), message, extension, trial, held];
         all.into_iter().flatten().min()
@@ -470,6 +476,10 @@ impl Session {
                 None => self.end_extension(now),
                 retry_at => self.disconnect(retry_at),
             };
+        }
+        if self.knock_path().is_some() {
+            self.trial = Trial::Running(now);
+            return self.disconnect(Some(now));
         }
         if let retry_at @ Some(_) = self.trial.retry_at(now) {
             return self.disconnect(retry_at);

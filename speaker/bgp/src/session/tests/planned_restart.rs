@@ -138,3 +138,59 @@ fn routes_count_as_sent_once_end_of_rib_has_left() {
     pair.read();
     assert!(pair.session.status().routes_sent);
 }
+
+fn deferred() -> Settings {
+    Settings { restart: Restart::Deferred(30), ..settings() }
+}
+
+/// A session that offered the brief time, and now knocks to take it back.
+fn knocking() -> Pair {
+    let mut pair = Pair::established(planned());
+    pair.session.configure(deferred(), pair.now);
+    assert_eq!((pair.wait(), pair.session.knock_path()), (READING_TIME, Some(&path())));
+    assert_eq!((pair.session.state(), pair.read().len()), (State::Established, 0));
+    pair
+}
+
+#[test]
+fn a_router_that_answers_a_knock_is_offered_no_time_until_the_restart() {
+    let mut pair = knocking();
+    let start = pair.now;
+    pair.session.handle_closed(pair.now);
+    // FRR closes both connections.
+    pair.wait();
+    pair.session.handle_connected(pair.now);
+    pair.session.handle_closed(pair.now);
+    pair.open(path(), &router());
+    pair.read();
+    assert!(pair.now - start < Duration::from_millis(50));
+    assert_eq!((offered(&pair), pair.session.status().last_failure), (None, None));
+    assert_eq!(pair.session.knock_timeout(), None);
+
+    pair.session.stop(Farewell::Restart, pair.now);
+    pair.wait();
+    pair.session.handle_connect_failure(Failure::TurnedAway, pair.now);
+    pair.open(path(), &router());
+    assert_eq!(offered(&pair), Some(30));
+}
+
+#[test]
+fn a_router_that_ignores_a_knock_keeps_its_session_and_gets_no_second() {
+    let mut pair = knocking();
+    assert_eq!((pair.wait(), pair.session.knock_path()), (Duration::from_secs(2), None));
+    assert_eq!((pair.session.state(), pair.session.knock_timeout()), (State::Established, None));
+    pair.session.handle_closed(pair.now);
+    assert_eq!(pair.failure(), Failure::Closed);
+    pair.open(path(), &router());
+    assert_eq!(offered(&pair), None);
+}
+
+#[test]
+fn a_router_that_keeps_no_routes_gets_no_knock() {
+    let mut pair = Pair::new(planned());
+    pair.session.mark_synced();
+    pair.open(path(), &Open { graceful_restart: None, ..router() });
+    pair.read();
+    pair.session.configure(deferred(), pair.now);
+    assert_eq!(pair.session.knock_timeout(), None);
+}
