@@ -15,11 +15,17 @@ impl Lab {
     /// Kills a node's speaker. The kubelet starts no other until the result is dropped.
     #[track_caller]
     pub fn kill_speaker(&self, node: &str) -> Tweak<'_> {
+        self.end_speaker(node, Signal::SIGKILL)
+    }
+
+    /// The same with any signal that ends it.
+    #[track_caller]
+    pub fn end_speaker(&self, node: &str, signal: Signal) -> Tweak<'_> {
         let speaker = self.speaker_process(node);
         let kubelet = self.program(node, "kubelet").expect("a kubelet").0;
         let [freeze, thaw] = ["STOP", "CONT"].map(|signal| format!("kill -{signal} {kubelet}"));
         let frozen = Tweak::new(self, node, &freeze, &thaw);
-        speaker.signal(Signal::SIGKILL);
+        speaker.signal(signal);
         eventually("each of its threads has ended", || {
             ensure!(!fs::exists(format!("/proc/{}", speaker.0))?);
             Ok(())

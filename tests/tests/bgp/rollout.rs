@@ -104,9 +104,9 @@ fn a_rollout_waits_for_a_router_that_keeps_no_routes_and_holds_a_node_off() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn with_no_deputy_a_router_keeps_no_route_over_a_crash_but_a_sole_one_over_a_rollout() {
+fn with_no_deputy_routers_are_asked_to_keep_routes_only_just_before_a_restart() {
     let lab = CLUSTER.exclusive();
-    let speakers = without_host_rules(&lab);
+    let _speakers = without_host_rules(&lab);
     let frr = Router::frr(&lab, include_str!("../../lab/frr.conf"));
     let bird = Router::bird(&lab, "client", &bird(""));
     let gobgp = Router::gobgp(&lab, documented("toml"));
@@ -136,12 +136,12 @@ fn with_no_deputy_a_router_keeps_no_route_over_a_crash_but_a_sole_one_over_a_rol
     lab.delete("BGPPeer", NAMESPACE, "go");
     bird.forwards(sole[0], &["n1"]);
 
-    await_serving(&lab, &sole, &["n1"]);
-    let prober = lab.probe_every(PERIOD, "far", (sole[0], 80));
-    drop(speakers);
-    // A new speaker takes seconds to connect.
-    let lost = PERIOD * prober.finish().lost() as u32;
-    assert!(lost < Duration::from_secs(1), "the route was gone for {lost:?}");
+    let _restarting = lab.end_speaker("n1", Signal::SIGTERM);
+    for router in [&frr, &bird] {
+        holds_for(Duration::from_secs(1), "the route waits for the next speaker", || {
+            equal(router.next_hops(sole[0])?.len(), 1)
+        });
+    }
 }
 
 /// Both nodes announce `shared`, and one announces `sole`.

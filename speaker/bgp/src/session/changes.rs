@@ -106,7 +106,8 @@ impl Session {
         if !same_ends || settings.hold_time != self.settings.hold_time {
             self.proposal = Proposal::new(settings.hold_time);
         }
-        if !(same_ends && settings.restart.is_always() && self.trial == Trial::Passed) {
+        let stays_always = self.settings.restart.is_always() && settings.restart.is_always();
+        if !(same_ends && stays_always && self.trial == Trial::Passed) {
             self.trial = Trial::Due;
         }
         self.path.take_if(|_| !same_ends);

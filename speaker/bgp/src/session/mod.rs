@@ -477,8 +477,8 @@ impl Session {
                 retry_at => self.disconnect(retry_at),
             };
         }
-        if self.knock_path().is_some() {
-            self.trial = Trial::Running(now);
+        if failure == Failure::Closed && self.knock_path().is_some() {
+            (self.trial, self.failures_in_a_row) = (Trial::Running(now), 0);
             return self.disconnect(Some(now));
         }
         if let retry_at @ Some(_) = self.trial.retry_at(now) {

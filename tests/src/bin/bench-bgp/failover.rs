@@ -254,4 +254,4 @@ fn memory(lab: &Lab, router: &Router<'_>) {
 }
 
 /// A speaker with no deputy has taken back its restart time by then.
-const DEFERRAL: Duration = Duration::from_secs(20);
+const DEFERRAL: Duration = Duration::from_secs(25);

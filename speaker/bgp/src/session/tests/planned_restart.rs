@@ -147,9 +147,26 @@ fn deferred() -> Settings {
 fn knocking() -> Pair {
     let mut pair = Pair::established(planned());
     pair.session.configure(deferred(), pair.now);
-    assert_eq!((pair.wait(), pair.session.knock_path()), (READING_TIME, Some(&path())));
+    assert_eq!((pair.wait(), pair.session.knock_path()), (READING_TIME, None));
+    assert!(pair.wait() < Duration::from_secs(5));
+    assert_eq!(pair.session.knock_path(), Some(&path()));
     assert_eq!((pair.session.state(), pair.read().len()), (State::Established, 0));
     pair
+}
+
+#[test]
+fn a_knock_hides_no_notification_and_is_no_trial() {
+    let mut pair = knocking();
+    pair.send(3, &[6, 1]);
+    assert!(matches!(pair.failure(), Failure::Notified(_)));
+
+    let mut pair = knocking();
+    pair.session.handle_closed(pair.now);
+    pair.open(path(), &router());
+    pair.session.configure(graceful(), pair.now);
+    pair.read();
+    pair.open(path(), &router());
+    assert_eq!(offered(&pair), Some(120));
 }
 
 #[test]
