@@ -106,7 +106,7 @@ fn a_rollout_waits_for_a_router_that_keeps_no_routes_and_holds_a_node_off() {
 #[ignore = "needs the lab"]
 fn with_no_deputy_routers_are_asked_to_keep_routes_only_just_before_a_restart() {
     let lab = CLUSTER.exclusive();
-    let _speakers = without_host_rules(&lab);
+    let speakers = without_host_rules(&lab);
     let frr = Router::frr(&lab, include_str!("../../lab/frr.conf"));
     let bird = Router::bird(&lab, "client", &bird(""));
     let gobgp = Router::gobgp(&lab, documented("toml"));
@@ -136,12 +136,14 @@ fn with_no_deputy_routers_are_asked_to_keep_routes_only_just_before_a_restart() 
     lab.delete("BGPPeer", NAMESPACE, "go");
     bird.forwards(sole[0], &["n1"]);
 
-    let _restarting = lab.end_speaker("n1", Signal::SIGTERM);
+    let restarting = lab.retire_speaker("n1");
     for router in [&frr, &bird] {
         holds_for(Duration::from_secs(1), "the route waits for the next speaker", || {
             equal(router.next_hops(sole[0])?.len(), 1)
         });
     }
+    // A rollout would wait for routers that had gone.
+    drop((restarting, speakers));
 }
 
 /// Both nodes announce `shared`, and one announces `sole`.

@@ -45,13 +45,19 @@ pub(crate) fn run(parts: &[Part]) {
         if parts.contains(&Part::Rollout) {
             run_part(Part::Rollout, || {
                 plain_peer();
-                rollout(&lab, &router, address, &format!("no options ({name})"));
+                rollout(&lab, &router, address, &format!("no options ({name})"), true);
                 remove_peer();
                 peer(Value::Null);
-                rollout(&lab, &router, address, &format!("graceful restart ({name}, no BFD)"));
+                rollout(
+                    &lab,
+                    &router,
+                    address,
+                    &format!("graceful restart ({name}, no BFD)"),
+                    true,
+                );
                 peer(json!("fast"));
                 await_bfd(&lab);
-                rollout(&lab, &router, address, &format!("graceful restart ({name}, BFD)"));
+                rollout(&lab, &router, address, &format!("graceful restart ({name}, BFD)"), true);
             });
         }
         peer(json!("fast"));
@@ -77,7 +83,13 @@ pub(crate) fn run(parts: &[Part]) {
                 plain_peer();
                 router.forwards(address, &["n1", "n2"]);
                 sleep(DEFERRAL);
-                rollout(&lab, &router, address, &format!("no options and no host rules ({name})"));
+                rollout(
+                    &lab,
+                    &router,
+                    address,
+                    &format!("no options and no host rules ({name})"),
+                    false,
+                );
                 crash(&lab, &router, address, name, false);
             });
         }
@@ -93,7 +105,7 @@ pub(crate) fn await_bfd(lab: &Lab) {
     sleep(Duration::from_secs(2));
 }
 
-fn rollout(lab: &Lab, router: &Router<'_>, address: IpAddr, setting: &str) {
+fn rollout(lab: &Lab, router: &Router<'_>, address: IpAddr, setting: &str, has_rules: bool) {
     router.forwards(address, &["n1", "n2"]);
     for node in lab.nodes() {
         eventually("the node serves", || equal(&lab.fetch("far", address)?.node, &node));
@@ -114,8 +126,8 @@ fn rollout(lab: &Lab, router: &Router<'_>, address: IpAddr, setting: &str) {
         measure: &format!("BGP: speaker rollout with {setting}"),
         lodestone: &format!("{broken} of 20 open and {lost} of {tried} new connections lost"),
         baseline: "",
-        target: "no connection lost",
-        met: broken + lost == 0,
+        target: if has_rules { "no connection lost" } else { "no new connection lost" },
+        met: lost == 0 && (broken == 0 || !has_rules),
     }
     .print();
 }
