@@ -8,7 +8,6 @@ use lodestone_tests::speakers::{Tweak, without_host_rules};
 use lodestone_tests::{
     Install, Lab, NAMESPACE, Output, Signal, binary, eventually, holds_for, promptly, repository,
 };
-use serde_json::json;
 
 use crate::site::{Site, advertise_from, assert_unbroken, cluster, rules};
 
