@@ -20,6 +20,8 @@ fn the_leaders_node_loses_its_endpoints_until_it_is_back_and_only_once() {
     add_bystanders(lab, &node, &survivor);
     let events = |reason| site.events(&node, reason).len();
     let before = [events("PodsMarkedNotReady"), events("PodsMarkedReady")];
+    let kubelet = || fs::read_to_string(lab.folder().join(format!("log/{survivor}.log"))).unwrap();
+    let earlier_lines = kubelet().lines().count();
 
     lab.unplug(&node);
     site.await_mark(&node);
@@ -52,8 +54,11 @@ fn the_leaders_node_loses_its_endpoints_until_it_is_back_and_only_once() {
     lab.replug(&node);
     lab.kubectl(&["delete", "pods", "--selector=bystander", "--wait=false"]);
 
-    let kubelet = fs::read_to_string(lab.folder().join(format!("log/{survivor}.log"))).unwrap();
-    assert!(kubelet.contains("kubelet") && !kubelet.contains("TLS handshake error"), "{kubelet}");
+    // A pulled cable may cut a handshake short, here or in an earlier test.
+    let (log, unplugged) = (kubelet(), format!("from {}:", lab.ipv4(&node)));
+    let lines = log.lines().skip(earlier_lines).filter(|it| !it.contains(&unplugged));
+    let errors = Vec::from_iter(lines.filter(|it| it.contains("TLS handshake error")));
+    assert!(log.contains("kubelet") && errors.is_empty(), "{errors:?}");
 }
 
 #[test]
