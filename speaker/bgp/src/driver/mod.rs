@@ -43,8 +43,8 @@ impl Peer {
         let (publisher, status) = watch::channel(Status::default());
         let mut session = Session::new(settings, rand::random(), Instant::now());
         rivals.iter().for_each(|&rival| session.yield_to(rival));
-        let knock = JoinSet::new();
-        runtime.spawn(Driver { session, inbox, publisher, changed, knock, stopping: false }.run());
+        let redial = JoinSet::new();
+        runtime.spawn(Driver { session, inbox, publisher, changed, redial, stopping: false }.run());
         Self { commands, status }
     }
 
@@ -103,8 +103,8 @@ struct Driver {
     inbox: mpsc::UnboundedReceiver<Command>,
     publisher: watch::Sender<Status>,
     changed: Arc<Notify>,
-    /// At most one: see [`Session::knock_path`].
-    knock: JoinSet<Result<TcpStream, Failure>>,
+    /// At most one: see [`Session::redial_path`].
+    redial: JoinSet<Result<TcpStream, Failure>>,
     /// Set by the last command. The handle is dropped after it, which must not count as another.
     stopping: bool,
 }
@@ -129,13 +129,14 @@ impl Driver {
         let path = match self.session.urgent_path() {
             Some(path) => path.clone(),
             None => {
-                self.knock = JoinSet::new();
+                self.redial = JoinSet::new();
                 self.find_free_path(&settings).await?
             }
         };
-        let (limit, mut knock) = (self.session.acknowledgement_limit(), mem::take(&mut self.knock));
+        let (limit, mut redial) =
+            (self.session.acknowledgement_limit(), mem::take(&mut self.redial));
         let connecting = async {
-            match knock.join_next().await {
+            match redial.join_next().await {
                 Some(Ok(connected)) => connected,
                 _ => socket::connect(&settings, &path, limit).await,
             }
@@ -145,14 +146,14 @@ impl Driver {
         Some(stream)
     }
 
-    fn follow_knock(&mut self) {
-        match self.session.knock_path() {
-            Some(path) if self.knock.is_empty() => {
+    fn follow_redial(&mut self) {
+        match self.session.redial_path() {
+            Some(path) if self.redial.is_empty() => {
                 let (settings, path) = (self.session.settings().clone(), path.clone());
                 let limit = self.session.acknowledgement_limit();
-                self.knock.spawn(async move { socket::connect(&settings, &path, limit).await });
+                self.redial.spawn(async move { socket::connect(&settings, &path, limit).await });
             }
-            None if !self.knock.is_empty() => self.knock = JoinSet::new(),
+            None if !self.redial.is_empty() => self.redial = JoinSet::new(),
             _ => {}
         }
     }
@@ -192,7 +193,7 @@ impl Driver {
             }
         });
         while self.session.state() != State::Idle {
-            self.follow_knock();
+            self.follow_redial();
             let waiting = self.session.poll_transmit(Instant::now());
             let written = if waiting.is_empty() { Ok(0) } else { stream.try_write(waiting) };
             let interest = match written {

@@ -143,24 +143,24 @@ fn deferred() -> Settings {
     Settings { restart: Restart::Deferred(30), ..settings() }
 }
 
-/// A session that offered the brief time, and now knocks to take it back.
-fn knocking() -> Pair {
+/// A session that offered the brief time, and now redials to take it back.
+fn redialling() -> Pair {
     let mut pair = Pair::established(planned());
     pair.session.configure(deferred(), pair.now);
-    assert_eq!((pair.wait(), pair.session.knock_path()), (READING_TIME, None));
+    assert_eq!((pair.wait(), pair.session.redial_path()), (READING_TIME, None));
     assert!(pair.wait() < Duration::from_secs(5));
-    assert_eq!(pair.session.knock_path(), Some(&path()));
+    assert_eq!(pair.session.redial_path(), Some(&path()));
     assert_eq!((pair.session.state(), pair.read().len()), (State::Established, 0));
     pair
 }
 
 #[test]
-fn a_knock_hides_no_notification_and_is_no_trial() {
-    let mut pair = knocking();
+fn a_redial_hides_no_notification_and_is_no_trial() {
+    let mut pair = redialling();
     pair.send(3, &[6, 1]);
     assert!(matches!(pair.failure(), Failure::Notified(_)));
 
-    let mut pair = knocking();
+    let mut pair = redialling();
     pair.session.handle_closed(pair.now);
     pair.open(path(), &router());
     pair.session.configure(graceful(), pair.now);
@@ -170,8 +170,8 @@ fn a_knock_hides_no_notification_and_is_no_trial() {
 }
 
 #[test]
-fn a_router_that_answers_a_knock_is_offered_no_time_until_the_restart() {
-    let mut pair = knocking();
+fn a_router_that_answers_a_redial_is_offered_no_time_until_the_restart() {
+    let mut pair = redialling();
     let start = pair.now;
     pair.session.handle_closed(pair.now);
     // FRR closes both connections.
@@ -182,7 +182,7 @@ fn a_router_that_answers_a_knock_is_offered_no_time_until_the_restart() {
     pair.read();
     assert!(pair.now - start < Duration::from_millis(50));
     assert_eq!((offered(&pair), pair.session.status().last_failure), (None, None));
-    assert_eq!(pair.session.knock_timeout(), None);
+    assert_eq!(pair.session.redial_timeout(), None);
 
     pair.session.stop(Farewell::Restart, pair.now);
     pair.wait();
@@ -192,10 +192,10 @@ fn a_router_that_answers_a_knock_is_offered_no_time_until_the_restart() {
 }
 
 #[test]
-fn a_router_that_ignores_a_knock_keeps_its_session_and_gets_no_second() {
-    let mut pair = knocking();
-    assert_eq!((pair.wait(), pair.session.knock_path()), (Duration::from_secs(2), None));
-    assert_eq!((pair.session.state(), pair.session.knock_timeout()), (State::Established, None));
+fn a_router_that_ignores_a_redial_keeps_its_session_and_gets_no_second() {
+    let mut pair = redialling();
+    assert_eq!((pair.wait(), pair.session.redial_path()), (Duration::from_secs(2), None));
+    assert_eq!((pair.session.state(), pair.session.redial_timeout()), (State::Established, None));
     pair.session.handle_closed(pair.now);
     assert_eq!(pair.failure(), Failure::Closed);
     pair.open(path(), &router());
@@ -203,11 +203,11 @@ fn a_router_that_ignores_a_knock_keeps_its_session_and_gets_no_second() {
 }
 
 #[test]
-fn a_router_that_keeps_no_routes_gets_no_knock() {
+fn a_router_that_keeps_no_routes_gets_no_redial() {
     let mut pair = Pair::new(planned());
     pair.session.mark_synced();
     pair.open(path(), &Open { graceful_restart: None, ..router() });
     pair.read();
     pair.session.configure(deferred(), pair.now);
-    assert_eq!(pair.session.knock_timeout(), None);
+    assert_eq!(pair.session.redial_timeout(), None);
 }

@@ -2,7 +2,7 @@
 //! [`Restart::Deferred`].
 //!
 //! That takes a new OPEN. Closing first would lose the routes at a router that holds a neighbour off.
-//! So the session knocks. A router that follows RFC 4724 5 drops the old connection for the new one.
+//! So the session redials. A router that follows RFC 4724 5 drops the old connection for the new one.
 //! With any other the old one goes on.
 
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use super::Session;
 use crate::{Path, READING_TIME, Restart};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Knock {
+pub(super) enum Redial {
     Untried,
     Due(Instant),
     Until(Instant),
@@ -23,31 +23,31 @@ pub(super) enum Knock {
 impl Session {
     /// The path on which the caller keeps a second connection open, and silent. If the first ends
     /// meanwhile, that one is the next.
-    pub fn knock_path(&self) -> Option<&Path> {
-        let is_knocking = matches!(self.connection.as_ref()?.knock, Knock::Until(_));
-        self.path.as_ref().filter(|_| is_knocking)
+    pub fn redial_path(&self) -> Option<&Path> {
+        let is_redialling = matches!(self.connection.as_ref()?.redial, Redial::Until(_));
+        self.path.as_ref().filter(|_| is_redialling)
     }
 
-    /// When the knock takes its next step.
-    pub(super) fn knock_timeout(&self) -> Option<Instant> {
+    /// When the redial takes its next step.
+    pub(super) fn redial_timeout(&self) -> Option<Instant> {
         let is_wanted = matches!(self.settings.restart, Restart::Deferred(_))
             && self.restarts_gracefully()
             && self.extension.is_none();
-        match self.connection.as_ref()?.knock {
-            Knock::Untried if is_wanted => Some(self.routes_sent()? + READING_TIME),
-            Knock::Due(start) if is_wanted => Some(start),
-            Knock::Until(end) => Some(end),
-            Knock::Untried | Knock::Due(_) | Knock::Ignored => None,
+        match self.connection.as_ref()?.redial {
+            Redial::Untried if is_wanted => Some(self.routes_sent()? + READING_TIME),
+            Redial::Due(start) if is_wanted => Some(start),
+            Redial::Until(end) => Some(end),
+            Redial::Untried | Redial::Due(_) | Redial::Ignored => None,
         }
     }
 
-    pub(super) fn handle_knock_timeout(&mut self, now: Instant) {
+    pub(super) fn handle_redial_timeout(&mut self, now: Instant) {
         let Some(connection) = &mut self.connection else { return };
-        connection.knock = match connection.knock {
+        connection.redial = match connection.redial {
             // The routes may lapse for a moment, which must not be the same one on every node.
-            Knock::Untried => Knock::Due(now + SPREAD.mul_f64(self.jitter.random())),
-            Knock::Due(_) => Knock::Until(now + LONGEST),
-            Knock::Until(_) | Knock::Ignored => Knock::Ignored,
+            Redial::Untried => Redial::Due(now + SPREAD.mul_f64(self.jitter.random())),
+            Redial::Due(_) => Redial::Until(now + LONGEST),
+            Redial::Until(_) | Redial::Ignored => Redial::Ignored,
         };
     }
 }
