@@ -123,13 +123,16 @@ fn a_speaker_that_has_lost_its_account_removes_its_tables_even_with_no_further_a
 fn with_net_raw_alone_the_tables_go_and_addresses_move_as_they_did() {
     let lab = cluster();
     let site = Site::on(&lab, "n1");
-    let _speakers = without_host_rules(&lab);
+    let speakers = without_host_rules(&lab);
     await_no_tables(&lab, &lab.nodes());
     await_status(&lab, "The speaker of n1, n2, n3 has no host rules, since it lacks NET_ADMIN");
     assert_a_cordon_moves_nothing(&lab, &site);
     advertise_from(&lab, "L2Advertisement", &["n2"]);
     site.await_holder("n2");
     site.addresses.iter().for_each(|&it| drop(eventually("it serves", || lab.fetch("far", it))));
+    drop(speakers);
+    lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
+    lab.await_hand_over(&site.addresses);
 }
 
 #[test]

@@ -45,19 +45,13 @@ pub(crate) fn run(parts: &[Part]) {
         if parts.contains(&Part::Rollout) {
             run_part(Part::Rollout, || {
                 plain_peer();
-                rollout(&lab, &router, address, &format!("no options ({name})"), true);
+                rollout(&lab, &router, address, &format!("no options ({name})"));
                 remove_peer();
                 peer(Value::Null);
-                rollout(
-                    &lab,
-                    &router,
-                    address,
-                    &format!("graceful restart ({name}, no BFD)"),
-                    true,
-                );
+                rollout(&lab, &router, address, &format!("graceful restart ({name}, no BFD)"));
                 peer(json!("fast"));
                 await_bfd(&lab);
-                rollout(&lab, &router, address, &format!("graceful restart ({name}, BFD)"), true);
+                rollout(&lab, &router, address, &format!("graceful restart ({name}, BFD)"));
             });
         }
         peer(json!("fast"));
@@ -83,13 +77,7 @@ pub(crate) fn run(parts: &[Part]) {
                 plain_peer();
                 router.forwards(address, &["n1", "n2"]);
                 sleep(DEFERRAL);
-                rollout(
-                    &lab,
-                    &router,
-                    address,
-                    &format!("no options and no host rules ({name})"),
-                    false,
-                );
+                rollout(&lab, &router, address, &format!("no options and no host rules ({name})"));
                 crash(&lab, &router, address, name, false);
             });
         }
@@ -105,7 +93,7 @@ pub(crate) fn await_bfd(lab: &Lab) {
     sleep(Duration::from_secs(2));
 }
 
-fn rollout(lab: &Lab, router: &Router<'_>, address: IpAddr, setting: &str, has_rules: bool) {
+fn rollout(lab: &Lab, router: &Router<'_>, address: IpAddr, setting: &str) {
     router.forwards(address, &["n1", "n2"]);
     for node in lab.nodes() {
         eventually("the node serves", || equal(&lab.fetch("far", address)?.node, &node));
@@ -126,8 +114,8 @@ fn rollout(lab: &Lab, router: &Router<'_>, address: IpAddr, setting: &str, has_r
         measure: &format!("BGP: speaker rollout with {setting}"),
         lodestone: &format!("{broken} of 20 open and {lost} of {tried} new connections lost"),
         baseline: "",
-        target: if has_rules { "no connection lost" } else { "no new connection lost" },
-        met: lost == 0 && (broken == 0 || !has_rules),
+        target: "no connection lost",
+        met: broken + lost == 0,
     }
     .print();
 }
@@ -158,11 +146,8 @@ fn crash(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str, has_rules:
         ),
         lodestone: &lodestone,
         baseline: &format!("with no graceful restart {baseline}"),
-        target: match has_rules {
-            true => "before the route would go with no graceful restart",
-            false => "the same, within 0.1 s",
-        },
-        met: worst <= limit + if has_rules { Duration::ZERO } else { Duration::from_millis(100) },
+        target: "before the route would go with no graceful restart",
+        met: worst <= limit,
     }
     .print();
 }
