@@ -64,23 +64,6 @@ impl Deputies {
         Self { whole: of.keys().copied().filter(|it| !staying.contains(it)).collect(), of }
     }
 
-    /// Whether a router that went on using node `own` after its death would fail clients that one of
-    /// `others` could serve.
-    pub(super) fn fall_short(&self, cluster: &Cluster, own: &str, others: &[NodeName]) -> bool {
-        cluster.services().filter(|it| it.local).any(|service| {
-            let endpoints = cluster.endpoints(&service.key);
-            let is_covered = |address: &IpAddr| {
-                self.whole.contains(address) || service.is_all_tcp && self.of.contains_key(address)
-            };
-            let serves = |address, name: &str| {
-                endpoints.ready_for(address, name) > 0 && protocols(cluster, service, name)[1]
-            };
-            service.addresses.iter().filter(|it| !is_covered(it)).any(|&address| {
-                serves(address, own) && others.iter().any(|name| serves(address, name))
-            })
-        })
-    }
-
     pub(super) fn are_in(&self, family: Family) -> bool {
         self.of.keys().any(|&address| Family::of(address) == family)
     }
@@ -160,34 +143,6 @@ mod tests {
             (of.len(), whole.len())
         });
         assert_eq!(counts, [(1, 1), (1, 0)]);
-    }
-
-    #[test]
-    fn they_fall_short_only_where_losing_the_route_would_help_a_client() {
-        let fall_short = |objects: &[Object], pods, able: &[&str], change: fn(_) -> _| {
-            let mut cluster = cluster(objects);
-            let service = add(&mut cluster, "web", &["192.0.2.1"], pods);
-            cluster.set_service(key("web"), Some(change(service)));
-            cluster.commit();
-            let able = able.iter().copied().map(Into::into).collect();
-            Deputies::choose(&cluster, "a", &able).fall_short(&cluster, "a", &["b".into()])
-        };
-        let [advertisement, peer] = routed();
-        let both = [advertisement, peer, l2("all", json!({}))];
-        let (bgp, layer2, same) = (&both[..2], &both[1..], |it| it);
-        let udp = |it| Service { is_all_tcp: false, ..it };
-        assert!(fall_short(bgp, &["a", "b"], &[], same));
-        assert!(fall_short(bgp, &["a", "b"], &["c"], same));
-        assert!(fall_short(&both, &["a", "b"], &["b"], udp));
-
-        assert!(!fall_short(bgp, &["a", "b"], &["b"], udp));
-        assert!(!fall_short(&both, &["a", "b"], &["b"], same));
-        assert!(!fall_short(layer2, &["a", "b"], &[], same));
-        assert!(!fall_short(bgp, &["a", "b"], &[], |it| Service { local: false, ..it }));
-        // The speaker of `c` is down.
-        for pods in [&["a"][..], &["b"], &["a", "c"]] {
-            assert!(!fall_short(bgp, pods, &[], same), "{pods:?}");
-        }
     }
 
     #[test]

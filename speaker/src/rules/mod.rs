@@ -64,24 +64,10 @@ pub(crate) struct HostRules {
     reachable: BTreeSet<NodeName>,
     /// Those of them that are fit, and so can be deputies.
     able: BTreeSet<NodeName>,
-    /// The other nodes that may be announcing.
-    active: Vec<NodeName>,
-    shortfall: Shortfall,
     has_proxy_lost_its_rules: bool,
     has_findings: bool,
     updates: Pace,
     deputies: Pace,
-}
-
-/// Whether some client would have no deputy.
-#[derive(Clone, Copy, PartialEq)]
-enum Shortfall {
-    None,
-    /// Hand-over may only have yet to begin.
-    Passing {
-        until: Instant,
-    },
-    Lasting,
 }
 
 /// Spaces out what the driver is told.
@@ -124,8 +110,6 @@ impl HostRules {
             partners: BTreeSet::new(),
             reachable: BTreeSet::new(),
             able: BTreeSet::new(),
-            active: Vec::new(),
-            shortfall: Shortfall::None,
             has_proxy_lost_its_rules: false,
             has_findings: false,
             updates: Pace::new(),
@@ -154,14 +138,9 @@ impl HostRules {
                 pending().await
             }
         };
-        let shortfall = match self.shortfall {
-            Shortfall::Passing { until } => Some(until),
-            Shortfall::None | Shortfall::Lasting => None,
-        };
-        let deadlines = [self.updates.due(), self.deputies.due(), shortfall];
         tokio::select! {
             () = findings => self.has_findings = true,
-            () = sleep_until(deadlines.into_iter().flatten().min()) => {}
+            () = sleep_until(self.updates.due().into_iter().chain(self.deputies.due()).min()) => {}
         }
     }
 
@@ -199,23 +178,10 @@ impl HostRules {
             self.able = &self.reachable & layer2.fit_peers();
             self.deputies.is_outdated = true;
         }
-        if !layer2.active_peers().eq(&self.active) {
-            self.active = layer2.active_peers().cloned().collect();
-            self.deputies.is_outdated = true;
-        }
-        let mut falls_short = self.shortfall != Shortfall::None;
         if self.deputies.take_turn(pause + DEPUTIES_PAUSE, now) {
             let deputies = Deputies::choose(cluster, &self.node, &self.able);
-            falls_short = deputies.fall_short(cluster, &self.node, &self.active);
             let _ = self.driver.commands.send(Command::Depute(deputies));
         }
-        self.shortfall = match self.shortfall {
-            _ if !falls_short => Shortfall::None,
-            Shortfall::None => Shortfall::Passing { until: now + LONGEST_PASSING_SHORTFALL },
-            Shortfall::Passing { until } if until <= now => Shortfall::Lasting,
-            same => same,
-        };
-        bgp.set_lacks_deputy(cluster, self.shortfall == Shortfall::Lasting);
     }
 
     /// Rules that are kept go on handing over, for the next speaker to take up.
@@ -232,4 +198,3 @@ fn parse_wait(text: &str) -> Result<Duration, String> {
 const PAUSE_PER_SERVICE: Duration = Duration::from_micros(200);
 /// Deputies change with the endpoints, just when a write could make kube-proxy begin its own again.
 const DEPUTIES_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PASSING_SHORTFALL: Duration = Duration::from_secs(15);

@@ -5,7 +5,6 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::ensure;
-use lodestone_tests::speakers::without_host_rules;
 use lodestone_tests::{
     Lab, NAMESPACE, Output, Signal, binary, eventually, eventually_within, holds_for,
 };
@@ -100,50 +99,6 @@ fn a_rollout_waits_for_a_router_that_keeps_no_routes_and_holds_a_node_off() {
         let errors = probe.attempts.iter().filter_map(|attempt| attempt.outcome.as_ref().err());
         assert_eq!(errors.filter(|error| error.contains("unreachable")).count(), 0);
     }
-}
-
-#[test]
-#[ignore = "needs the lab"]
-fn with_no_deputy_routers_are_asked_to_keep_routes_only_just_before_a_restart() {
-    let lab = CLUSTER.exclusive();
-    let speakers = without_host_rules(&lab);
-    let frr = Router::frr(&lab, include_str!("../../lab/frr.conf"));
-    let bird = Router::bird(&lab, "client", &bird(""));
-    let gobgp = Router::gobgp(&lab, documented("toml"));
-    apply_peer(&lab, "bird", "198.18.0.100", json!({}));
-    let asn = 4_200_000_000_u32;
-    let go = json!({"myASN": asn, "peerASN": asn, "peerPort": 1179, "nodeSelectors": only("n1")});
-    apply_signed_peer(&lab, "go", "198.18.0.1", go);
-    let (shared, sole) = (pair(29), pair(30));
-    connect(&lab, &frr, shared, json!({}));
-    expose_one_pod(&lab, "sole", &sole, "n1");
-    gobgp.shows("gobgp global rib", &["198.18.128.30/32"]);
-
-    eventually("FRR and BIRD know that the nodes want no routes kept", || {
-        let frr = frr.ask("show bgp neighbors")?;
-        let bird = bird.ask("birdc show protocols all")?;
-        let up = [&frr, &bird].map(|it| it.matches(" Established").count());
-        let off = frr.matches("Remote Restart timer is 0 seconds").count();
-        ensure!((up, off) == ([4, 4], 4) && !bird.contains("Restart time: 1\n"), "{frr}{bird}");
-        Ok(())
-    });
-    assert_clean_status(&lab);
-    // It would hold the node off, so it is better left with the session that it has.
-    holds_for(Duration::from_secs(3), "GoBGP's session goes on", || {
-        let neighbor = gobgp.ask("gobgp neighbor 198.18.0.11 | tr -s ' '")?;
-        contains(&neighbor, &["Opens: 1 1", "ESTABLISHED"])
-    });
-    lab.delete("BGPPeer", NAMESPACE, "go");
-    bird.forwards(sole[0], &["n1"]);
-
-    let restarting = lab.retire_speaker("n1");
-    for router in [&frr, &bird] {
-        holds_for(Duration::from_secs(1), "the route waits for the next speaker", || {
-            equal(router.next_hops(sole[0])?.len(), 1)
-        });
-    }
-    // A rollout would wait for routers that had gone.
-    drop((restarting, speakers));
 }
 
 /// Both nodes announce `shared`, and one announces `sole`.

@@ -8,7 +8,6 @@ mod socket;
 
 use std::future::pending;
 use std::io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut, WouldBlock};
-use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,7 +16,6 @@ use tokio::io::{AsyncWriteExt, Interest, sink};
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
 
 use crate::{Addresses, Failure, Farewell, Path, RouteChange, Session, Settings, State, Status};
@@ -43,8 +41,7 @@ impl Peer {
         let (publisher, status) = watch::channel(Status::default());
         let mut session = Session::new(settings, rand::random(), Instant::now());
         rivals.iter().for_each(|&rival| session.yield_to(rival));
-        let redial = JoinSet::new();
-        runtime.spawn(Driver { session, inbox, publisher, changed, redial, stopping: false }.run());
+        runtime.spawn(Driver { session, inbox, publisher, changed, stopping: false }.run());
         Self { commands, status }
     }
 
@@ -103,8 +100,6 @@ struct Driver {
     inbox: mpsc::UnboundedReceiver<Command>,
     publisher: watch::Sender<Status>,
     changed: Arc<Notify>,
-    /// At most one: see [`Session::redial_path`].
-    redial: JoinSet<Result<TcpStream, Failure>>,
     /// Set by the last command. The handle is dropped after it, which must not count as another.
     stopping: bool,
 }
@@ -128,34 +123,12 @@ impl Driver {
         let settings = self.session.settings().clone();
         let path = match self.session.urgent_path() {
             Some(path) => path.clone(),
-            None => {
-                self.redial = JoinSet::new();
-                self.find_free_path(&settings).await?
-            }
+            None => self.find_free_path(&settings).await?,
         };
-        let (limit, mut redial) =
-            (self.session.acknowledgement_limit(), mem::take(&mut self.redial));
-        let connecting = async {
-            match redial.join_next().await {
-                Some(Ok(connected)) => connected,
-                _ => socket::connect(&settings, &path, limit).await,
-            }
-        };
-        let stream = self.attempt(connecting).await?;
+        let limit = self.session.acknowledgement_limit();
+        let stream = self.attempt(socket::connect(&settings, &path, limit)).await?;
         self.session.handle_connected(Instant::now());
         Some(stream)
-    }
-
-    fn follow_redial(&mut self) {
-        match self.session.redial_path() {
-            Some(path) if self.redial.is_empty() => {
-                let (settings, path) = (self.session.settings().clone(), path.clone());
-                let limit = self.session.acknowledgement_limit();
-                self.redial.spawn(async move { socket::connect(&settings, &path, limit).await });
-            }
-            None if !self.redial.is_empty() => self.redial = JoinSet::new(),
-            _ => {}
-        }
     }
 
     async fn find_free_path(&mut self, settings: &Settings) -> Option<Path> {
@@ -193,7 +166,6 @@ impl Driver {
             }
         });
         while self.session.state() != State::Idle {
-            self.follow_redial();
             let waiting = self.session.poll_transmit(Instant::now());
             let written = if waiting.is_empty() { Ok(0) } else { stream.try_write(waiting) };
             let interest = match written {

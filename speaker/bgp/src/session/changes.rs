@@ -74,11 +74,11 @@ impl Session {
         if self.extension.is_none() {
             let brief = self.connection.as_ref()?.offer.graceful_restart?.time;
             let long = match self.settings.restart {
-                Restart::Planned(long) | Restart::Deferred(long) => long,
+                Restart::Planned(long) => long,
                 Restart::Always(long) if long > brief => long,
                 Restart::Always(_) | Restart::Off => return None,
             };
-            if self.state != State::Established || !self.terms()?.router_can_keep_routes {
+            if self.state != State::Established || !self.restarts_gracefully() {
                 return None;
             }
             self.extension = Some(Extension::new(long, brief, now));
@@ -106,8 +106,7 @@ impl Session {
         if !same_ends || settings.hold_time != self.settings.hold_time {
             self.proposal = Proposal::new(settings.hold_time);
         }
-        let stays_always = self.settings.restart.is_always() && settings.restart.is_always();
-        if !(same_ends && stays_always && self.trial == Trial::Passed) {
+        if !(same_ends && settings.restart.is_always() && self.trial == Trial::Passed) {
             self.trial = Trial::Due;
         }
         self.path.take_if(|_| !same_ends);
@@ -131,9 +130,7 @@ impl Session {
     }
 
     pub(super) fn restarts_gracefully(&self) -> bool {
-        let offer = self.connection.as_ref().and_then(|it| it.offer.graceful_restart);
-        offer.is_some_and(|it| it.time > 0)
-            && self.terms().is_some_and(|terms| terms.router_can_keep_routes)
+        self.terms().is_some_and(|terms| terms.graceful_restart)
     }
 
     /// Whether the routes would outlast an ordinary reconnection.
@@ -149,7 +146,7 @@ impl Session {
     pub(super) fn restart_time(&self) -> u16 {
         match (&self.extension, self.settings.restart) {
             (Some(extension), _) => extension.time,
-            (None, Restart::Off | Restart::Deferred(_)) => 0,
+            (None, Restart::Off) => 0,
             (None, Restart::Planned(_)) => BRIEF_RESTART_TIME,
             (None, Restart::Always(long)) => self.trial.restart_time(long),
         }

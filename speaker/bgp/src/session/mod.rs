@@ -4,7 +4,6 @@ mod changes;
 mod extension;
 mod negotiation;
 mod proposal;
-mod redial;
 mod status;
 mod trial;
 
@@ -17,7 +16,6 @@ use rand::{RngExt, SeedableRng};
 use self::extension::Extension;
 use self::negotiation::Terms;
 use self::proposal::Proposal;
-use self::redial::Redial;
 pub use self::status::{Counters, State, Status};
 pub use self::trial::CRASH_RESTART_TIME;
 use self::trial::Trial;
@@ -88,7 +86,6 @@ struct Connection {
     end_of_rib_written: bool,
     /// When End-of-RIB left the output too.
     routes_sent: Option<Instant>,
-    redial: Redial,
 }
 
 impl Session {
@@ -184,7 +181,6 @@ impl Session {
             end_of_rib_held: None,
             end_of_rib_written: false,
             routes_sent: None,
-            redial: Redial::Untried,
         });
         if delay.is_none() {
             self.send_offer();
@@ -261,8 +257,6 @@ impl Session {
         } else if due(self.trial.end()) {
             self.trial = Trial::Failed;
             self.disconnect(Some(now));
-        } else if due(self.redial_timeout()) {
-            self.handle_redial_timeout(now);
         } else if due(self.deadline) {
             self.handle_deadline(now);
         } else if due(self.connection.as_ref().and_then(|connection| connection.offer_at)) {
@@ -278,7 +272,7 @@ impl Session {
     pub fn poll_timeout(&self) -> Option<Instant> {
         let message = self.connection.as_ref().and_then(|it| it.offer_at.or(it.keepalive_at));
         let extension = self.extension.as_ref().map(Extension::end);
-        let trial = self.trial_start().or(self.trial.end()).or(self.redial_timeout());
+        let trial = self.trial_start().or(self.trial.end());
         let held = self.connection.as_ref().and_then(|it| it.end_of_rib_held);
         let all = [self.deadline, self.send_deadline(), message, extension, trial, held];
         all.into_iter().flatten().min()
@@ -476,10 +470,6 @@ impl Session {
                 None => self.end_extension(now),
                 retry_at => self.disconnect(retry_at),
             };
-        }
-        if failure == Failure::Closed && self.redial_path().is_some() {
-            (self.trial, self.failures_in_a_row) = (Trial::Running(now), 0);
-            return self.disconnect(Some(now));
         }
         if let retry_at @ Some(_) = self.trial.retry_at(now) {
             return self.disconnect(retry_at);

@@ -128,11 +128,6 @@ impl Layer2 {
         &self.summary.fit
     }
 
-    /// Those, and the nodes whose speaker runs but cannot be heard.
-    pub(crate) fn active_peers(&self) -> impl Iterator<Item = &NodeName> {
-        self.summary.fit.iter().chain(&self.summary.unheard)
-    }
-
     /// The other nodes that have no speaker, by the election and the API alike.
     pub(crate) fn absent_peers(&self) -> &BTreeSet<NodeName> {
         &self.summary.absent

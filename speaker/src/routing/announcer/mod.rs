@@ -17,7 +17,6 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use lodestone_crds::Key;
 use lodestone_crds::objects::NodeFacts;
-use tracing::info;
 
 use self::metrics::Series;
 use self::secrets::Secrets;
@@ -105,20 +104,6 @@ impl Bgp {
     pub(crate) fn set_others(&mut self, cluster: &Cluster, others: Others) {
         if std::mem::replace(&mut self.policy.others, others) != self.policy.others {
             self.decide(cluster, &cluster.services().map(|it| it.key.clone()).collect());
-        }
-    }
-
-    /// Without a deputy, a router must not keep this node's routes after a crash.
-    pub(crate) fn set_lacks_deputy(&mut self, cluster: &Cluster, lacks_deputy: bool) {
-        let has_changed =
-            std::mem::replace(&mut self.sessions.lacks_deputy, lacks_deputy) != lacks_deputy;
-        if has_changed && !matches!(self.phase, Phase::Unsynced { .. }) {
-            if lacks_deputy {
-                info!(
-                    "a Local Service has no deputy, so default graceful restart is for rollouts only"
-                );
-            }
-            self.configure(cluster);
         }
     }
 

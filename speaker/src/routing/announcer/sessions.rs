@@ -8,7 +8,7 @@ use std::{io, thread};
 
 use futures::future::join_all;
 use lodestone_bfd as bfd;
-use lodestone_bgp::{self as bgp, Addresses, Failure, Farewell, Restart, RouteChange};
+use lodestone_bgp::{self as bgp, Addresses, Failure, Farewell, RouteChange};
 use lodestone_crds::Peer;
 use lodestone_crds::reports::bgp::{NodeReport, Rival, Session as SessionReport};
 use tokio::runtime::{Builder, Handle};
@@ -39,8 +39,6 @@ pub(super) struct Sessions {
     /// The previous speaker's reports, until the sessions have begun.
     inherited: Vec<SessionReport>,
     rivals: Vec<Rival>,
-    /// It takes effect with [`configure`](Self::configure).
-    pub(super) lacks_deputy: bool,
 }
 
 impl Sessions {
@@ -57,7 +55,6 @@ impl Sessions {
             faults: BTreeMap::new(),
             inherited: Vec::new(),
             rivals: Vec::new(),
-            lacks_deputy: false,
         })
     }
 
@@ -97,10 +94,7 @@ impl Sessions {
         for (id, spec) in &targets.sessions {
             let session = self.sessions.entry(id.clone());
             let session = session.or_insert_with(|| Session::new(spec, &inherited));
-            let Some(mut settings) = session.admit(spec, secrets, &self.node) else { continue };
-            if let (Restart::Planned(time), true) = (settings.restart, self.lacks_deputy) {
-                settings.restart = Restart::Deferred(time);
-            }
+            let Some(settings) = session.admit(spec, secrets, &self.node) else { continue };
             if let Some(driver) = &session.driver {
                 driver.configure(settings);
             } else {

@@ -7,7 +7,6 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use lodestone_tests::bench::{Row, median, run_part, seconds};
-use lodestone_tests::speakers::without_host_rules;
 use lodestone_tests::{Install, Lab, NAMESPACE, Options, Process, Signal, eventually};
 use serde_json::{Value, json};
 
@@ -66,20 +65,7 @@ pub(crate) fn run(parts: &[Part]) {
     // Last, since the node's Pods take a while to recover.
     if parts.contains(&Part::Crash) {
         for name in ["FRR", "BIRD"] {
-            run_part(Part::Crash, || crash(&lab, &start_router(name), address, name, true));
-        }
-    }
-    if parts.contains(&Part::Bare) {
-        let _speakers = without_host_rules(&lab);
-        for name in ["FRR", "BIRD"] {
-            run_part(Part::Bare, || {
-                let router = start_router(name);
-                plain_peer();
-                router.forwards(address, &["n1", "n2"]);
-                sleep(DEFERRAL);
-                rollout(&lab, &router, address, &format!("no options and no host rules ({name})"));
-                crash(&lab, &router, address, name, false);
-            });
+            run_part(Part::Crash, || crash(&lab, &start_router(name), address, name));
         }
     }
 }
@@ -121,13 +107,11 @@ fn rollout(lab: &Lab, router: &Router<'_>, address: IpAddr, setting: &str) {
 }
 
 /// The default, against a BGPPeer that has graceful restart turned off.
-fn crash(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str, has_rules: bool) {
-    let settle = || if has_rules { lab.await_deputies(&[address]) } else { sleep(DEFERRAL) };
-    let rules = if has_rules { "" } else { " and no host rules" };
+fn crash(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str) {
     let [usual, plain] = [Value::Null, json!(false)].map(|restart| {
         let options = json!({"connectTime": null, "enableGracefulRestart": restart});
         apply_signed_peer(lab, "tor", "198.18.0.1", options);
-        let samples = [(); 3].map(|()| crash_once(lab, router, address, settle));
+        let samples = [(); 3].map(|()| crash_once(lab, router, address));
         lab.delete("BGPPeer", NAMESPACE, "tor");
         router.forwards(address, &[]);
         samples
@@ -142,7 +126,7 @@ fn crash(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str, has_rules:
     let [(worst, _, lodestone), (_, limit, baseline)] = [usual, plain].map(times);
     Row {
         measure: &format!(
-            "BGP: every process of a node dies, no options{rules} ({name}), until no new connection fails"
+            "BGP: every process of a node dies, no options ({name}), until no new connection fails"
         ),
         lodestone: &lodestone,
         baseline: &format!("with no graceful restart {baseline}"),
@@ -154,19 +138,14 @@ fn crash(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str, has_rules:
 
 /// From just before the kill: until the last connection that failed was opened, and until the
 /// router's kernel has the new route.
-fn crash_once(
-    lab: &Lab,
-    router: &Router<'_>,
-    address: IpAddr,
-    settle: impl Fn(),
-) -> (Duration, Duration) {
+fn crash_once(lab: &Lab, router: &Router<'_>, address: IpAddr) -> (Duration, Duration) {
     // The kubelet waits longer before each restart of one Pod's container.
     lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
     lab.kubectl(&["rollout", "restart", "daemonset/web"]);
     lab.await_rollout("DaemonSet", "default", "web");
     roll_speakers(lab);
     router.forwards(address, &["n1", "n2"]);
-    settle();
+    lab.await_deputies(&[address]);
     let (prober, mut start) = (lab.probe("far", address), Instant::now());
     let kill = || {
         start = Instant::now();
@@ -249,6 +228,3 @@ fn memory(lab: &Lab, router: &Router<'_>) {
     }
     .print();
 }
-
-/// A speaker with no deputy has taken back its restart time by then.
-const DEFERRAL: Duration = Duration::from_secs(25);
