@@ -1557,6 +1557,12 @@ spec:
               bgp:
                 description: The speaker's BGP and BFD sessions.
                 properties:
+                  lacksHandOver:
+                    description: >-
+                      Hand-over does not work with some other node that has a BGPPeer. So by default,
+                      routers are asked to keep this node's routes only just before its speaker
+                      restarts.
+                    type: boolean
                   sessions:
                     description: >-
                       One session for each BGPPeer that selects the node, or for each of its default

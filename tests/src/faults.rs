@@ -9,17 +9,32 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
 use crate::speakers::Tweak;
-use crate::{Lab, Output, Process, Signal, eventually};
+use crate::{Lab, NAMESPACE, Output, Process, Signal, eventually};
 
 impl Lab {
     /// Kills a node's speaker. The kubelet starts no other until the result is dropped.
     #[track_caller]
     pub fn kill_speaker(&self, node: &str) -> Tweak<'_> {
+        self.end_speaker(node, |speaker| speaker.signal(Signal::SIGKILL))
+    }
+
+    /// The same, but the speaker stops as it does in a rollout.
+    #[track_caller]
+    pub fn retire_speaker(&self, node: &str) -> Tweak<'_> {
+        let pod = self.speaker_pod(node).expect("a Pod");
+        self.end_speaker(node, |speaker| {
+            self.delete("Pod", NAMESPACE, pod["metadata"]["name"].as_str().expect("a name"));
+            speaker.signal(Signal::SIGTERM);
+        })
+    }
+
+    #[track_caller]
+    fn end_speaker(&self, node: &str, end: impl FnOnce(&Process)) -> Tweak<'_> {
         let speaker = self.speaker_process(node);
         let kubelet = self.program(node, "kubelet").expect("a kubelet").0;
         let [freeze, thaw] = ["STOP", "CONT"].map(|signal| format!("kill -{signal} {kubelet}"));
         let frozen = Tweak::new(self, node, &freeze, &thaw);
-        speaker.signal(Signal::SIGKILL);
+        end(&speaker);
         eventually("each of its threads has ended", || {
             ensure!(!fs::exists(format!("/proc/{}", speaker.0))?);
             Ok(())

@@ -293,6 +293,19 @@ pub fn black_hole<'a>(lab: &'a Lab, host: &str, sides: &[&str]) -> Tweak<'a> {
     Tweak::new(lab, "switch", &table, "nft delete table bridge hole")
 }
 
+/// Rolls the installed speakers out with `NET_RAW` alone, as `speaker.hostRules: false` does.
+pub fn without_host_rules(lab: &Lab) -> Tweak<'_> {
+    let grant = |capabilities| {
+        let path = "/spec/template/spec/containers/0/securityContext/capabilities/add";
+        let patch = json!([{"op": "replace", "path": path, "value": capabilities}]);
+        format!(
+            "kubectl -n {NAMESPACE} patch daemonset/speaker --type=json -p '{patch}'
+             kubectl -n {NAMESPACE} rollout status daemonset/speaker --timeout=3m"
+        )
+    };
+    Tweak::new(lab, "cp", &grant(json!(["NET_RAW"])), &grant(json!(["NET_ADMIN", "NET_RAW"])))
+}
+
 /// Runs a script on a host, and another when dropped.
 pub struct Tweak<'a>(&'a Lab, String, String);
 

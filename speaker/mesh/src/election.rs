@@ -368,6 +368,11 @@ impl Election {
         heard.map(|peer| (peer.member(), peer.links(), peer.health()))
     }
 
+    /// Whether a node's speaker has not shown itself to be later than the first release.
+    pub fn is_older(&self, node: NodeId) -> bool {
+        !self.detector.peers().get(&node).is_some_and(Peer::takes_offers)
+    }
+
     /// Whether a node that is not down has a speaker's process which has yet to be heard.
     pub fn awaits_a_speaker(&self) -> bool {
         let mut unknown = self.detector.peers().values().filter(|peer| peer.phase().is_none());

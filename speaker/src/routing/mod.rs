@@ -9,6 +9,8 @@
 mod announcer;
 mod decision;
 #[cfg(target_os = "linux")]
+mod hand_over;
+#[cfg(target_os = "linux")]
 mod policy;
 #[cfg(any(test, target_os = "linux"))]
 mod readiness;
@@ -21,6 +23,8 @@ mod tests;
 #[cfg(target_os = "linux")]
 pub(crate) use announcer::{Bgp, Event};
 pub use decision::{Assessment, Route, Silence, Withheld, assess};
+#[cfg(target_os = "linux")]
+pub(crate) use hand_over::HandOver;
 #[cfg(target_os = "linux")]
 pub(crate) use policy::Others;
 pub use share::shares;

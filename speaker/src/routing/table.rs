@@ -57,6 +57,10 @@ impl Table {
         old.iter().flatten().for_each(|request| self.count(request, -1));
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.requests.is_empty()
+    }
+
     /// A Service's routes, sorted by peer.
     pub(super) fn requests(&self, service: &Key) -> &[Request] {
         self.requests.get(service).map_or(&[], |requests| requests)

@@ -45,6 +45,8 @@ pub(super) struct Findings {
     pub partners: BTreeSet<NodeName>,
     /// The same, even in a flood.
     pub reachable: BTreeSet<NodeName>,
+    /// The nodes with which it does not work. It is too soon to tell for the rest.
+    pub unreachable: BTreeSet<NodeName>,
     pub report: NodeReport,
     pub proxy: Option<proxy::NodeReport>,
     /// Hand-over works as far as it is going to.
@@ -250,7 +252,16 @@ impl Driver {
         };
         let has_proxy_lost_its_rules = self.translation.is_lost();
         let proxy = self.audit.report();
-        Findings { partners, reachable, report, proxy, is_settled, has_proxy_lost_its_rules }
+        let unreachable = self.neighbors.unreachable(now);
+        Findings {
+            partners,
+            reachable,
+            unreachable,
+            report,
+            proxy,
+            is_settled,
+            has_proxy_lost_its_rules,
+        }
     }
 
     /// Only this speaker's own tables are sure to drop the probes, in a family that has an address.

@@ -39,7 +39,7 @@ use self::wanted::Wanted;
 use crate::announcer::{Announcer, Context, State, sleep_until};
 use crate::cluster::{Cluster, NodeName};
 use crate::layer2::{self, Layer2};
-use crate::routing::{self, Bgp};
+use crate::routing::{self, Bgp, HandOver};
 
 #[derive(Args, Clone, Debug)]
 #[group(id = "rules")]
@@ -64,6 +64,9 @@ pub(crate) struct HostRules {
     reachable: BTreeSet<NodeName>,
     /// Those of them that are fit, and so can be deputies.
     able: BTreeSet<NodeName>,
+    /// The nodes with which it does not work.
+    unreachable: BTreeSet<NodeName>,
+    is_off: bool,
     has_proxy_lost_its_rules: bool,
     has_findings: bool,
     updates: Pace,
@@ -110,6 +113,8 @@ impl HostRules {
             partners: BTreeSet::new(),
             reachable: BTreeSet::new(),
             able: BTreeSet::new(),
+            unreachable: BTreeSet::new(),
+            is_off: false,
             has_proxy_lost_its_rules: false,
             has_findings: false,
             updates: Pace::new(),
@@ -155,10 +160,12 @@ impl HostRules {
             let _ = self.driver.commands.send(Command::Audit(audit::targets(cluster, &self.node)));
             let _ = self.driver.commands.send(Command::Route(replies::wishes(cluster, &self.node)));
         }
+        let mut has_settled = false;
         if std::mem::take(&mut self.has_findings) {
             let Findings {
                 partners,
                 reachable,
+                unreachable,
                 report,
                 proxy,
                 is_settled,
@@ -168,11 +175,13 @@ impl HostRules {
             for node in partners.symmetric_difference(&self.partners) {
                 layer2.set_hand_over(cluster, node, partners.contains(node));
             }
-            (self.partners, self.reachable) = (partners, reachable);
+            (self.partners, self.reachable, self.unreachable) = (partners, reachable, unreachable);
+            (self.is_off, has_settled) = (report.off.is_some(), is_settled);
             self.state.set_host_rules(report, proxy);
-            if is_settled {
-                bgp.handle(cluster, routing::Event::RulesSettled);
-            }
+        }
+        bgp.follow_hand_over(cluster, &self.hand_over(layer2));
+        if has_settled {
+            bgp.handle(cluster, routing::Event::RulesSettled);
         }
         if !self.reachable.intersection(layer2.fit_peers()).eq(&self.able) {
             self.able = &self.reachable & layer2.fit_peers();
@@ -181,6 +190,16 @@ impl HostRules {
         if self.deputies.take_turn(pause + DEPUTIES_PAUSE, now) {
             let deputies = Deputies::choose(cluster, &self.node, &self.able);
             let _ = self.driver.commands.send(Command::Depute(deputies));
+        }
+    }
+
+    fn hand_over<'a>(&'a self, layer2: &'a Layer2) -> HandOver<'a> {
+        HandOver {
+            is_off: self.is_off,
+            reachable: &self.reachable,
+            unreachable: &self.unreachable,
+            unheard: layer2.unheard_peers(),
+            absent: layer2.absent_peers(),
         }
     }
 

@@ -5,6 +5,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::ensure;
+use lodestone_tests::speakers::{Tweak, without_host_rules};
 use lodestone_tests::{
     Lab, NAMESPACE, Output, Signal, binary, eventually, eventually_within, holds_for,
 };
@@ -99,6 +100,72 @@ fn a_rollout_waits_for_a_router_that_keeps_no_routes_and_holds_a_node_off() {
         let errors = probe.attempts.iter().filter_map(|attempt| attempt.outcome.as_ref().err());
         assert_eq!(errors.filter(|error| error.contains("unreachable")).count(), 0);
     }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn with_no_host_rules_routers_are_asked_to_keep_routes_only_just_before_a_restart() {
+    let lab = CLUSTER.exclusive();
+    let speakers = without_host_rules(&lab);
+    let frr = Router::frr(&lab, include_str!("../../lab/frr.conf"));
+    let bird = Router::bird(&lab, "client", &bird(""));
+    apply_peer(&lab, "bird", "198.18.0.100", json!({}));
+    let (shared, sole) = (pair(29), pair(30));
+    connect(&lab, &frr, shared, json!({}));
+    expose_one_pod(&lab, "sole", &sole, "n1");
+    [&frr, &bird].iter().for_each(|router| router.forwards(sole[0], &["n1"]));
+    has_restart_time(&frr, 0).unwrap();
+    let sessions = bird.ask("birdc show protocols all").unwrap();
+    assert!(!sessions.contains("Restart time: 1\n"), "{sessions}");
+    assert_clean_status(&lab);
+
+    let restarting = lab.retire_speaker("n1");
+    for router in [&frr, &bird] {
+        holds_for(Duration::from_secs(1), "the route waits for the next speaker", || {
+            equal(router.next_hops(sole[0])?.len(), 1)
+        });
+    }
+    // A rollout would wait for routers that had gone.
+    drop((restarting, speakers));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_restart_time_follows_hand_over_but_resets_no_session_that_carries_traffic() {
+    let lab = CLUSTER.exclusive();
+    let router = Router::frr(&lab, include_str!("../../lab/frr.conf"));
+    let guard = "nft 'table bridge guard { chain forward { type filter hook forward priority 0; \
+                 ip saddr 192.0.0.8 drop; ip6 saddr 100::8 drop; }; }'";
+    let source_guard = Tweak::new(&lab, "switch", guard, "nft delete table bridge guard");
+    peer(&lab, json!({}));
+    eventually("the sessions are up", || {
+        equal(router.ask("show bgp neighbors")?.matches(" Established").count(), 4)
+    });
+    expose(&lab, "shared", &pair(31));
+    eventually("the first Service's probes have failed", || has_restart_time(&router, 0));
+
+    // The new speakers connect before they have probed.
+    roll_speakers(&lab);
+    has_restart_time(&router, 0).unwrap();
+
+    drop(source_guard);
+    for node in lab.nodes() {
+        eventually("hand-over works", || {
+            let state = lab.get("ConfigurationState", NAMESPACE, &format!("speaker-{node}"))?;
+            equal(state["status"]["bgp"]["lacksHandOver"].is_null(), true)
+        });
+    }
+    holds_for(Duration::from_secs(1), "the sessions go on", || has_restart_time(&router, 0));
+    roll_speakers(&lab);
+    has_restart_time(&router, 1).unwrap();
+}
+
+/// FRR has all four sessions, and would keep their routes for so long after a crash.
+fn has_restart_time(frr: &Router<'_>, seconds: u8) -> anyhow::Result<()> {
+    let sessions = frr.ask("show bgp neighbors")?;
+    let texts = [" Established".into(), format!("Remote Restart timer is {seconds} seconds")];
+    ensure!(texts.iter().all(|text| sessions.matches(text).count() == 4), "{sessions}");
+    Ok(())
 }
 
 /// Both nodes announce `shared`, and one announces `sole`.
@@ -202,6 +269,12 @@ fn refuse_and_roll(lab: &Lab, router: &Router<'_>, addresses: [IpAddr; 2]) {
 
 /// Connects both nodes in both families, and has both announce a Service.
 fn connect(lab: &Lab, router: &Router<'_>, addresses: [IpAddr; 2], options: Value) {
+    peer(lab, options);
+    expose(lab, "shared", &addresses);
+    addresses.iter().for_each(|&address| router.forwards(address, &["n1", "n2"]));
+}
+
+fn peer(lab: &Lab, options: Value) {
     lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
     advertise(lab, json!({}));
     for (name, address) in [("four", "198.18.0.1"), ("six", "2001:db8::1")] {
@@ -209,8 +282,6 @@ fn connect(lab: &Lab, router: &Router<'_>, addresses: [IpAddr; 2], options: Valu
         spec.as_object_mut().unwrap().extend(options.as_object().unwrap().clone());
         lab.apply_configuration("BGPPeer", name, spec);
     }
-    expose(lab, "shared", &addresses);
-    addresses.iter().for_each(|&address| router.forwards(address, &["n1", "n2"]));
 }
 
 /// A connection that comes before the proxy's rules leaves a conntrack entry with no translation,

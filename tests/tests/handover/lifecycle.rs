@@ -4,11 +4,10 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::ensure;
-use lodestone_tests::speakers::Tweak;
+use lodestone_tests::speakers::{Tweak, without_host_rules};
 use lodestone_tests::{
     Install, Lab, NAMESPACE, Output, Signal, binary, eventually, holds_for, promptly, repository,
 };
-use serde_json::json;
 
 use crate::site::{Site, advertise_from, assert_unbroken, cluster, rules};
 
@@ -124,20 +123,16 @@ fn a_speaker_that_has_lost_its_account_removes_its_tables_even_with_no_further_a
 fn with_net_raw_alone_the_tables_go_and_addresses_move_as_they_did() {
     let lab = cluster();
     let site = Site::on(&lab, "n1");
-    let path = "/spec/template/spec/containers/0/securityContext/capabilities/add";
-    let grant = |capabilities| {
-        let patch = json!([{"op": "replace", "path": path, "value": capabilities}]).to_string();
-        lab.kubectl(&["patch", "-n", NAMESPACE, "daemonset/speaker", "--type=json", "-p", &patch]);
-        lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
-    };
-    grant(json!(["NET_RAW"]));
+    let speakers = without_host_rules(&lab);
     await_no_tables(&lab, &lab.nodes());
     await_status(&lab, "The speaker of n1, n2, n3 has no host rules, since it lacks NET_ADMIN");
     assert_a_cordon_moves_nothing(&lab, &site);
     advertise_from(&lab, "L2Advertisement", &["n2"]);
     site.await_holder("n2");
     site.addresses.iter().for_each(|&it| drop(eventually("it serves", || lab.fetch("far", it))));
-    grant(json!(["NET_ADMIN", "NET_RAW"]));
+    drop(speakers);
+    lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
+    lab.await_hand_over(&site.addresses);
 }
 
 #[test]

@@ -60,6 +60,11 @@ impl Peer {
         self.send(Command::Configure(settings));
     }
 
+    /// See [`Session::renew_offer`].
+    pub fn renew_offer(&self) {
+        self.send(Command::RenewOffer);
+    }
+
     /// See [`Session::handle_path_down`].
     pub fn handle_path_down(&self) {
         self.send(Command::PathDown);
@@ -91,6 +96,7 @@ enum Command {
     Apply(Vec<RouteChange>),
     MarkSynced,
     Configure(Settings),
+    RenewOffer,
     PathDown,
     Stop(Farewell),
 }
@@ -225,6 +231,7 @@ impl Driver {
             Command::Apply(changes) => changes.into_iter().for_each(|c| self.session.apply(c)),
             Command::MarkSynced => self.session.mark_synced(),
             Command::Configure(settings) => self.session.configure(settings, Instant::now()),
+            Command::RenewOffer => self.session.renew_offer(Instant::now()),
             Command::PathDown => self.session.handle_path_down(Instant::now()),
             Command::Stop(farewell) => {
                 self.session.stop(farewell, Instant::now());

@@ -26,6 +26,18 @@ impl Session {
         }
     }
 
+    /// Reconnects if the router was offered another restart time than [`Restart::Planned`] or
+    /// [`Restart::Deferred`] now calls for. The routes may lapse, for seconds at some routers.
+    pub fn renew_offer(&mut self, now: Instant) {
+        if matches!(self.settings.restart, Restart::Planned(_) | Restart::Deferred(_))
+            && self.extension.is_none()
+            && self.offered_restart_time().is_some_and(|time| time != self.restart_time())
+            && self.terms().is_none_or(|terms| terms.router_can_keep_routes)
+        {
+            self.disconnect(Some(now));
+        }
+    }
+
     /// Ends the session for good. A restart may take one more connection.
     pub fn stop(&mut self, farewell: Farewell, now: Instant) {
         if farewell == Farewell::Restart
@@ -72,13 +84,13 @@ impl Session {
     /// Starts to extend the restart time, or goes on with that, unless there is no need or no way.
     fn extend(&mut self, now: Instant) -> Option<&mut Extension> {
         if self.extension.is_none() {
-            let brief = self.connection.as_ref()?.offer.graceful_restart?.time;
+            let brief = self.offered_restart_time()?;
             let long = match self.settings.restart {
-                Restart::Planned(long) => long,
+                Restart::Planned(long) | Restart::Deferred(long) => long,
                 Restart::Always(long) if long > brief => long,
                 Restart::Always(_) | Restart::Off => return None,
             };
-            if self.state != State::Established || !self.restarts_gracefully() {
+            if self.state != State::Established || !self.terms()?.router_can_keep_routes {
                 return None;
             }
             self.extension = Some(Extension::new(long, brief, now));
@@ -130,7 +142,12 @@ impl Session {
     }
 
     pub(super) fn restarts_gracefully(&self) -> bool {
-        self.terms().is_some_and(|terms| terms.graceful_restart)
+        self.offered_restart_time().is_some_and(|time| time > 0)
+            && self.terms().is_some_and(|terms| terms.router_can_keep_routes)
+    }
+
+    fn offered_restart_time(&self) -> Option<u16> {
+        Some(self.connection.as_ref()?.offer.graceful_restart?.time)
     }
 
     /// Whether the routes would outlast an ordinary reconnection.
@@ -146,7 +163,7 @@ impl Session {
     pub(super) fn restart_time(&self) -> u16 {
         match (&self.extension, self.settings.restart) {
             (Some(extension), _) => extension.time,
-            (None, Restart::Off) => 0,
+            (None, Restart::Off | Restart::Deferred(_)) => 0,
             (None, Restart::Planned(_)) => BRIEF_RESTART_TIME,
             (None, Restart::Always(long)) => self.trial.restart_time(long),
         }

@@ -16,7 +16,7 @@ pub(super) struct Extension {
     pub(super) time: u16,
     /// The settings to go on with, where the session does not stop.
     pub(super) edit: Option<Settings>,
-    /// The restart time that is running at the router.
+    /// The restart time that is running at the router, or as long as is worth trying without one.
     brief: Duration,
     limit: Instant,
     first_failure: Option<Instant>,
@@ -25,7 +25,7 @@ pub(super) struct Extension {
 
 impl Extension {
     pub(super) fn new(time: u16, brief: u16, now: Instant) -> Self {
-        let brief = Duration::from_secs(brief.into());
+        let brief = Duration::from_secs(brief.max(BRIEF_RESTART_TIME).into());
         Self {
             time,
             edit: None,

@@ -14,8 +14,8 @@ pub(super) struct Terms {
     pub(super) timers: Option<Timers>,
     /// One for each family that the session carries.
     pub(super) writers: Vec<UpdateWriter>,
-    /// Whether the router keeps our routes over a restart.
-    pub(super) graceful_restart: bool,
+    /// Whether the router keeps our routes over a restart, if we ask it to.
+    pub(super) router_can_keep_routes: bool,
     /// How long a restart of the router's own may take.
     pub(super) router_restart: Duration,
     /// Whether it says that it has just restarted.
@@ -95,8 +95,7 @@ pub(super) fn agree(
     Ok(Terms {
         timers: timers(settings, ours.hold_time, theirs.hold_time),
         writers,
-        graceful_restart: ours.graceful_restart.is_some_and(|ours| ours.time > 0)
-            && theirs.graceful_restart.is_some(),
+        router_can_keep_routes: theirs.graceful_restart.is_some(),
         has_router_restarted: theirs.graceful_restart.is_some_and(|it| it.restarted),
         router_restart: Duration::from_secs(theirs.graceful_restart.map_or(0, |it| it.time.into())),
     })

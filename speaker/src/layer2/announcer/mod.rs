@@ -128,6 +128,11 @@ impl Layer2 {
         &self.summary.fit
     }
 
+    /// The other nodes whose speaker is ready, but cannot be heard.
+    pub(crate) fn unheard_peers(&self) -> &[NodeName] {
+        &self.summary.unheard
+    }
+
     /// The other nodes that have no speaker, by the election and the API alike.
     pub(crate) fn absent_peers(&self) -> &BTreeSet<NodeName> {
         &self.summary.absent

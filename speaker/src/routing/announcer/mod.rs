@@ -17,12 +17,14 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use lodestone_crds::Key;
 use lodestone_crds::objects::NodeFacts;
+use tracing::info;
 
 use self::metrics::Series;
 use self::secrets::Secrets;
 use self::sessions::Sessions;
 use self::statuses::Statuses;
 use self::targets::{Gateways, Targets};
+use super::hand_over::{HandOver, Newness};
 use super::policy::{Others, Policy};
 use super::readiness::{LONGEST_CONNECT, Readiness};
 use super::table::Table;
@@ -33,6 +35,7 @@ pub(crate) struct Bgp {
     context: Context,
     policy: Policy,
     table: Table,
+    newness: Newness,
     gateways: Gateways,
     secrets: Secrets,
     sessions: Sessions,
@@ -88,6 +91,7 @@ impl Bgp {
             context: context.clone(),
             policy: Policy::new(context.node.clone()),
             table: Table::default(),
+            newness: Newness::default(),
             gateways: Gateways::default(),
             secrets: Secrets::new(&context.daemon),
             sessions: Sessions::start(&context.node)?,
@@ -105,6 +109,23 @@ impl Bgp {
         if std::mem::replace(&mut self.policy.others, others) != self.policy.others {
             self.decide(cluster, &cluster.services().map(|it| it.key.clone()).collect());
         }
+    }
+
+    pub(crate) fn follow_hand_over(&mut self, cluster: &Cluster, hand_over: &HandOver<'_>) {
+        let lacked = self.sessions.lacks_hand_over;
+        self.sessions.lacks_hand_over = hand_over.is_lacking(cluster, &self.context.node, lacked);
+        if self.sessions.lacks_hand_over == lacked || matches!(self.phase, Phase::Unsynced { .. }) {
+            return;
+        }
+        match lacked {
+            true => info!("hand-over works again with every node that has a BGPPeer"),
+            false => info!("for want of hand-over, routes may lapse when this speaker restarts"),
+        }
+        self.configure(cluster);
+        if self.newness.has_nothing_to_lose(Instant::now()) {
+            self.sessions.renew_offers();
+        }
+        self.report_sessions(cluster);
     }
 
     fn decide(&mut self, cluster: &Cluster, services: &BTreeSet<Key>) {
@@ -129,6 +150,7 @@ impl Bgp {
     }
 
     fn send(&mut self, cluster: &Cluster, services: &BTreeSet<Key>) {
+        self.newness.handle_routes(!self.table.is_empty(), Instant::now());
         for (peer, changes) in self.table.take_changes() {
             self.sessions.apply(&peer, &changes);
         }
@@ -187,8 +209,8 @@ impl Announcer for Bgp {
     fn update(&mut self, cluster: &Cluster, changes: &Changes) {
         if let Phase::Unsynced { started } = self.phase {
             self.statuses.take_over(started);
-            let inherited = self.context.state.bgp().unwrap_or_default().sessions;
-            let reached = inherited.iter().filter(|session| session.is_established());
+            let inherited = self.context.state.bgp().unwrap_or_default();
+            let reached = inherited.sessions.iter().filter(|session| session.is_established());
             self.readiness = Readiness::new(reached.map(|session| session.peer.clone()).collect());
             self.sessions.inherit(inherited, self.context.state.bgp_rivals());
             self.phase = Phase::Connecting { until: Instant::now() + LONGEST_CONNECT };

@@ -8,7 +8,7 @@ use std::{io, thread};
 
 use futures::future::join_all;
 use lodestone_bfd as bfd;
-use lodestone_bgp::{self as bgp, Addresses, Failure, Farewell, RouteChange};
+use lodestone_bgp::{self as bgp, Addresses, Failure, Farewell, Restart, RouteChange};
 use lodestone_crds::Peer;
 use lodestone_crds::reports::bgp::{NodeReport, Rival, Session as SessionReport};
 use tokio::runtime::{Builder, Handle};
@@ -39,6 +39,9 @@ pub(super) struct Sessions {
     /// The previous speaker's reports, until the sessions have begun.
     inherited: Vec<SessionReport>,
     rivals: Vec<Rival>,
+    /// See [`HandOver::is_lacking`](crate::routing::HandOver::is_lacking). It takes effect with
+    /// [`configure`](Self::configure), at each session's next connection.
+    pub(super) lacks_hand_over: bool,
 }
 
 impl Sessions {
@@ -55,13 +58,15 @@ impl Sessions {
             faults: BTreeMap::new(),
             inherited: Vec::new(),
             rivals: Vec::new(),
+            lacks_hand_over: false,
         })
     }
 
     /// Takes what the previous speaker learnt. A router that refused the hold time once more might
     /// drop the routes that it has kept.
-    pub(super) fn inherit(&mut self, reports: Vec<SessionReport>, rivals: Vec<Rival>) {
-        (self.inherited, self.rivals) = (reports, rivals);
+    pub(super) fn inherit(&mut self, report: NodeReport, rivals: Vec<Rival>) {
+        (self.inherited, self.rivals) = (report.sessions, rivals);
+        self.lacks_hand_over |= report.lacks_hand_over;
     }
 
     /// Forgets the rivals of the peers that have been edited or deleted.
@@ -94,7 +99,10 @@ impl Sessions {
         for (id, spec) in &targets.sessions {
             let session = self.sessions.entry(id.clone());
             let session = session.or_insert_with(|| Session::new(spec, &inherited));
-            let Some(settings) = session.admit(spec, secrets, &self.node) else { continue };
+            let Some(mut settings) = session.admit(spec, secrets, &self.node) else { continue };
+            if let (Restart::Planned(time), true) = (settings.restart, self.lacks_hand_over) {
+                settings.restart = Restart::Deferred(time);
+            }
             if let Some(driver) = &session.driver {
                 driver.configure(settings);
             } else {
@@ -107,6 +115,10 @@ impl Sessions {
                 session.driver = Some(driver);
             }
         }
+    }
+
+    pub(super) fn renew_offers(&self) {
+        self.sessions.values().flat_map(|it| &it.driver).for_each(bgp::Peer::renew_offer);
     }
 
     pub(super) fn apply(&self, peer: &str, changes: &[RouteChange]) {
@@ -204,7 +216,8 @@ impl Sessions {
             fault: Some(fault.clone()),
             ..SessionReport::default()
         });
-        NodeReport::of(self.sessions.values().map(report).chain(lacking).collect())
+        let all = NodeReport::of(self.sessions.values().map(report).chain(lacking).collect())?;
+        Some(NodeReport { lacks_hand_over: self.lacks_hand_over, ..all })
     }
 
     pub(super) fn sources(&self) -> Vec<Source> {

@@ -15,7 +15,7 @@ use lodestone_mesh::NodeId;
 use super::inquiries::ENDPOINTS_LAG;
 use super::segment::{Flow, Segment, probe_source};
 use super::table::{ANSWER, CONTROL_PORT, LOOPBACK, Neighbor, PASSED};
-use super::wanted::Wanted;
+use super::wanted::{Wanted, is_closed};
 use crate::cluster::NodeName;
 
 /// What layer 2 knows of this node's links and of the other nodes.
@@ -38,6 +38,8 @@ pub(crate) struct Peer {
     pub address: Option<IpAddr>,
     pub links: Vec<Link>,
     pub is_down: bool,
+    /// Its speaker is of the first release, which has no host rules.
+    pub is_older: bool,
 }
 
 /// Where a packet is sent, or came from.
@@ -70,6 +72,7 @@ struct Path {
     address: IpAddr,
     /// Clients may well arrive on this link. The others are only named alike.
     matters: bool,
+    is_older: bool,
     probes: Probes,
 }
 
@@ -101,7 +104,7 @@ impl Neighbors {
         let downs = peers.iter().map(|it| (it.name.clone(), it.is_down.then(|| down_since(it))));
         let (downs, old) = (downs.collect(), std::mem::take(&mut self.paths));
         let old_peers = std::mem::replace(&mut self.peers, downs);
-        self.targets = wanted.targets.clone();
+        let old_targets = std::mem::replace(&mut self.targets, wanted.targets.clone());
         let uplinks =
             Vec::from_iter(links.iter().filter(|it| surroundings.is_peered_by(it, wanted)));
         let apart = peers.iter().filter(|peer| {
@@ -121,9 +124,15 @@ impl Neighbors {
             {
                 let Some(address) = peer.next_hop(family, own, theirs) else { continue };
                 let key = (family, Hop { link: own.index, mac: theirs.mac });
-                let mut probes = old.get(&key).map_or(Probes::new(now), |path| path.probes);
+                // An answer for a closed port does not show that the proxy lets a Service's through.
+                let was_closed = old_targets.get(&family).is_some_and(is_closed);
+                let is_opened = was_closed && !is_closed(&self.targets[&family]);
+                let known = old.get(&key).filter(|it| it.is_older == peer.is_older && !is_opened);
+                let mut probes = known.map_or(Probes::new(now), |path| path.probes);
                 if old_peers.get(&peer.name) != self.peers.get(&peer.name) {
                     probes.due = now;
+                    // One that has rebooted needs a moment to write its rules.
+                    probes.began = if probes.has_worked { now } else { probes.began };
                     // One that is back from a pause has the rules that it had.
                     probes.answered = probes.answered.map(|it| if peer.is_down { it } else { now });
                 }
@@ -131,8 +140,9 @@ impl Neighbors {
                     || wanted.names(own)
                     || uplinks.contains(&own)
                     || uses_all;
-                let (peer, node) = (peer.name.clone(), NodeId::of(&peer.name));
-                self.paths.insert(key, Path { peer, node, address, matters, probes });
+                let (node, is_older) = (NodeId::of(&peer.name), peer.is_older);
+                let peer = peer.name.clone();
+                self.paths.insert(key, Path { peer, node, address, matters, is_older, probes });
             }
         }
     }
@@ -206,8 +216,20 @@ impl Neighbors {
 
     /// Whether every neighbour has answered, or has had a few probes.
     pub(super) fn are_tried(&self, now: Instant) -> bool {
-        let mut all = self.paths.values().map(|path| path.probes);
-        all.all(|probes| probes.is_answered(now) || now >= probes.began + RETRY * 3)
+        self.paths.values().all(|path| path.probes.is_tried(now))
+    }
+
+    /// The peers with which hand-over does not work. It is quicker to say so than a verdict, and
+    /// finds a barred peer without a Service. An older peer's silence proves nothing.
+    pub(super) fn unreachable(&self, now: Instant) -> BTreeSet<NodeName> {
+        let silent = self.paths.values().filter(|Path { matters, is_older, probes, .. }| {
+            let has_never_worked = !probes.has_worked && probes.is_tried(now);
+            *matters && !is_older && (has_never_worked || probes.obstacle(now).is_some())
+        });
+        let verdicts = self.verdicts(now);
+        let apart = verdicts.iter().filter(|(_, it)| **it == Err(Obstacle::NoSharedLink));
+        let all = silent.map(|path| &path.peer).chain(apart.map(|(name, _)| name));
+        all.chain(self.barred.keys()).filter(|it| self.peers[*it].is_none()).cloned().collect()
     }
 
     /// When the latest of the neighbours that are down was found to be.
@@ -293,6 +315,10 @@ impl Probes {
 
     fn is_answered(&self, now: Instant) -> bool {
         self.answered.is_some_and(|time| now < time + LONGEST_SILENCE)
+    }
+
+    fn is_tried(&self, now: Instant) -> bool {
+        self.is_answered(now) || now >= self.began + RETRY * 3
     }
 
     /// If only the peer's probes go unanswered, it is the one to say why.

@@ -1,4 +1,5 @@
 use super::*;
+use crate::rules::wanted::CLOSED_PORT;
 
 fn link(index: u32, name: &str, host: u8, addresses: &[&str]) -> Link {
     let link_local = format!("fe80::{host}/64");
@@ -11,22 +12,32 @@ fn lan(host: u8) -> Link {
     link(1, "eth0", host, &[&format!("192.0.2.{host}/24")])
 }
 
+fn peer(links: &[Link]) -> Peer {
+    let address = "192.0.2.2".parse().ok();
+    Peer { name: "peer".into(), address, links: links.into(), is_down: false, is_older: false }
+}
+
+fn targets(port: u16) -> BTreeMap<Family, SocketAddr> {
+    let addresses = ["192.0.2.80", "2001:db8::80"].map(|it| it.parse().unwrap());
+    addresses.map(|it| (Family::of(it), SocketAddr::new(it, port))).into()
+}
+
 fn neighbors(own: &[Link], theirs: &[Link], listed: &[&str], now: Instant) -> Neighbors {
     let listed = listed.iter().map(ToString::to_string).collect();
     neighbors_for(own, theirs, Wanted { listed, ..Wanted::default() }, now)
 }
 
 fn neighbors_for(own: &[Link], theirs: &[Link], wanted: Wanted, now: Instant) -> Neighbors {
-    let address = "192.0.2.2".parse().ok();
-    let peer = Peer { name: "peer".into(), address, links: theirs.into(), is_down: false };
-    let targets =
-        ["192.0.2.80:80", "[2001:db8::80]:80"].map(|it| it.parse::<SocketAddr>().unwrap());
-    let wanted = Wanted { targets: targets.map(|it| (Family::of(it.ip()), it)).into(), ..wanted };
+    let wanted = Wanted { targets: targets(80), ..wanted };
     let mut neighbors = Neighbors::new(Duration::from_secs(3));
     let uplink = NextHop { address: "fe80::99".parse().unwrap(), link: "eth1".into() };
     let default_paths = [[uplink].into(), BTreeSet::new()];
-    let surroundings =
-        Surroundings { links: own.into(), peers: vec![peer], default_paths, ..Default::default() };
+    let surroundings = Surroundings {
+        links: own.into(),
+        peers: vec![peer(theirs)],
+        default_paths,
+        ..Default::default()
+    };
     neighbors.set(&surroundings, &wanted, now);
     neighbors
 }
@@ -70,6 +81,19 @@ impl Pair {
 
     fn verdicts(&self) -> [Option<Result<(), Obstacle>>; 2] {
         self.nodes.each_ref().map(|node| node.verdicts(self.now).into_values().next())
+    }
+
+    /// Tells the first node of a change in the second, or in the port to probe.
+    fn tell(&mut self, port: u16, change: fn(Peer) -> Peer) {
+        let (links, peers) = (vec![lan(1)], vec![change(peer(&[lan(2)]))]);
+        let wanted = Wanted { targets: targets(port), ..Wanted::default() };
+        self.nodes[0].set(&Surroundings { links, peers, ..Default::default() }, &wanted, self.now);
+    }
+
+    /// Runs, and returns whether the first node then takes the second for unreachable.
+    fn is_unreachable_after(&mut self, seconds: u64, is_answered: bool) -> bool {
+        self.run(seconds, |_, _| is_answered);
+        self.nodes[0].unreachable(self.now).contains("peer")
     }
 
     fn ask(&self) -> [bool; 2] {
@@ -150,12 +174,55 @@ fn one_whose_speaker_has_left_is_asked_for_as_long_as_its_rules_answer() {
 }
 
 #[test]
+fn a_peer_is_unreachable_after_three_probes_but_after_many_if_it_has_answered_before() {
+    let mut pair = Pair::new();
+    assert_eq!([2, 1].map(|it| pair.is_unreachable_after(it, false)), [false, true]);
+    assert!(!pair.is_unreachable_after(2, true));
+    assert_eq!([20, 6].map(|it| pair.is_unreachable_after(it, false)), [false, true]);
+}
+
+#[test]
+fn a_peer_that_reboots_or_is_upgraded_has_time_to_write_its_rules() {
+    let changes: [fn(Peer) -> Peer; 2] =
+        [|it| Peer { is_down: true, ..it }, |it| Peer { is_older: true, ..it }];
+    for change in changes {
+        let mut pair = Pair::new();
+        pair.run(5, |_, _| true);
+        pair.tell(80, change);
+        assert!(!pair.is_unreachable_after(60, false));
+        pair.tell(80, |it| it);
+        assert_eq!([2, 9].map(|it| pair.is_unreachable_after(it, false)), [false, true]);
+    }
+}
+
+#[test]
+fn answers_for_a_closed_port_do_not_vouch_for_the_first_that_a_service_opens() {
+    let mut pair = Pair::new();
+    pair.tell(CLOSED_PORT, |it| it);
+    pair.run(5, |_, _| true);
+    assert_eq!(pair.verdicts()[0], Some(Ok(())));
+    pair.tell(80, |it| it);
+    assert_eq!(pair.verdicts()[0], None);
+}
+
+#[test]
+fn a_peer_in_another_rack_is_unreachable_before_there_is_a_service() {
+    let (mut neighbors, now) = (Neighbors::new(RETRY), Instant::now());
+    let peers = vec![peer(&[link(1, "eth0", 2, &["198.51.100.2/24"])])];
+    let routers = ["192.0.2.254", "198.51.100.254"].map(|it| it.parse().unwrap()).into();
+    let surroundings = Surroundings { links: vec![lan(1)], peers, ..Default::default() };
+    neighbors.set(&surroundings, &Wanted { routers, ..Wanted::default() }, now);
+    assert_eq!(neighbors.unreachable(now), ["peer".into()].into());
+}
+
+#[test]
 fn only_a_link_that_leads_to_the_peer_counts() {
     let now = Instant::now();
     let bridge = |host| link(2, "br-x", host, &["172.18.0.1/16"]);
     let elsewhere = link(1, "eth0", 2, &["198.51.100.2/24"]);
     let apart = neighbors(&[lan(1), bridge(1)], &[elsewhere, bridge(2)], &[], now);
     assert_eq!(apart.verdicts(now)["peer"], Err(Obstacle::NoSharedLink));
+    assert_eq!(apart.unreachable(now), ["peer".into()].into());
     assert_eq!(apart.neighbors(Family::V6, now), []);
 
     let bare = |host| [link(3, "vlan7", host, &[])];

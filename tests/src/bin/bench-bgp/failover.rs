@@ -7,6 +7,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use lodestone_tests::bench::{Row, median, run_part, seconds};
+use lodestone_tests::speakers::without_host_rules;
 use lodestone_tests::{Install, Lab, NAMESPACE, Options, Process, Signal, eventually};
 use serde_json::{Value, json};
 
@@ -65,7 +66,19 @@ pub(crate) fn run(parts: &[Part]) {
     // Last, since the node's Pods take a while to recover.
     if parts.contains(&Part::Crash) {
         for name in ["FRR", "BIRD"] {
-            run_part(Part::Crash, || crash(&lab, &start_router(name), address, name));
+            run_part(Part::Crash, || crash(&lab, &start_router(name), address, name, true));
+        }
+    }
+    if parts.contains(&Part::Bare) {
+        let _speakers = without_host_rules(&lab);
+        for name in ["FRR", "BIRD"] {
+            run_part(Part::Bare, || {
+                let router = start_router(name);
+                plain_peer();
+                router.forwards(address, &["n1", "n2"]);
+                rollout(&lab, &router, address, &format!("no options and no host rules ({name})"));
+                crash(&lab, &router, address, name, false);
+            });
         }
     }
 }
@@ -107,11 +120,12 @@ fn rollout(lab: &Lab, router: &Router<'_>, address: IpAddr, setting: &str) {
 }
 
 /// The default, against a BGPPeer that has graceful restart turned off.
-fn crash(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str) {
+fn crash(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str, has_rules: bool) {
+    let rules = if has_rules { "" } else { " and no host rules" };
     let [usual, plain] = [Value::Null, json!(false)].map(|restart| {
         let options = json!({"connectTime": null, "enableGracefulRestart": restart});
         apply_signed_peer(lab, "tor", "198.18.0.1", options);
-        let samples = [(); 3].map(|()| crash_once(lab, router, address));
+        let samples = [(); 3].map(|()| crash_once(lab, router, address, has_rules));
         lab.delete("BGPPeer", NAMESPACE, "tor");
         router.forwards(address, &[]);
         samples
@@ -126,7 +140,7 @@ fn crash(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str) {
     let [(worst, _, lodestone), (_, limit, baseline)] = [usual, plain].map(times);
     Row {
         measure: &format!(
-            "BGP: every process of a node dies, no options ({name}), until no new connection fails"
+            "BGP: every process of a node dies, no options{rules} ({name}), until no new connection fails"
         ),
         lodestone: &lodestone,
         baseline: &format!("with no graceful restart {baseline}"),
@@ -138,14 +152,21 @@ fn crash(lab: &Lab, router: &Router<'_>, address: IpAddr, name: &str) {
 
 /// From just before the kill: until the last connection that failed was opened, and until the
 /// router's kernel has the new route.
-fn crash_once(lab: &Lab, router: &Router<'_>, address: IpAddr) -> (Duration, Duration) {
+fn crash_once(
+    lab: &Lab,
+    router: &Router<'_>,
+    address: IpAddr,
+    has_rules: bool,
+) -> (Duration, Duration) {
     // The kubelet waits longer before each restart of one Pod's container.
     lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
     lab.kubectl(&["rollout", "restart", "daemonset/web"]);
     lab.await_rollout("DaemonSet", "default", "web");
     roll_speakers(lab);
     router.forwards(address, &["n1", "n2"]);
-    lab.await_deputies(&[address]);
+    if has_rules {
+        lab.await_deputies(&[address]);
+    }
     let (prober, mut start) = (lab.probe("far", address), Instant::now());
     let kill = || {
         start = Instant::now();

@@ -16,6 +16,8 @@ pub(crate) enum Part {
     Rollout,
     /// Every process of a node dies under a BGPPeer with no options, before FRR and BIRD
     Crash,
+    /// A rollout and the same crash with no host rules
+    Bare,
     /// A node is unplugged under BFD, before FRR and BIRD
     Unplug,
     /// A speaker's memory with BFD and 100 Services
@@ -39,10 +41,9 @@ pub(crate) enum Part {
 pub(crate) fn run() {
     let Arguments { parts } = Arguments::parse();
     let parts = if parts.is_empty() { Part::value_variants() } else { &parts };
-    if parts
-        .iter()
-        .any(|part| matches!(part, Part::Rollout | Part::Crash | Part::Unplug | Part::Memory))
-    {
+    if parts.iter().any(|part| {
+        matches!(part, Part::Rollout | Part::Crash | Part::Bare | Part::Unplug | Part::Memory)
+    }) {
         failover::run(parts);
     }
     if parts.iter().any(|part| matches!(part, Part::Hold | Part::Bfd | Part::Death | Part::Kill)) {

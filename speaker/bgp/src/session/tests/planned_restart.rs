@@ -138,3 +138,46 @@ fn routes_count_as_sent_once_end_of_rib_has_left() {
     pair.read();
     assert!(pair.session.status().routes_sent);
 }
+
+fn deferred() -> Settings {
+    Settings { restart: Restart::Deferred(30), ..settings() }
+}
+
+#[test]
+fn a_deferred_restart_time_is_offered_only_before_the_restart() {
+    let mut pair = Pair::established(deferred());
+    assert_eq!(offered(&pair), None);
+    pair.session.stop(Farewell::Restart, pair.now);
+    // FRR is still tidying up after the last connection.
+    pair.wait();
+    pair.session.handle_connect_failure(Failure::TurnedAway, pair.now);
+    pair.open(path(), &router());
+    assert_eq!(offered(&pair), Some(30));
+}
+
+#[test]
+fn a_change_to_or_from_deferred_reconnects_only_when_the_offer_is_renewed() {
+    let mut pair = Pair::established(planned());
+    for (settings, time) in [(deferred(), None), (planned(), Some(1))] {
+        pair.session.configure(settings, pair.now);
+        assert_eq!(pair.session.state(), State::Established);
+        pair.session.renew_offer(pair.now);
+        assert_eq!((pair.session.state(), pair.read().len()), (State::Idle, 0));
+        pair.open(path(), &router());
+        pair.read();
+        pair.session.renew_offer(pair.now);
+        assert_eq!((pair.session.state(), offered(&pair)), (State::Established, time));
+    }
+}
+
+#[test]
+fn no_offer_is_renewed_for_a_router_that_keeps_no_routes_or_for_an_edit() {
+    let unable = Open { graceful_restart: None, ..router() };
+    for (router, settings) in [(unable, deferred()), (router(), settings())] {
+        let mut pair = Pair::new(planned());
+        pair.open(path(), &router);
+        pair.session.configure(settings, pair.now);
+        pair.session.renew_offer(pair.now);
+        assert_eq!(pair.session.state(), State::Established);
+    }
+}
