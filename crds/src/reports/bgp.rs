@@ -37,10 +37,6 @@ pub struct NodeReport {
     /// One session for each BGPPeer that selects the node, or for each of its default gateways.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sessions: Vec<Session>,
-    /// Hand-over does not work with some other node that has a BGPPeer. So by default, routers are
-    /// asked to keep this node's routes only just before its speaker restarts.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub lacks_hand_over: bool,
 }
 
 /// The state of one session.
@@ -142,7 +138,7 @@ impl NodeReport {
         if let Some((peer, error)) = down.find_map(|s| Some((s.name(), s.last_error.as_ref()?))) {
             summary += &format!("; {peer}: {error}");
         }
-        (!sessions.is_empty()).then_some(Self { summary, sessions, lacks_hand_over: false })
+        (!sessions.is_empty()).then_some(Self { summary, sessions })
     }
 
     /// The faults of the configuration that only a speaker can see.

@@ -146,6 +146,10 @@ pub struct ComponentState {
     /// The sessions that the speaker leaves to other daemons, until their BGPPeers are edited.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub bgp_rivals: Vec<bgp::Rival>,
+    /// Whether hand-over works with the other nodes that have a BGPPeer. If not, routers are by
+    /// default asked to keep this node's routes only just before its speaker restarts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bgp_hand_over: Option<bool>,
     /// What the speaker's host rules cannot do.
     #[serde(skip_serializing_if = "host_rules::NodeReport::is_empty")]
     pub host_rules: host_rules::NodeReport,

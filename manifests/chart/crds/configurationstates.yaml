@@ -53,12 +53,6 @@ spec:
               bgp:
                 description: The speaker's BGP and BFD sessions.
                 properties:
-                  lacksHandOver:
-                    description: >-
-                      Hand-over does not work with some other node that has a BGPPeer. So by default,
-                      routers are asked to keep this node's routes only just before its speaker
-                      restarts.
-                    type: boolean
                   sessions:
                     description: >-
                       One session for each BGPPeer that selects the node, or for each of its default
@@ -110,6 +104,12 @@ spec:
                     description: How many sessions are established, and what is wrong with the first that is not.
                     type: string
                 type: object
+              bgpHandOver:
+                description: >-
+                  Whether hand-over works with the other nodes that have a BGPPeer. If not,
+                  routers are by default asked to keep this node's routes only just before its speaker
+                  restarts.
+                type: boolean
               bgpRivals:
                 description: >-
                   The sessions that the speaker leaves to other daemons, until their BGPPeers are

@@ -83,8 +83,8 @@ pub enum Restart {
     /// The routes are kept this long after a [`Farewell::Restart`](crate::Farewell::Restart), and
     /// for a second if the connection ends in any other way.
     Planned(u16),
-    /// The same after a [`Farewell::Restart`](crate::Farewell::Restart), though they may lapse for
-    /// the moment that it takes to ask for that. If the connection ends in any other way, the router
+    /// The same after a [`Farewell::Restart`](crate::Farewell::Restart), though they lapse for the
+    /// moment that it takes to ask for that. If the connection ends in any other way, the router
     /// drops them at once.
     Deferred(u16),
     /// The routes are kept this long after a restart or an edit. If the connection ends in any

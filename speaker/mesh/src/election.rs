@@ -368,9 +368,9 @@ impl Election {
         heard.map(|peer| (peer.member(), peer.links(), peer.health()))
     }
 
-    /// Whether a node's speaker has not shown itself to be later than the first release.
-    pub fn is_older(&self, node: NodeId) -> bool {
-        !self.detector.peers().get(&node).is_some_and(Peer::takes_offers)
+    /// Whether a node's speaker is of the first release, once it has been heard.
+    pub fn is_first_release(&self, node: NodeId) -> bool {
+        self.detector.peers().get(&node).is_some_and(|peer| !peer.takes_offers())
     }
 
     /// Whether a node that is not down has a speaker's process which has yet to be heard.

@@ -92,6 +92,7 @@ impl State {
         status.conditions = stored.conditions;
         status.bgp = stored.bgp;
         status.bgp_rivals = stored.bgp_rivals;
+        status.bgp_hand_over = stored.bgp_hand_over;
         status.layer2 = status.layer2.take().or(stored.layer2);
         // A fault is not taken over, since this speaker may have no Service by which to find it ended.
         let is_well = |it: &proxy::NodeReport| it.uses_nat && it.untranslated.is_empty();
@@ -140,6 +141,17 @@ impl State {
     pub(crate) fn set_bgp_rivals(&self, rivals: &[bgp::Rival]) {
         if self.lock().status.bgp_rivals != rivals {
             self.edit(|parts| parts.status.bgp_rivals = rivals.to_vec());
+        }
+    }
+
+    /// It outlasts a speaker that leaves too.
+    pub(crate) fn bgp_hand_over(&self) -> Option<bool> {
+        self.lock().status.bgp_hand_over
+    }
+
+    pub(crate) fn set_bgp_hand_over(&self, works: Option<bool>) {
+        if self.bgp_hand_over() != works {
+            self.edit(|parts| parts.status.bgp_hand_over = works);
         }
     }
 

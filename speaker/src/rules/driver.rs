@@ -45,7 +45,9 @@ pub(super) struct Findings {
     pub partners: BTreeSet<NodeName>,
     /// The same, even in a flood.
     pub reachable: BTreeSet<NodeName>,
-    /// The nodes with which it does not work. It is too soon to tell for the rest.
+    /// The nodes that answer probes, though they may have yet to get an answer to theirs.
+    pub answering: BTreeSet<NodeName>,
+    /// The nodes with which hand-over does not work.
     pub unreachable: BTreeSet<NodeName>,
     pub report: NodeReport,
     pub proxy: Option<proxy::NodeReport>,
@@ -247,21 +249,26 @@ impl Driver {
         let replies = self.replies.review(&self.surroundings, now);
         let report = NodeReport { replies, ..NodeReport::on(obstacles) };
         let is_settled = match self.written {
-            Some(_) => self.neighbors.are_tried(now),
+            Some(_) => self.knows_all_neighbors(now),
             None => self.inherited_until.is_some() && self.keeper.has_lease(),
         };
         let has_proxy_lost_its_rules = self.translation.is_lost();
         let proxy = self.audit.report();
-        let unreachable = self.neighbors.unreachable(now);
         Findings {
             partners,
             reachable,
-            unreachable,
+            answering: self.neighbors.answering(now),
+            unreachable: self.neighbors.unreachable(now),
             report,
             proxy,
             is_settled,
             has_proxy_lost_its_rules,
         }
+    }
+
+    fn knows_all_neighbors(&self, now: Instant) -> bool {
+        let has_heard_all = self.surroundings.borrow().as_ref().is_some_and(|it| !it.lacks_a_peer);
+        has_heard_all && self.neighbors.are_tried(now)
     }
 
     /// Only this speaker's own tables are sure to drop the probes, in a family that has an address.
@@ -288,7 +295,7 @@ impl Driver {
             return if self.keeper.has_lease() { self.keeper.renew_lease(now) } else { Ok(()) };
         };
         // The last speaker's rules know the neighbours that this one has yet to hear or try.
-        let knows_all = !surroundings.lacks_a_peer && self.neighbors.are_tried(now);
+        let knows_all = self.knows_all_neighbors(now);
         self.inherited_until.take_if(|end| knows_all || now >= *end || !self.keeper.has_lease());
         if self.inherited_until.is_some() {
             return Ok(());

@@ -64,7 +64,7 @@ pub(crate) struct HostRules {
     reachable: BTreeSet<NodeName>,
     /// Those of them that are fit, and so can be deputies.
     able: BTreeSet<NodeName>,
-    /// The nodes with which it does not work.
+    answering: BTreeSet<NodeName>,
     unreachable: BTreeSet<NodeName>,
     is_off: bool,
     has_proxy_lost_its_rules: bool,
@@ -113,6 +113,7 @@ impl HostRules {
             partners: BTreeSet::new(),
             reachable: BTreeSet::new(),
             able: BTreeSet::new(),
+            answering: BTreeSet::new(),
             unreachable: BTreeSet::new(),
             is_off: false,
             has_proxy_lost_its_rules: false,
@@ -165,6 +166,7 @@ impl HostRules {
             let Findings {
                 partners,
                 reachable,
+                answering,
                 unreachable,
                 report,
                 proxy,
@@ -175,7 +177,8 @@ impl HostRules {
             for node in partners.symmetric_difference(&self.partners) {
                 layer2.set_hand_over(cluster, node, partners.contains(node));
             }
-            (self.partners, self.reachable, self.unreachable) = (partners, reachable, unreachable);
+            (self.partners, self.reachable) = (partners, reachable);
+            (self.answering, self.unreachable) = (answering, unreachable);
             (self.is_off, has_settled) = (report.off.is_some(), is_settled);
             self.state.set_host_rules(report, proxy);
         }
@@ -196,10 +199,9 @@ impl HostRules {
     fn hand_over<'a>(&'a self, layer2: &'a Layer2) -> HandOver<'a> {
         HandOver {
             is_off: self.is_off,
-            reachable: &self.reachable,
+            answering: &self.answering,
             unreachable: &self.unreachable,
             unheard: layer2.unheard_peers(),
-            absent: layer2.absent_peers(),
         }
     }
 

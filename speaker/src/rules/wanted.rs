@@ -15,8 +15,7 @@ use crate::eligibility::{Advertisement, Coverage};
 pub(super) struct Wanted {
     /// Those that an advertisement covers, other than the nodes' own.
     pub addresses: BTreeSet<IpAddr>,
-    /// For each family, a TCP port that the proxies translate, or a closed one if no Service has any.
-    /// Probes go to it.
+    /// For each family, a TCP port that the proxies translate. Probes go to it.
     pub targets: BTreeMap<Family, SocketAddr>,
     /// The interfaces that advertisements and peers name.
     pub listed: BTreeSet<String>,
@@ -57,12 +56,12 @@ impl Wanted {
             }
             for &address in service.addresses.iter().filter(|it| !own.contains(it)) {
                 addresses.insert(address);
-                // The other nodes are the likeliest to know the oldest.
-                let rank = (service.tcp_port.is_none(), service.created);
-                let port = service.tcp_port.unwrap_or(CLOSED_PORT);
-                let target = (rank, SocketAddr::new(address, port));
-                let best = targets.entry(Family::of(address)).or_insert(target);
-                *best = target.min(*best);
+                if let Some(port) = service.tcp_port {
+                    // The other nodes are the likeliest to know the oldest.
+                    let target = (service.created, SocketAddr::new(address, port));
+                    let best = targets.entry(Family::of(address)).or_insert(target);
+                    *best = target.min(*best);
+                }
             }
         }
         let targets = targets.into_iter().map(|(family, (_, target))| (family, target)).collect();
@@ -84,13 +83,6 @@ impl Wanted {
 fn covering<'a, A: Advertisement>(cluster: &'a Cluster, service: &'a Service) -> Vec<&'a A> {
     Coverage::whatever_its_endpoints(cluster, service).map_or(Vec::new(), |it| it.advertisements)
 }
-
-pub(super) fn is_closed(target: &SocketAddr) -> bool {
-    target.port() == CLOSED_PORT
-}
-
-/// That of the discard protocol (RFC 863).
-pub(super) const CLOSED_PORT: u16 = 9;
 
 #[cfg(test)]
 mod tests {
@@ -120,17 +112,6 @@ mod tests {
             let targets = Vec::from_iter(targets.values().map(ToString::to_string));
             assert_eq!(targets, ["192.0.2.3:80", "[2001:db8::3]:80"]);
         }
-    }
-
-    #[test]
-    fn a_family_with_no_tcp_port_is_probed_on_a_closed_one() {
-        let mut cluster = cluster(&[bgp("all", json!({}))]);
-        let dns = add(&mut cluster, "dns", &["192.0.2.53", "2001:db8::53"], &["a"]);
-        cluster.set_service(dns.key.clone(), Some(Service { tcp_port: None, ..dns }));
-        add(&mut cluster, "young-web", &["192.0.2.80"], &["a"]);
-        cluster.commit();
-        let targets = Wanted::of(&cluster).targets.into_values().map(|it| it.to_string());
-        assert_eq!(Vec::from_iter(targets), ["192.0.2.80:80", "[2001:db8::53]:9"]);
     }
 
     #[test]

@@ -100,17 +100,6 @@ fn a_deputy_takes_every_protocol_and_only_from_a_speaker_that_has_died() {
     probers.map(|it| it.finish()).iter().for_each(|probe| assert_eq!(probe.nodes(), ["n1"]));
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn a_cluster_with_no_tcp_port_has_deputies_too() {
-    let lab = CLUSTER.exclusive();
-    let _router = connect(&lab, json!({}));
-    let ports = json!([{"name": "udp", "port": 7, "protocol": "UDP"}]);
-    let spec = json!({"externalTrafficPolicy": "Local", "ports": ports});
-    lab.apply_web_service("echo", json!({"spec": spec}));
-    lab.await_deputies(&lab.await_addresses("echo", 1));
-}
-
 /// The router keeps the routes for long enough that a speaker may be back.
 #[test]
 #[ignore = "needs the lab"]

@@ -125,8 +125,13 @@ fn with_no_host_rules_routers_are_asked_to_keep_routes_only_just_before_a_restar
             equal(router.next_hops(sole[0])?.len(), 1)
         });
     }
-    // A rollout would wait for routers that had gone.
-    drop((restarting, speakers));
+    drop(restarting);
+    lab.await_rollout("DaemonSet", NAMESPACE, "speaker");
+
+    // The second node to get its rules back has the first one's answer before it connects.
+    drop(speakers);
+    let sessions = frr.ask("show bgp neighbors").unwrap();
+    assert_eq!(sessions.matches("Remote Restart timer is 1 seconds").count(), 2, "{sessions}");
 }
 
 #[test]
@@ -144,20 +149,39 @@ fn the_restart_time_follows_hand_over_but_resets_no_session_that_carries_traffic
     expose(&lab, "shared", &pair(31));
     eventually("the first Service's probes have failed", || has_restart_time(&router, 0));
 
-    // The new speakers connect before they have probed.
+    // The new speakers connect before they have probed. On a cordoned node, the old one leaves.
+    let cordon = Tweak::new(&lab, "cp", "kubectl cordon n1", "kubectl uncordon n1");
     roll_speakers(&lab);
+    drop(cordon);
     has_restart_time(&router, 0).unwrap();
 
     drop(source_guard);
     for node in lab.nodes() {
         eventually("hand-over works", || {
             let state = lab.get("ConfigurationState", NAMESPACE, &format!("speaker-{node}"))?;
-            equal(state["status"]["bgp"]["lacksHandOver"].is_null(), true)
+            equal(state["status"]["bgpHandOver"].as_bool(), Some(true))
         });
     }
     holds_for(Duration::from_secs(1), "the sessions go on", || has_restart_time(&router, 0));
     roll_speakers(&lab);
     has_restart_time(&router, 1).unwrap();
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn nodes_in_two_racks_offer_no_restart_time_even_before_the_first_service() {
+    let lab = CLUSTER.exclusive();
+    let router = Router::frr(&lab, include_str!("../../lab/frr.conf"));
+    let _uplinks = [("n1", "198.19.1"), ("n2", "198.19.2")].map(|(node, subnet)| {
+        apply_peer(&lab, node, &format!("{subnet}.1"), json!({"nodeSelectors": only(node)}));
+        let add = format!(
+            "ip link add uplink up type veth peer tor; ip link set tor up
+             ip address add {subnet}.2/24 dev uplink"
+        );
+        Tweak::new(&lab, node, &add, "ip link delete uplink")
+    });
+    peer(&lab, json!({}));
+    eventually("FRR is offered none", || has_restart_time(&router, 0));
 }
 
 /// FRR has all four sessions, and would keep their routes for so long after a crash.

@@ -268,7 +268,7 @@ impl Node {
             address: member.address,
             links: links.into(),
             is_down: matches!(health, Health::Down { .. }),
-            is_older: self.election.is_older(NodeId::of(&member.name)),
+            is_first_release: self.election.is_first_release(NodeId::of(&member.name)),
         });
         let new = Some(Surroundings {
             links: self.links.clone(),

@@ -17,14 +17,13 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use lodestone_crds::Key;
 use lodestone_crds::objects::NodeFacts;
-use tracing::info;
 
 use self::metrics::Series;
 use self::secrets::Secrets;
 use self::sessions::Sessions;
 use self::statuses::Statuses;
 use self::targets::{Gateways, Targets};
-use super::hand_over::{HandOver, Newness};
+use super::hand_over::{HandOver, RouteAge};
 use super::policy::{Others, Policy};
 use super::readiness::{LONGEST_CONNECT, Readiness};
 use super::table::Table;
@@ -35,7 +34,7 @@ pub(crate) struct Bgp {
     context: Context,
     policy: Policy,
     table: Table,
-    newness: Newness,
+    route_age: RouteAge,
     gateways: Gateways,
     secrets: Secrets,
     sessions: Sessions,
@@ -91,7 +90,7 @@ impl Bgp {
             context: context.clone(),
             policy: Policy::new(context.node.clone()),
             table: Table::default(),
-            newness: Newness::default(),
+            route_age: RouteAge::default(),
             gateways: Gateways::default(),
             secrets: Secrets::new(&context.daemon),
             sessions: Sessions::start(&context.node)?,
@@ -113,16 +112,13 @@ impl Bgp {
 
     pub(crate) fn follow_hand_over(&mut self, cluster: &Cluster, hand_over: &HandOver<'_>) {
         let lacked = self.sessions.lacks_hand_over;
-        self.sessions.lacks_hand_over = hand_over.is_lacking(cluster, &self.context.node, lacked);
-        if self.sessions.lacks_hand_over == lacked || matches!(self.phase, Phase::Unsynced { .. }) {
+        let lacks = hand_over.is_lacking(cluster, &self.context.node, lacked);
+        self.sessions.lacks_hand_over = lacks;
+        if lacks == lacked || matches!(self.phase, Phase::Unsynced { .. }) {
             return;
         }
-        match lacked {
-            true => info!("hand-over works again with every node that has a BGPPeer"),
-            false => info!("for want of hand-over, routes may lapse when this speaker restarts"),
-        }
         self.configure(cluster);
-        if self.newness.has_nothing_to_lose(Instant::now()) {
+        if self.route_age.allows_reconnecting(lacks, Instant::now()) {
             self.sessions.renew_offers();
         }
         self.report_sessions(cluster);
@@ -150,7 +146,7 @@ impl Bgp {
     }
 
     fn send(&mut self, cluster: &Cluster, services: &BTreeSet<Key>) {
-        self.newness.handle_routes(!self.table.is_empty(), Instant::now());
+        self.route_age.handle_routes(!self.table.is_empty(), Instant::now());
         for (peer, changes) in self.table.take_changes() {
             self.sessions.apply(&peer, &changes);
         }
@@ -196,7 +192,10 @@ impl Bgp {
             self.phase = Phase::Running;
         }
         if self.phase == Phase::Running {
-            self.context.state.set_bgp(self.sessions.report());
+            let report = self.sessions.report();
+            let hand_over = report.is_some().then_some(!self.sessions.lacks_hand_over);
+            self.context.state.set_bgp_hand_over(hand_over);
+            self.context.state.set_bgp(report);
             self.statuses.set_reach(cluster, &self.table, self.sessions.reach());
         }
     }
@@ -207,10 +206,11 @@ impl Announcer for Bgp {
 
     /// Sessions begin here, so each has all its routes from its start.
     fn update(&mut self, cluster: &Cluster, changes: &Changes) {
+        let is_first = matches!(self.phase, Phase::Unsynced { .. });
         if let Phase::Unsynced { started } = self.phase {
             self.statuses.take_over(started);
-            let inherited = self.context.state.bgp().unwrap_or_default();
-            let reached = inherited.sessions.iter().filter(|session| session.is_established());
+            let inherited = self.context.state.bgp().unwrap_or_default().sessions;
+            let reached = inherited.iter().filter(|session| session.is_established());
             self.readiness = Readiness::new(reached.map(|session| session.peer.clone()).collect());
             self.sessions.inherit(inherited, self.context.state.bgp_rivals());
             self.phase = Phase::Connecting { until: Instant::now() + LONGEST_CONNECT };
@@ -227,6 +227,11 @@ impl Announcer for Bgp {
             let present = cluster.services().map(|service| &service.key);
             let all: BTreeSet<Key> = present.chain(&changes.services).cloned().collect();
             self.decide(cluster, &all);
+            if is_first {
+                // A session that begins with routes cannot change its offer, so it needs proof.
+                let works = self.context.state.bgp_hand_over().unwrap_or(self.table.is_empty());
+                self.sessions.lacks_hand_over |= !works;
+            }
             self.configure(cluster);
             self.report_sessions(cluster);
         } else {

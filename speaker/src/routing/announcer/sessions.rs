@@ -64,9 +64,8 @@ impl Sessions {
 
     /// Takes what the previous speaker learnt. A router that refused the hold time once more might
     /// drop the routes that it has kept.
-    pub(super) fn inherit(&mut self, report: NodeReport, rivals: Vec<Rival>) {
-        (self.inherited, self.rivals) = (report.sessions, rivals);
-        self.lacks_hand_over |= report.lacks_hand_over;
+    pub(super) fn inherit(&mut self, reports: Vec<SessionReport>, rivals: Vec<Rival>) {
+        (self.inherited, self.rivals) = (reports, rivals);
     }
 
     /// Forgets the rivals of the peers that have been edited or deleted.
@@ -216,8 +215,7 @@ impl Sessions {
             fault: Some(fault.clone()),
             ..SessionReport::default()
         });
-        let all = NodeReport::of(self.sessions.values().map(report).chain(lacking).collect())?;
-        Some(NodeReport { lacks_hand_over: self.lacks_hand_over, ..all })
+        NodeReport::of(self.sessions.values().map(report).chain(lacking).collect())
     }
 
     pub(super) fn sources(&self) -> Vec<Source> {

@@ -15,7 +15,7 @@ use lodestone_mesh::NodeId;
 use super::inquiries::ENDPOINTS_LAG;
 use super::segment::{Flow, Segment, probe_source};
 use super::table::{ANSWER, CONTROL_PORT, LOOPBACK, Neighbor, PASSED};
-use super::wanted::{Wanted, is_closed};
+use super::wanted::Wanted;
 use crate::cluster::NodeName;
 
 /// What layer 2 knows of this node's links and of the other nodes.
@@ -38,8 +38,8 @@ pub(crate) struct Peer {
     pub address: Option<IpAddr>,
     pub links: Vec<Link>,
     pub is_down: bool,
-    /// Its speaker is of the first release, which has no host rules.
-    pub is_older: bool,
+    /// Its speaker has no host rules, until it is upgraded.
+    pub is_first_release: bool,
 }
 
 /// Where a packet is sent, or came from.
@@ -59,6 +59,8 @@ pub(super) struct Neighbors {
     longest_pause: Duration,
     paths: BTreeMap<(Family, Hop), Path>,
     targets: BTreeMap<Family, SocketAddr>,
+    /// A family has addresses but no TCP port, so it cannot be probed and has no neighbours.
+    lacks_a_target: bool,
     /// Each peer, with since when it is down.
     peers: BTreeMap<NodeName, Option<Instant>>,
     /// The peers with which no probe can show that hand-over works.
@@ -72,7 +74,7 @@ struct Path {
     address: IpAddr,
     /// Clients may well arrive on this link. The others are only named alike.
     matters: bool,
-    is_older: bool,
+    is_first_release: bool,
     probes: Probes,
 }
 
@@ -94,8 +96,8 @@ struct Probes {
 impl Neighbors {
     /// Clients are reset `wait` after their node has gone down.
     pub(super) fn new(wait: Duration) -> Self {
-        let (paths, targets, peers, barred) = Default::default();
-        Self { longest_pause: wait + RETRY * 2, paths, targets, peers, barred }
+        let (paths, targets, lacks_a_target, peers, barred) = Default::default();
+        Self { longest_pause: wait + RETRY * 2, paths, targets, lacks_a_target, peers, barred }
     }
 
     pub(super) fn set(&mut self, surroundings: &Surroundings, wanted: &Wanted, now: Instant) {
@@ -104,7 +106,9 @@ impl Neighbors {
         let downs = peers.iter().map(|it| (it.name.clone(), it.is_down.then(|| down_since(it))));
         let (downs, old) = (downs.collect(), std::mem::take(&mut self.paths));
         let old_peers = std::mem::replace(&mut self.peers, downs);
-        let old_targets = std::mem::replace(&mut self.targets, wanted.targets.clone());
+        self.targets = wanted.targets.clone();
+        self.lacks_a_target =
+            wanted.addresses.iter().any(|&it| !self.targets.contains_key(&Family::of(it)));
         let uplinks =
             Vec::from_iter(links.iter().filter(|it| surroundings.is_peered_by(it, wanted)));
         let apart = peers.iter().filter(|peer| {
@@ -124,10 +128,7 @@ impl Neighbors {
             {
                 let Some(address) = peer.next_hop(family, own, theirs) else { continue };
                 let key = (family, Hop { link: own.index, mac: theirs.mac });
-                // An answer for a closed port does not show that the proxy lets a Service's through.
-                let was_closed = old_targets.get(&family).is_some_and(is_closed);
-                let is_opened = was_closed && !is_closed(&self.targets[&family]);
-                let known = old.get(&key).filter(|it| it.is_older == peer.is_older && !is_opened);
+                let known = old.get(&key).filter(|it| it.is_first_release == peer.is_first_release);
                 let mut probes = known.map_or(Probes::new(now), |path| path.probes);
                 if old_peers.get(&peer.name) != self.peers.get(&peer.name) {
                     probes.due = now;
@@ -140,9 +141,10 @@ impl Neighbors {
                     || wanted.names(own)
                     || uplinks.contains(&own)
                     || uses_all;
-                let (node, is_older) = (NodeId::of(&peer.name), peer.is_older);
+                let (node, is_first_release) = (NodeId::of(&peer.name), peer.is_first_release);
                 let peer = peer.name.clone();
-                self.paths.insert(key, Path { peer, node, address, matters, is_older, probes });
+                self.paths
+                    .insert(key, Path { peer, node, address, matters, is_first_release, probes });
             }
         }
     }
@@ -219,17 +221,28 @@ impl Neighbors {
         self.paths.values().all(|path| path.probes.is_tried(now))
     }
 
+    /// The peers that are not down, and answer on a link that clients may arrive on.
+    pub(super) fn answering(&self, now: Instant) -> BTreeSet<NodeName> {
+        let paths = self.paths.values().filter(|it| it.matters && it.probes.is_answered(now));
+        paths.map(|path| &path.peer).filter(|it| self.peers[*it].is_none()).cloned().collect()
+    }
+
     /// The peers with which hand-over does not work. It is quicker to say so than a verdict, and
-    /// finds a barred peer without a Service. An older peer's silence proves nothing.
+    /// finds a barred peer without a Service. Silence proves nothing in one of the first release.
     pub(super) fn unreachable(&self, now: Instant) -> BTreeSet<NodeName> {
-        let silent = self.paths.values().filter(|Path { matters, is_older, probes, .. }| {
-            let has_never_worked = !probes.has_worked && probes.is_tried(now);
-            *matters && !is_older && (has_never_worked || probes.obstacle(now).is_some())
-        });
+        let silent =
+            self.paths.values().filter(|Path { matters, is_first_release, probes, .. }| {
+                let has_never_worked = !probes.has_worked && probes.is_tried(now);
+                *matters
+                    && !is_first_release
+                    && (has_never_worked || probes.obstacle(now).is_some())
+            });
         let verdicts = self.verdicts(now);
         let apart = verdicts.iter().filter(|(_, it)| **it == Err(Obstacle::NoSharedLink));
         let all = silent.map(|path| &path.peer).chain(apart.map(|(name, _)| name));
-        all.chain(self.barred.keys()).filter(|it| self.peers[*it].is_none()).cloned().collect()
+        let unprobed = self.peers.keys().filter(|_| self.lacks_a_target);
+        let all = all.chain(self.barred.keys()).chain(unprobed);
+        all.filter(|it| self.peers[*it].is_none()).cloned().collect()
     }
 
     /// When the latest of the neighbours that are down was found to be.

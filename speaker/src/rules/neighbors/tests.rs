@@ -1,5 +1,4 @@
 use super::*;
-use crate::rules::wanted::CLOSED_PORT;
 
 fn link(index: u32, name: &str, host: u8, addresses: &[&str]) -> Link {
     let link_local = format!("fe80::{host}/64");
@@ -14,12 +13,18 @@ fn lan(host: u8) -> Link {
 
 fn peer(links: &[Link]) -> Peer {
     let address = "192.0.2.2".parse().ok();
-    Peer { name: "peer".into(), address, links: links.into(), is_down: false, is_older: false }
+    Peer {
+        name: "peer".into(),
+        address,
+        links: links.into(),
+        is_down: false,
+        is_first_release: false,
+    }
 }
 
-fn targets(port: u16) -> BTreeMap<Family, SocketAddr> {
-    let addresses = ["192.0.2.80", "2001:db8::80"].map(|it| it.parse().unwrap());
-    addresses.map(|it| (Family::of(it), SocketAddr::new(it, port))).into()
+fn targets() -> BTreeMap<Family, SocketAddr> {
+    let all = ["192.0.2.80:80", "[2001:db8::80]:80"].map(|it| it.parse::<SocketAddr>().unwrap());
+    all.map(|it| (Family::of(it.ip()), it)).into()
 }
 
 fn neighbors(own: &[Link], theirs: &[Link], listed: &[&str], now: Instant) -> Neighbors {
@@ -28,7 +33,7 @@ fn neighbors(own: &[Link], theirs: &[Link], listed: &[&str], now: Instant) -> Ne
 }
 
 fn neighbors_for(own: &[Link], theirs: &[Link], wanted: Wanted, now: Instant) -> Neighbors {
-    let wanted = Wanted { targets: targets(80), ..wanted };
+    let wanted = Wanted { targets: targets(), ..wanted };
     let mut neighbors = Neighbors::new(Duration::from_secs(3));
     let uplink = NextHop { address: "fe80::99".parse().unwrap(), link: "eth1".into() };
     let default_paths = [[uplink].into(), BTreeSet::new()];
@@ -83,10 +88,10 @@ impl Pair {
         self.nodes.each_ref().map(|node| node.verdicts(self.now).into_values().next())
     }
 
-    /// Tells the first node of a change in the second, or in the port to probe.
-    fn tell(&mut self, port: u16, change: fn(Peer) -> Peer) {
+    /// Tells the first node of a change in the second.
+    fn tell(&mut self, change: fn(Peer) -> Peer) {
         let (links, peers) = (vec![lan(1)], vec![change(peer(&[lan(2)]))]);
-        let wanted = Wanted { targets: targets(port), ..Wanted::default() };
+        let wanted = Wanted { targets: targets(), ..Wanted::default() };
         self.nodes[0].set(&Surroundings { links, peers, ..Default::default() }, &wanted, self.now);
     }
 
@@ -177,32 +182,36 @@ fn one_whose_speaker_has_left_is_asked_for_as_long_as_its_rules_answer() {
 fn a_peer_is_unreachable_after_three_probes_but_after_many_if_it_has_answered_before() {
     let mut pair = Pair::new();
     assert_eq!([2, 1].map(|it| pair.is_unreachable_after(it, false)), [false, true]);
+    assert_eq!(pair.nodes[0].answering(pair.now), [].into());
     assert!(!pair.is_unreachable_after(2, true));
+    assert_eq!(pair.nodes[0].answering(pair.now), ["peer".into()].into());
     assert_eq!([20, 6].map(|it| pair.is_unreachable_after(it, false)), [false, true]);
 }
 
 #[test]
 fn a_peer_that_reboots_or_is_upgraded_has_time_to_write_its_rules() {
     let changes: [fn(Peer) -> Peer; 2] =
-        [|it| Peer { is_down: true, ..it }, |it| Peer { is_older: true, ..it }];
+        [|it| Peer { is_down: true, ..it }, |it| Peer { is_first_release: true, ..it }];
     for change in changes {
         let mut pair = Pair::new();
         pair.run(5, |_, _| true);
-        pair.tell(80, change);
+        pair.tell(change);
         assert!(!pair.is_unreachable_after(60, false));
-        pair.tell(80, |it| it);
+        pair.tell(|it| it);
         assert_eq!([2, 9].map(|it| pair.is_unreachable_after(it, false)), [false, true]);
     }
 }
 
 #[test]
-fn answers_for_a_closed_port_do_not_vouch_for_the_first_that_a_service_opens() {
-    let mut pair = Pair::new();
-    pair.tell(CLOSED_PORT, |it| it);
-    pair.run(5, |_, _| true);
-    assert_eq!(pair.verdicts()[0], Some(Ok(())));
-    pair.tell(80, |it| it);
-    assert_eq!(pair.verdicts()[0], None);
+fn a_family_with_no_tcp_port_makes_every_peer_unreachable() {
+    let (now, addresses) = (Instant::now(), ["192.0.2.53".parse().unwrap()].into());
+    let mut neighbors = Neighbors::new(RETRY);
+    let (links, peers) = (vec![lan(1)], vec![peer(&[lan(2)])]);
+    let surroundings = Surroundings { links, peers, ..Default::default() };
+    neighbors.set(&surroundings, &Wanted::default(), now);
+    assert_eq!(neighbors.unreachable(now), [].into());
+    neighbors.set(&surroundings, &Wanted { addresses, ..Wanted::default() }, now);
+    assert_eq!(neighbors.unreachable(now), ["peer".into()].into());
 }
 
 #[test]
