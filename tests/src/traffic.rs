@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use crate::api::runtime;
-use crate::{Lab, eventually};
+use crate::{Lab, NAMESPACE, eventually};
 
 /// Just short of the second after which TCP sends a lost SYN again, which would hide the loss.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(950);
@@ -110,6 +110,16 @@ impl Lab {
                 Ok(())
             });
         }
+    }
+
+    /// Waits until a speaker reports whether hand-over works with the other nodes that have a BGPPeer.
+    #[track_caller]
+    pub fn await_bgp_hand_over(&self, node: &str, works: bool) {
+        eventually(&format!("the bgpHandOver of {node} is {works}"), || {
+            let state = self.get("ConfigurationState", NAMESPACE, &format!("speaker-{node}"))?;
+            ensure!(state["status"]["bgpHandOver"] == works, "{state}");
+            Ok(())
+        });
     }
 
     /// Waits until every node has a deputy for the addresses.

@@ -258,7 +258,7 @@ impl Driver {
             partners,
             reachable,
             answering: self.neighbors.answering(now),
-            unreachable: self.neighbors.unreachable(now),
+            unreachable: self.neighbors.unreachable(&verdicts, now),
             report,
             proxy,
             is_settled,

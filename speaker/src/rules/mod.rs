@@ -58,16 +58,10 @@ pub(crate) struct HostRules {
     node: NodeName,
     state: State,
     driver: driver::Handle,
-    /// The nodes with which layer 2 was told that hand-over works.
-    partners: BTreeSet<NodeName>,
-    /// The nodes with which it works, even in a flood.
-    reachable: BTreeSet<NodeName>,
-    /// Those of them that are fit, and so can be deputies.
+    /// The latest that layer 2 and BGP were told of.
+    findings: Findings,
+    /// The reachable nodes that are fit, and so can be deputies.
     able: BTreeSet<NodeName>,
-    answering: BTreeSet<NodeName>,
-    unreachable: BTreeSet<NodeName>,
-    is_off: bool,
-    has_proxy_lost_its_rules: bool,
     has_findings: bool,
     updates: Pace,
     deputies: Pace,
@@ -110,13 +104,8 @@ impl HostRules {
             node: context.node.clone(),
             state: context.state.clone(),
             driver: driver::spawn(options, layer2, surroundings)?,
-            partners: BTreeSet::new(),
-            reachable: BTreeSet::new(),
+            findings: Findings::default(),
             able: BTreeSet::new(),
-            answering: BTreeSet::new(),
-            unreachable: BTreeSet::new(),
-            is_off: false,
-            has_proxy_lost_its_rules: false,
             has_findings: false,
             updates: Pace::new(),
             deputies: Pace::new(),
@@ -130,11 +119,11 @@ impl HostRules {
 
     /// The nodes with which hand-over works.
     pub(crate) fn partners(&self) -> &BTreeSet<NodeName> {
-        &self.partners
+        &self.findings.partners
     }
 
     pub(crate) fn has_proxy_lost_its_rules(&self) -> bool {
-        self.has_proxy_lost_its_rules
+        self.findings.has_proxy_lost_its_rules
     }
 
     /// Waits until [`advance`](Self::advance) has something to do. Cancel safe.
@@ -161,33 +150,21 @@ impl HostRules {
             let _ = self.driver.commands.send(Command::Audit(audit::targets(cluster, &self.node)));
             let _ = self.driver.commands.send(Command::Route(replies::wishes(cluster, &self.node)));
         }
-        let mut has_settled = false;
-        if std::mem::take(&mut self.has_findings) {
-            let Findings {
-                partners,
-                reachable,
-                answering,
-                unreachable,
-                report,
-                proxy,
-                is_settled,
-                has_proxy_lost_its_rules,
-            } = self.driver.findings.borrow().clone();
-            self.has_proxy_lost_its_rules = has_proxy_lost_its_rules;
-            for node in partners.symmetric_difference(&self.partners) {
-                layer2.set_hand_over(cluster, node, partners.contains(node));
+        let has_findings = std::mem::take(&mut self.has_findings);
+        if has_findings {
+            let new = self.driver.findings.borrow().clone();
+            for node in new.partners.symmetric_difference(&self.findings.partners) {
+                layer2.set_hand_over(cluster, node, new.partners.contains(node));
             }
-            (self.partners, self.reachable) = (partners, reachable);
-            (self.answering, self.unreachable) = (answering, unreachable);
-            (self.is_off, has_settled) = (report.off.is_some(), is_settled);
-            self.state.set_host_rules(report, proxy);
+            self.state.set_host_rules(new.report.clone(), new.proxy.clone());
+            self.findings = new;
         }
         bgp.follow_hand_over(cluster, &self.hand_over(layer2));
-        if has_settled {
+        if has_findings && self.findings.is_settled {
             bgp.handle(cluster, routing::Event::RulesSettled);
         }
-        if !self.reachable.intersection(layer2.fit_peers()).eq(&self.able) {
-            self.able = &self.reachable & layer2.fit_peers();
+        if !self.findings.reachable.intersection(layer2.fit_peers()).eq(&self.able) {
+            self.able = &self.findings.reachable & layer2.fit_peers();
             self.deputies.is_outdated = true;
         }
         if self.deputies.take_turn(pause + DEPUTIES_PAUSE, now) {
@@ -198,9 +175,9 @@ impl HostRules {
 
     fn hand_over<'a>(&'a self, layer2: &'a Layer2) -> HandOver<'a> {
         HandOver {
-            is_off: self.is_off,
-            answering: &self.answering,
-            unreachable: &self.unreachable,
+            is_off: self.findings.report.off.is_some(),
+            answering: &self.findings.answering,
+            unreachable: &self.findings.unreachable,
             unheard: layer2.unheard_peers(),
         }
     }

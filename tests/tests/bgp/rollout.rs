@@ -156,12 +156,7 @@ fn the_restart_time_follows_hand_over_but_resets_no_session_that_carries_traffic
     has_restart_time(&router, 0).unwrap();
 
     drop(source_guard);
-    for node in lab.nodes() {
-        eventually("hand-over works", || {
-            let state = lab.get("ConfigurationState", NAMESPACE, &format!("speaker-{node}"))?;
-            equal(state["status"]["bgpHandOver"].as_bool(), Some(true))
-        });
-    }
+    lab.nodes().iter().for_each(|node| lab.await_bgp_hand_over(node, true));
     holds_for(Duration::from_secs(1), "the sessions go on", || has_restart_time(&router, 0));
     roll_speakers(&lab);
     has_restart_time(&router, 1).unwrap();

@@ -50,7 +50,7 @@ fn an_upgrade_changes_no_address_breaks_no_connection_and_can_stop_halfway() {
         );
         await_speakers(&lab, [env!("CARGO_PKG_VERSION"), RELEASE_VERSION, RELEASE_VERSION]);
     });
-    await_bgp_hand_over(&lab, "n1", false);
+    lab.await_bgp_hand_over("n1", false);
     for (name, address) in NODES.into_iter().chain(["routed"]).zip(addresses) {
         eventually("the Service is fit for a backup", || {
             let service = lab.get("Service", "default", name)?;
@@ -89,7 +89,7 @@ fn an_upgrade_changes_no_address_breaks_no_connection_and_can_stop_halfway() {
         await_speakers(&lab, [env!("CARGO_PKG_VERSION"); 3]);
     });
     assert_eq!(stored_objects(&lab), stored);
-    NODES.iter().for_each(|node| await_bgp_hand_over(&lab, node, true));
+    NODES.iter().for_each(|node| lab.await_bgp_hand_over(node, true));
     eventually("the status is clean", || {
         let status = checkout.shell(&lab, "lodestone status").result()?;
         ensure!(status.starts_with("No problems."), "{status}");
@@ -174,14 +174,6 @@ fn await_speakers(lab: &Lab, versions: [&str; 3]) {
             Ok(())
         });
     }
-}
-
-fn await_bgp_hand_over(lab: &Lab, node: &str, works: bool) {
-    eventually(&format!("the bgpHandOver of {node} is {works}"), || {
-        let state = lab.get("ConfigurationState", NAMESPACE, &format!("speaker-{node}"))?;
-        ensure!(state["status"]["bgpHandOver"] == works, "{state}");
-        Ok(())
-    });
 }
 
 fn routes_via(lab: &Lab, address: IpAddr, nodes: usize) -> anyhow::Result<()> {

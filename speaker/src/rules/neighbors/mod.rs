@@ -54,6 +54,8 @@ impl Hop {
     pub(super) const LOOPBACK: Self = Self { link: LOOPBACK, mac: Mac([0; 6]) };
 }
 
+type Verdicts = BTreeMap<NodeName, Result<(), Obstacle>>;
+
 pub(super) struct Neighbors {
     /// How long a peer that is down may only be paused.
     longest_pause: Duration,
@@ -229,7 +231,7 @@ impl Neighbors {
 
     /// The peers with which hand-over does not work. It is quicker to say so than a verdict, and
     /// finds a barred peer without a Service. Silence proves nothing in one of the first release.
-    pub(super) fn unreachable(&self, now: Instant) -> BTreeSet<NodeName> {
+    pub(super) fn unreachable(&self, verdicts: &Verdicts, now: Instant) -> BTreeSet<NodeName> {
         let silent =
             self.paths.values().filter(|Path { matters, is_first_release, probes, .. }| {
                 let has_never_worked = !probes.has_worked && probes.is_tried(now);
@@ -237,7 +239,6 @@ impl Neighbors {
                     && !is_first_release
                     && (has_never_worked || probes.obstacle(now).is_some())
             });
-        let verdicts = self.verdicts(now);
         let apart = verdicts.iter().filter(|(_, it)| **it == Err(Obstacle::NoSharedLink));
         let all = silent.map(|path| &path.peer).chain(apart.map(|(name, _)| name));
         let unprobed = self.peers.keys().filter(|_| self.lacks_a_target);
@@ -256,7 +257,7 @@ impl Neighbors {
     }
 
     /// Each peer that is not down, unless it is too soon to tell.
-    pub(super) fn verdicts(&self, now: Instant) -> BTreeMap<NodeName, Result<(), Obstacle>> {
+    pub(super) fn verdicts(&self, now: Instant) -> Verdicts {
         let mut probes = BTreeMap::<_, Vec<_>>::new();
         for path in self.paths.values().filter(|path| path.matters) {
             probes.entry(&path.peer).or_default().push(path.probes);

@@ -47,6 +47,10 @@ fn neighbors_for(own: &[Link], theirs: &[Link], wanted: Wanted, now: Instant) ->
     neighbors
 }
 
+fn unreachable(neighbors: &Neighbors, now: Instant) -> BTreeSet<NodeName> {
+    neighbors.unreachable(&neighbors.verdicts(now), now)
+}
+
 /// Two nodes on one link.
 struct Pair {
     nodes: [Neighbors; 2],
@@ -98,7 +102,7 @@ impl Pair {
     /// Runs, and returns whether the first node then takes the second for unreachable.
     fn is_unreachable_after(&mut self, seconds: u64, is_answered: bool) -> bool {
         self.run(seconds, |_, _| is_answered);
-        self.nodes[0].unreachable(self.now).contains("peer")
+        unreachable(&self.nodes[0], self.now).contains("peer")
     }
 
     fn ask(&self) -> [bool; 2] {
@@ -209,9 +213,9 @@ fn a_family_with_no_tcp_port_makes_every_peer_unreachable() {
     let (links, peers) = (vec![lan(1)], vec![peer(&[lan(2)])]);
     let surroundings = Surroundings { links, peers, ..Default::default() };
     neighbors.set(&surroundings, &Wanted::default(), now);
-    assert_eq!(neighbors.unreachable(now), [].into());
+    assert_eq!(unreachable(&neighbors, now), [].into());
     neighbors.set(&surroundings, &Wanted { addresses, ..Wanted::default() }, now);
-    assert_eq!(neighbors.unreachable(now), ["peer".into()].into());
+    assert_eq!(unreachable(&neighbors, now), ["peer".into()].into());
 }
 
 #[test]
@@ -221,7 +225,7 @@ fn a_peer_in_another_rack_is_unreachable_before_there_is_a_service() {
     let routers = ["192.0.2.254", "198.51.100.254"].map(|it| it.parse().unwrap()).into();
     let surroundings = Surroundings { links: vec![lan(1)], peers, ..Default::default() };
     neighbors.set(&surroundings, &Wanted { routers, ..Wanted::default() }, now);
-    assert_eq!(neighbors.unreachable(now), ["peer".into()].into());
+    assert_eq!(unreachable(&neighbors, now), ["peer".into()].into());
 }
 
 #[test]
@@ -231,7 +235,7 @@ fn only_a_link_that_leads_to_the_peer_counts() {
     let elsewhere = link(1, "eth0", 2, &["198.51.100.2/24"]);
     let apart = neighbors(&[lan(1), bridge(1)], &[elsewhere, bridge(2)], &[], now);
     assert_eq!(apart.verdicts(now)["peer"], Err(Obstacle::NoSharedLink));
-    assert_eq!(apart.unreachable(now), ["peer".into()].into());
+    assert_eq!(unreachable(&apart, now), ["peer".into()].into());
     assert_eq!(apart.neighbors(Family::V6, now), []);
 
     let bare = |host| [link(3, "vlan7", host, &[])];
